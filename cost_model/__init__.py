@@ -1,0 +1,1 @@
+"""Feature extractors and cost models, one per file."""

@@ -1,0 +1,43 @@
+"""What the experiments share: where they keep their state, and how they update the docs."""
+
+import re
+import statistics
+from pathlib import Path
+
+import metaschedule as ms
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+STATE = Path.home() / ".cache" / "metaschedule" / "experiments"
+geomean = statistics.geometric_mean
+
+
+def state(name):
+    """A path outside the repository, for what an interrupted experiment resumes from."""
+    STATE.mkdir(parents=True, exist_ok=True)
+    return STATE / name
+
+
+def machine():
+    target = ms.Target()
+    return f"{target.num_cores} cores, {target.isa}, {target.l2_bytes >> 10} KiB of L2 each"
+
+
+def table(header, rows):
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def publish(page, section, text):
+    """Print `text`, and put it between `<!-- section -->` and `<!-- end -->` in docs/`page`."""
+    print(text)
+    path = DOCS / page
+    pattern = re.compile(rf"(<!-- {re.escape(section)} -->\n).*?(<!-- end -->)", re.DOTALL)
+    updated, count = pattern.subn(lambda m: f"{m[1]}{text}\n{m[2]}", path.read_text())
+    if count != 1:
+        raise ValueError(f"{page} must have one section marked {section!r}")
+    path.write_text(updated)
+
+
+def save_figure(figure, name):
+    (DOCS / "figures").mkdir(exist_ok=True)
+    figure.savefig(DOCS / "figures" / f"{name}.png", dpi=110, bbox_inches="tight")

@@ -1,0 +1,83 @@
+"""The outcome of one trial."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metaschedule.space.candidate import Candidate
+
+STATUSES = ("ok", "build_error", "crash", "timeout", "wrong_result")
+# The fastest of many single measurements is partly the luckiest. It must lead by this much to
+# rank above a finalist that was measured again.
+UNCONFIRMED_HANDICAP = 1.15
+
+
+@dataclass(eq=False)
+class Record:
+    """A candidate, and what became of it.
+
+    `timings` maps each tuple of sizes, `()` for a static workload, to raw times in seconds.
+    The last `final` times of each come from its latest measurement as a finalist.
+    `reference` is the time that the workload's untuned kernel took at about the same moment, and
+    `drift` is that over the first such time of the workload and target.
+    `elapsed` counts the seconds of the run so far; `phases` has this trial's share of them.
+    `environment` holds the hardware, software and runtime configuration.
+    """
+
+    candidate: Candidate
+    status: str = "ok"
+    timings: Mapping[tuple[int, ...], tuple[float, ...]] = field(default_factory=dict)
+    error: str | None = None
+    final: int = 0
+    reference: float | None = None
+    drift: float = 1.0
+    run: str = ""
+    order: int = 0
+    elapsed: float = 0.0
+    phases: Mapping[str, float] = field(default_factory=dict)
+    timestamp: float = 0.0
+    environment: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def run_secs(self) -> list[float]:
+        """All raw times."""
+        return [seconds for times in self.timings.values() for seconds in times]
+
+    def seconds_at(self, sizes: tuple[int, ...] = ()) -> float:
+        """The median time at one tuple of sizes."""
+        return statistics.median(self.timings[sizes][-self.final :])
+
+    @property
+    def seconds(self) -> float | None:
+        """The median time, or its weighted geometric mean over the sizes. None if it failed."""
+        if self.status != "ok":
+            return None
+        weights = self.candidate.workload.tuning_sizes
+        return float(math.prod(self.seconds_at(at) ** weight for at, weight in weights.items()))
+
+    @property
+    def cost(self) -> float:
+        """`seconds` corrected for drift, and infinite for a failure: what to compare records by."""
+        seconds = self.seconds
+        return math.inf if seconds is None else seconds / self.drift
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of the repeats over their mean, averaged over the sizes."""
+        repeats = [times[-self.final :] for times in self.timings.values()]
+        shares = [statistics.stdev(r) / statistics.fmean(r) for r in repeats if len(r) > 1 and any(r)]
+        return statistics.fmean(shares) if shares else None
+
+
+def rank(record: Record) -> float:
+    """What the best record is chosen by; lower is better."""
+    return record.cost * (1.0 if record.final else UNCONFIRMED_HANDICAP)
+
+
+def best_of(records: Iterable[Record]) -> Record | None:
+    return min((each for each in records if each.status == "ok"), key=rank, default=None)

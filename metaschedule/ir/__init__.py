@@ -1,0 +1,1 @@
+"""Expressions and workloads: what to compute."""

@@ -1,0 +1,230 @@
+"""The values that users compute with: expressions and tensors, with Python's operators."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from metaschedule.errors import WorkloadError, suggest
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import linear
+from metaschedule.ir.nodes import INDEX, ITEM_BYTES, Node, Var, cast, const, is_float, op
+from metaschedule.ir.program import Domain
+
+Value: TypeAlias = "Expr | int | float"
+Size: TypeAlias = "Expr | int"
+
+
+class Symbol(Var):
+    """A size or a scalar argument, while a program is being written."""
+
+    __slots__ = ("domain",)
+
+    def __init__(self, name: str, dtype: str, domain: Domain | None) -> None:
+        super().__init__(name, dtype)
+        self.domain = domain
+
+
+class ReduceAxis(Var):
+    __slots__ = ("extent", "start")
+
+    def __init__(self, name: str, start: Node, extent: Node) -> None:
+        super().__init__(name)
+        self.start = start
+        self.extent = extent
+
+
+def check_dtype(dtype: Any) -> str:
+    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
+    if not isinstance(name, str) or name not in ITEM_BYTES:
+        raise WorkloadError(f"unsupported dtype {dtype!r}. {suggest(dtype, ITEM_BYTES)}")
+    return name
+
+
+def as_node(value: Any, beside: str | None = None) -> Node:
+    """`value` as a node. A Python number takes the type `beside` it, if that can hold it."""
+    if isinstance(value, Tensor):
+        value = value[()]
+    if isinstance(value, Expr):
+        return value._node
+    if isinstance(value, Reduction):
+        raise WorkloadError(
+            "a reduction must be the whole body of te.compute. "
+            "Compute it as a tensor of its own, and use that."
+        )
+    if isinstance(value, bool | np.bool_):
+        return const(value, "bool")
+    if not isinstance(value, numbers.Real):
+        raise WorkloadError(f"expected a number or an expression, not {type(value).__name__}")
+    if beside is not None and is_float(beside):
+        return const(value, beside)
+    if not isinstance(value, numbers.Integral):
+        return const(value, "float32")
+    for dtype in (beside, "int32", INDEX) if beside in ITEM_BYTES else (INDEX,):
+        if const(value, str(dtype)).value == value:
+            return const(value, str(dtype))
+    raise WorkloadError(f"{value} does not fit in int64")
+
+
+def as_index(value: Any) -> Node:
+    node = as_node(value)
+    if is_float(node.dtype) or node.dtype == "bool":
+        raise WorkloadError(f"an index or a size must be an integer, not {nodes.show(node)}")
+    return cast(node, INDEX)
+
+
+def unify(left: Any, right: Any) -> tuple[Node, Node]:
+    """Two operands in their common type: a float over an integer, else the wider."""
+    if isinstance(left, Expr | Tensor):
+        first = as_node(left)
+        second = as_node(right, first.dtype)
+    else:
+        second = as_node(right)
+        first = as_node(left, second.dtype)
+    types = {first.dtype, second.dtype} - {"bool"} or {"int32"}
+    if types == {"int8", "uint8"}:
+        types = {"int32"}
+    dtype = max(types, key=lambda each: (is_float(each), ITEM_BYTES[each]))
+    return cast(first, dtype), cast(second, dtype)
+
+
+def binary(name: str, left: Any, right: Any) -> Expr:
+    first, second = unify(left, right)
+    if name == "div" and not is_float(first.dtype):
+        raise WorkloadError("`/` on integers is ambiguous. Use `//`, or .astype('float32') first.")
+    if name in ("floordiv", "mod") and is_float(first.dtype):
+        raise WorkloadError("`//` and `%` take integers. Use `/` for floats.")
+    return Expr(op(name, first, second))
+
+
+def as_condition(value: Any) -> Node:
+    node = as_node(value)
+    return node if node.dtype == "bool" else op("ne", node, const(0, node.dtype))
+
+
+def _operator(name: str, flipped: bool = False) -> Any:
+    def method(self: Expr, other: Value) -> Expr:
+        return binary(name, other, self) if flipped else binary(name, self, other)
+
+    return method
+
+
+class Expr:
+    """A scalar expression."""
+
+    __slots__ = ("_node",)
+    __array_ufunc__ = None  # so that `numpy_scalar * expr` comes to us
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @property
+    def dtype(self) -> str:
+        return self._node.dtype
+
+    def astype(self, dtype: str) -> Expr:
+        """Convert. A float goes to an integer toward zero, saturating; integers wrap."""
+        return Expr(cast(self._node, check_dtype(dtype)))
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __eq__ = equal = _operator("eq")
+    __ne__ = _operator("ne")
+
+    def __hash__(self) -> int:
+        return hash(self._node)
+
+    def __neg__(self) -> Expr:
+        return Expr(op("neg", unify(self, self)[0]))
+
+    def __abs__(self) -> Expr:
+        return Expr(op("abs", unify(self, self)[0]))
+
+    def __and__(self, other: Value) -> Expr:
+        return self._logical("and", other)
+
+    def __or__(self, other: Value) -> Expr:
+        return self._logical("or", other)
+
+    def __invert__(self) -> Expr:
+        return self._logical("not")
+
+    def _logical(self, name: str, *others: Value) -> Expr:
+        args = [self._node, *map(as_node, others)]
+        if any(arg.dtype != "bool" for arg in args):
+            raise WorkloadError("`&`, `|` and `~` take conditions. Put comparisons in brackets.")
+        return Expr(op(name, *args))
+
+    def __bool__(self) -> bool:
+        raise WorkloadError(
+            f"Python cannot decide `{self}` while the program is being written. "
+            "Use te.if_then_else, te.all, te.any, te.min or te.max."
+        )
+
+    def __repr__(self) -> str:
+        return nodes.show(self._node)
+
+
+class Reduction:
+    """What `te.sum`, `te.max` and `te.min` give: only good as the whole body of a stage."""
+
+    def __init__(self, reducer: str, body: Node, axes: tuple[ReduceAxis, ...]) -> None:
+        self.reducer, self.body, self.axes = reducer, body, axes
+
+    def _refuse(self, *_: object) -> Any:
+        return as_node(self)
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = astype = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+
+class Tensor:
+    """An input or a computed stage. Index it to get an element."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[Node, ...],
+        dtype: str,
+        constant: bool = False,
+        axes: tuple[Var, ...] = (),
+        body: Node | Reduction | None = None,
+    ) -> None:
+        self.name, self.dtype, self.constant = name, dtype, constant
+        self._shape, self._axes, self._body = shape, axes, body
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        """Each dimension as an int, or as an expression if it is symbolic."""
+        forms = map(linear, self._shape)
+        return tuple(Expr(form.node()) if form.terms else form.offset for form in forms)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    def __getitem__(self, indices: Any) -> Expr:
+        indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        if len(indices) != self.ndim:
+            raise WorkloadError(
+                f"tensor {self.name!r} has {self.ndim} dimensions, but got {len(indices)} indices"
+            )
+        return Expr(nodes.load(self, tuple(map(as_index, indices))))
+
+    def __call__(self, *indices: Any) -> Expr:
+        return self[indices]
+
+    def __iter__(self) -> Any:
+        raise WorkloadError(f"tensor {self.name!r} is not a list. Write [{self.name}].")
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"

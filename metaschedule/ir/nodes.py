@@ -1,0 +1,226 @@
+"""The grammar of expressions.
+
+    node   ::= Const(value) | Var(name) | Load(buffer, indices) | Op(name, args)
+    Op     ::= add | sub | mul | div | floordiv | mod | min | max          two numbers
+             | lt | le | eq | ne                                           two numbers -> bool
+             | and | or | not                                              bools
+             | neg | abs | exp | log | sqrt | tanh | erf | sigmoid | cast  one number
+             | select(condition, then, else)       reads only the branch that it takes
+             | fault(code)                         ends the call with an out-of-range error
+
+Nodes are immutable and interned, so equal trees are one object, and `is` compares them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from metaschedule.errors import WorkloadError
+
+ITEM_BYTES = {"float32": 4, "float64": 8, "int8": 1, "uint8": 1, "int32": 4, "int64": 8}
+INDEX = "int64"
+ARITHMETIC = ("add", "sub", "mul", "div", "floordiv", "mod", "min", "max")
+COMPARISONS = ("lt", "le", "eq", "ne")
+FUNCTIONS = ("exp", "log", "sqrt", "tanh", "erf", "sigmoid")
+MAX_DEPTH = 150
+MAX_NODES = 20_000
+
+_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+
+
+def is_float(dtype: str) -> bool:
+    return dtype.startswith("float")
+
+
+class Node:
+    """An expression. `cache` holds analyses of it, which never go stale."""
+
+    __slots__ = ("__weakref__", "args", "cache", "depth", "dtype", "size")
+
+    def __init__(self, dtype: str, args: tuple[Node, ...] = ()) -> None:
+        self.dtype = dtype
+        self.args = args
+        self.depth: int = 1 + max([arg.depth for arg in args]) if args else 1
+        self.size: int = 1 + sum([arg.size for arg in args]) if args else 1
+        self.cache: dict[Any, Any] = {}
+        if self.depth > MAX_DEPTH or self.size > MAX_NODES:
+            raise WorkloadError(
+                f"an expression is deeper than {MAX_DEPTH} or has over {MAX_NODES} terms. "
+                "Split it into several stages, or write it as a reduction."
+            )
+
+
+class Const(Node):
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any, dtype: str) -> None:
+        super().__init__(dtype)
+        self.value = value
+
+
+class Var(Node):
+    """An axis, a size, a scalar argument or a loop counter. A counter knows its `count`."""
+
+    __slots__ = ("count", "name")
+
+    def __init__(self, name: str, dtype: str = INDEX, count: int | None = None) -> None:
+        super().__init__(dtype)
+        self.name = name
+        self.count = count
+
+
+class Load(Node):
+    """An element of a `Buffer`; of a `te.Tensor` while a program is still being written."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Any, indices: tuple[Node, ...]) -> None:
+        super().__init__(buffer.dtype, indices)
+        self.buffer = buffer
+
+
+class Op(Node):
+    __slots__ = ("name",)
+
+    def __init__(self, name: str, args: tuple[Node, ...], dtype: str) -> None:
+        super().__init__(dtype, args)
+        self.name = name
+
+
+def const(value: Any, dtype: str = INDEX) -> Const:
+    """A constant, rounded or wrapped to `dtype`."""
+    if is_float(dtype):
+        with np.errstate(over="ignore"):
+            value = float(np.dtype(dtype).type(value))
+    elif dtype == "bool":
+        value = bool(value)
+    else:
+        modulus = 1 << 8 * ITEM_BYTES[dtype]
+        offset = 0 if dtype == "uint8" else modulus // 2
+        value = (int(value) + offset) % modulus - offset
+    key = (repr(value), dtype)
+    return _interned.get(key) or _interned.setdefault(key, Const(value, dtype))  # type: ignore[no-any-return]
+
+
+def named(name: str, dtype: str = INDEX) -> Var:
+    """The one variable of this name and type."""
+    key = (Var, name, dtype)
+    return _interned.get(key) or _interned.setdefault(key, Var(name, dtype))  # type: ignore[no-any-return]
+
+
+def load(buffer: Any, indices: tuple[Node, ...]) -> Load:
+    key = (Load, buffer, indices)
+    return _interned.get(key) or _interned.setdefault(key, Load(buffer, indices))  # type: ignore[no-any-return]
+
+
+def op(name: str, *args: Node, dtype: str | None = None) -> Op:
+    """An operation. Only `cast` and `fault` need to be told their type."""
+    dtype = dtype or ("bool" if name in COMPARISONS else args[-1].dtype)
+    key = (name, args, dtype)
+    return _interned.get(key) or _interned.setdefault(key, Op(name, args, dtype))  # type: ignore[no-any-return]
+
+
+def cast(node: Node, dtype: str) -> Node:
+    return node if node.dtype == dtype else op("cast", node, dtype=dtype)
+
+
+def is_op(node: Node, *names: str) -> bool:
+    return isinstance(node, Op) and node.name in names
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for arg in node.args:
+        yield from walk(arg)
+
+
+def variables(node: Node) -> tuple[Var, ...]:
+    """The variables in `node`, in order of first use."""
+    if isinstance(node, Var):
+        return (node,)
+    if "variables" not in node.cache:
+        found = dict.fromkeys(var for arg in node.args for var in variables(arg))
+        node.cache["variables"] = tuple(found)
+    return node.cache["variables"]  # type: ignore[no-any-return]
+
+
+def loads(node: Node) -> tuple[Load, ...]:
+    """The distinct loads in `node`, in order of first use."""
+    if "loads" not in node.cache:
+        found = dict.fromkeys(each for arg in node.args for each in loads(arg))
+        node.cache["loads"] = (node, *found) if isinstance(node, Load) else tuple(found)
+    return node.cache["loads"]  # type: ignore[no-any-return]
+
+
+def with_args(node: Node, args: tuple[Node, ...]) -> Node:
+    if args == node.args:
+        return node
+    if isinstance(node, Load):
+        return load(node.buffer, args)
+    assert isinstance(node, Op)
+    return op(node.name, *args, dtype=node.dtype)
+
+
+def rewrite(node: Node, change: Callable[[Node], Node]) -> Node:
+    """Apply `change` to every node, leaves first."""
+    return change(with_args(node, tuple([rewrite(arg, change) for arg in node.args])))
+
+
+def substitute(node: Node, values: Mapping[Any, Node]) -> Node:
+    """Replace whole subtrees, all at once."""
+    if node in values:
+        return values[node]
+    return with_args(node, tuple([substitute(arg, values) for arg in node.args]))
+
+
+def guarded_loads(node: Node, path: tuple[Node, ...] = ()) -> Iterator[tuple[Load, tuple[Node, ...]]]:
+    """Each load, with the conditions that hold whenever it is read."""
+    if is_op(node, "select"):
+        condition, then, otherwise = node.args
+        yield from guarded_loads(condition, path)
+        yield from guarded_loads(then, (*path, condition))
+        yield from guarded_loads(otherwise, (*path, op("not", condition)))
+        return
+    for arg in node.args:
+        yield from guarded_loads(arg, path)
+    if isinstance(node, Load):
+        yield node, path
+
+
+def identity(reducer: str, dtype: str) -> Const:
+    """What a reduction over nothing gives."""
+    if reducer == "sum":
+        return const(0, dtype)
+    if is_float(dtype):
+        return const(-np.inf if reducer == "max" else np.inf, dtype)
+    limits = np.iinfo(dtype)
+    return const(limits.min if reducer == "max" else limits.max, dtype)
+
+
+_INFIX = {
+    "or": ("or", 1), "and": ("and", 2),
+    "lt": ("<", 3), "le": ("<=", 3), "eq": ("==", 3), "ne": ("!=", 3),
+    "add": ("+", 4), "sub": ("-", 4),
+    "mul": ("*", 5), "div": ("/", 5), "floordiv": ("//", 5), "mod": ("%", 5),
+}  # fmt: skip
+
+
+def show(node: Node, binding: int = 0) -> str:
+    """`node` in Python's notation, for a context that binds as tightly as `binding`."""
+    if isinstance(node, Const):
+        return f"{node.value:.7g}" if is_float(node.dtype) else str(node.value)
+    if isinstance(node, Var):
+        return node.name
+    if isinstance(node, Load):
+        return f"{node.buffer.name}[{', '.join(map(show, node.args))}]"
+    assert isinstance(node, Op)
+    if node.name in _INFIX:
+        sign, strength = _INFIX[node.name]
+        text = f"{show(node.args[0], strength)} {sign} {show(node.args[1], strength + 1)}"
+        return f"({text})" if strength < binding else text
+    name = {"cast": node.dtype, "select": "if_then_else"}.get(node.name, node.name)
+    return f"{name}({', '.join(map(show, node.args))})"

@@ -1,0 +1,137 @@
+"""A NumPy evaluator of programs, which every kernel is judged against.
+
+It reads the program as the user wrote it and shares no code with lowering. It computes only the
+elements that are asked for, so a large result can be checked at a sample of points.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from metaschedule.errors import ArgumentError
+from metaschedule.ir.nodes import Const, Load, Node, Op, Var
+from metaschedule.ir.program import Program, Stage
+
+_CHUNK = 1 << 19
+
+
+def _in_double(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: np.asarray(function(x.astype("float64"))).astype(x.dtype)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide,
+    "floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum,
+    "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
+    "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+    "neg": np.negative, "abs": np.abs, "sqrt": np.sqrt,
+    "exp": _in_double(np.exp), "log": _in_double(np.log), "tanh": _in_double(np.tanh),
+    "erf": _in_double(np.vectorize(math.erf, otypes=["float64"])),
+    "sigmoid": _in_double(lambda x: 1 / (1 + np.exp(-x))),
+}  # fmt: skip
+
+
+def value_of(node: Node, values: Mapping[str, Any], read: Any = None, live: Any = True) -> np.ndarray:
+    """Evaluate `node`. `live` marks the elements whose `if_then_else` branch is taken."""
+    if isinstance(node, Const):
+        return np.asarray(node.value, node.dtype)
+    if isinstance(node, Var):
+        return np.asarray(values[node.name], node.dtype)
+    if isinstance(node, Op) and node.name == "select":
+        taken = value_of(node.args[0], values, read, live)
+        then = value_of(node.args[1], values, read, live & taken)
+        return np.where(taken, then, value_of(node.args[2], values, read, live & ~taken))
+    args = [value_of(arg, values, read, live) for arg in node.args]
+    if isinstance(node, Load):
+        return np.asarray(read(node.buffer.name, args, live))
+    assert isinstance(node, Op)
+    with np.errstate(all="ignore"):
+        if node.name == "cast":
+            return _convert(args[0], np.dtype(node.dtype))
+        return np.asarray(_OPERATIONS[node.name](*args))
+
+
+def _convert(value: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    if value.dtype.kind != "f" or dtype.kind == "f":
+        return value.astype(dtype)
+    limits = np.iinfo(dtype)
+    wide = np.where(np.isnan(value), 0, value).astype("float64")
+    inside = np.where(wide <= limits.min, dtype.type(limits.min), wide.astype(dtype))
+    return np.where(wide >= limits.max, dtype.type(limits.max), inside)
+
+
+class Oracle:
+    """The value of every tensor of `program`, given its arguments and sizes by name."""
+
+    def __init__(self, program: Program, values: Mapping[str, Any]) -> None:
+        self._values = values
+        self._stages = {stage.buffer.name: stage for stage in program.stages}
+        self._arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
+        self._known: dict[str, np.ndarray] = {}
+        for name, stage in self._stages.items():
+            shape = [self._extent(each.node()) for each in stage.buffer.shape]
+            self._arrays[name] = np.zeros(shape, stage.buffer.dtype)
+            self._known[name] = np.zeros(math.prod(shape), bool)
+
+    def whole(self, name: str) -> np.ndarray:
+        array = self._arrays[name]
+        self.at(name, np.arange(array.size))
+        return array
+
+    def at(self, name: str, flat: np.ndarray) -> np.ndarray:
+        """The elements at the row-major positions `flat`."""
+        elements = self._arrays[name].reshape(-1)
+        if name in self._stages:
+            missing = np.unique(flat[~self._known[name][flat]])
+            if missing.size:
+                elements[missing] = self._compute(self._stages[name], missing)
+                self._known[name][missing] = True
+        return np.asarray(elements[flat])
+
+    def _extent(self, node: Node) -> int:
+        return max(int(value_of(node, self._values)), 0)
+
+    def _read(self, name: str, indices: list[np.ndarray], live: Any) -> np.ndarray:
+        array = self._arrays[name]
+        flat = np.zeros((), "int64")
+        for index, extent in zip(indices, array.shape):
+            outside = (index < 0) | (index >= extent)
+            if (outside & live).any():
+                raise ArgumentError(f"an index is outside the shape {array.shape} of {name!r}")
+            flat = flat * extent + np.where(outside, 0, index)
+        if not array.size or not np.any(live):
+            return np.zeros(flat.shape, array.dtype)
+        return self.at(name, np.atleast_1d(flat)).reshape(flat.shape)
+
+    def _compute(self, stage: Stage, flat: np.ndarray) -> np.ndarray:
+        dtype = np.dtype(stage.buffer.dtype)
+        counts = [self._extent(extent.node()) for extent in stage.reduced.values()]
+        steps = math.prod(counts)
+        low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        fold, start = {"max": (np.maximum, low), "min": (np.minimum, high)}.get(
+            stage.reducer or "", (np.add, -0.0 if stage.reducer is None else 0)
+        )
+        result = np.full(flat.size, start, "float64" if dtype.kind == "f" else "int64")
+        shape = self._arrays[stage.buffer.name].shape
+        width = max(min(steps, _CHUNK), 1)
+        height = _CHUNK // width
+        for row in range(0, flat.size, height):
+            rows = flat[row : row + height]
+            values = dict(self._values)
+            for axis, index in zip(stage.axes, np.unravel_index(rows, shape or (1,))):
+                values[axis.name] = index[:, None]
+            for step in range(0, steps, width):
+                columns = np.arange(step, min(step + width, steps))
+                for axis, index in zip(stage.reduced, np.unravel_index(columns, counts or (1,))):
+                    values[axis.name] = index[None, :]
+                terms = value_of(stage.body, values, self._read).astype(result.dtype)
+                terms = np.broadcast_to(terms, (rows.size, columns.size))
+                with np.errstate(all="ignore"):
+                    part = terms[:, 0] if columns.size == 1 else fold.reduce(terms, axis=1)
+                    result[row : row + height] = fold(result[row : row + height], part)
+        with np.errstate(all="ignore"):
+            return result.astype(dtype)

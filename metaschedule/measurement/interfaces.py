@@ -1,0 +1,57 @@
+"""The two halves of a measurement: building a candidate, and running what was built."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metaschedule.space.candidate import Candidate
+    from metaschedule.target import Target
+
+
+@dataclass(frozen=True)
+class Build:
+    """A candidate's object code, or the `error` that prevented it, and how long it took."""
+
+    candidate: Candidate
+    code: bytes = field(default=b"", repr=False)
+    error: str | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a runner found; see `Record` for the fields. `seconds` is how long finding it took."""
+
+    timings: Mapping[tuple[int, ...], tuple[float, ...]] = field(default_factory=dict)
+    status: str = "ok"
+    error: str | None = None
+    reference: float | None = None
+    seconds: float = 0.0
+    environment: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+class Builder(ABC):
+    @abstractmethod
+    def build(self, candidates: Sequence[Candidate]) -> Iterable[Build]:
+        """One build for each candidate, in order. A failure is a build with an error."""
+
+
+class Runner(ABC):
+    """Checks and times builds.
+
+    `target` is the machine that it measures on, if that is not this one. A `remote` runner leaves
+    this machine's cores free, so the search goes on while it works. An `exact` one always gives
+    the same times, so finalists are not measured again.
+    """
+
+    target: Target | None = None
+    remote: bool = False
+    exact: bool = False
+
+    @abstractmethod
+    def run(self, builds: Sequence[Build]) -> Iterable[Measurement]:
+        """One measurement for each build, in order. Each is stored as soon as it is yielded."""

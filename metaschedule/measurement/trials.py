@@ -1,0 +1,114 @@
+"""From candidates to records, through a builder and a runner."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from metaschedule.database.database import DatabaseLike, opened
+from metaschedule.database.record import STATUSES, Record
+from metaschedule.errors import ArgumentError, PluginError
+from metaschedule.measurement.interfaces import Builder, Measurement, Runner
+from metaschedule.space.candidate import Candidate
+from metaschedule.target import Runtime, TargetLike, as_runtime, as_target
+from metaschedule.tuning.plugins import load_plugin
+
+_BATCH = 32
+_FINAL_ROUNDS = 5
+_T = TypeVar("_T")
+
+
+def measure(
+    candidates: Iterable[Candidate],
+    database: DatabaseLike = None,
+    *,
+    target: TargetLike = None,
+    runtime: Runtime | None = None,
+    builder: Any = "local",
+    runner: Any = "local",
+    run: str = "measure",
+) -> list[Record]:
+    """Build, check and time each candidate, and store its record. A failure is a record too.
+
+    With `target`, each candidate's trace is applied for that target in place of its own.
+    """
+    builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
+    queue = list(candidates)
+    if not all(isinstance(each, Candidate) for each in queue):
+        raise ArgumentError("measure takes candidates. Make one with ms.Candidate(workload, trace).")
+    if target is not None:
+        goal = as_target(target)
+        queue = [c if c.target == goal else Candidate(c.workload, c.trace, goal) for c in queue]
+    records: list[Record] = []
+    started = time.perf_counter()
+    with opened(database) as store:
+        for first in range(0, len(queue), _BATCH):
+            for record in run_trials(queue[first : first + _BATCH], builder, runner):
+                record.run, record.order = run, len(records)
+                record.elapsed = time.perf_counter() - started
+                if store is not None:
+                    store.add([record])
+                records.append(record)
+    return records
+
+
+def load_runner(spec: Any, runtime: Runtime | None) -> Runner:
+    if runtime is not None and not isinstance(spec, str):
+        raise ArgumentError("give runtime= to the runner that you made, not beside it")
+    options = {} if runtime is None else {"runtime": as_runtime(runtime)}
+    return load_plugin("runner", spec, **options)  # type: ignore[no-any-return]
+
+
+def run_trials(candidates: Sequence[Candidate], builder: Builder, runner: Runner) -> Iterator[Record]:
+    """A record for each candidate, in order, as soon as it is measured."""
+    builds = list(_exactly(builder.build(candidates), len(candidates), "builder"))
+    good = [build for build in builds if build.error is None]
+    results = _exactly(runner.run(good) if good else [], len(good), "runner")
+    for candidate, build in zip(candidates, builds):
+        found = next(results) if build.error is None else Measurement({}, "build_error", build.error)
+        wanted = candidate.workload.tuning_sizes
+        if found.status not in STATUSES or (found.status == "ok" and not all(map(found.timings.get, wanted))):
+            raise PluginError(f"a runner must give a status among {STATUSES}, and times for {list(wanted)}")
+        yield Record(
+            candidate,
+            found.status,
+            {sizes: tuple(times) for sizes, times in found.timings.items()},
+            found.error,
+            reference=found.reference,
+            phases={"build": build.seconds, "run": found.seconds},
+            timestamp=time.time(),
+            environment=found.environment,
+        )
+
+
+def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner) -> None:
+    """Measure records again in interleaved rounds, so that drift and luck hit them all alike."""
+    builds = _exactly(builder.build([each.candidate for each in finalists]), len(finalists), "builder")
+    entrants = [(r, build) for r, build in zip(finalists, builds) if build.error is None]
+    rounds: dict[Record, list[Measurement]] = {record: [] for record, _ in entrants}
+    for turn in range(_FINAL_ROUNDS if entrants else 0):
+        order = entrants[::-1] if turn % 2 else entrants
+        results = _exactly(runner.run([build for _, build in order]), len(order), "runner")
+        for (record, _), found in zip(order, results):
+            rounds[record].append(found)
+    references = [each.reference for found in rounds.values() for each in found if each.reference]
+    for record, results_of in rounds.items():
+        if failed := next((each for each in results_of if each.status != "ok"), None):
+            record.status, record.error = failed.status, failed.error
+            continue
+        record.timings = {
+            sizes: (*times, *(statistics.median(each.timings[sizes]) for each in results_of))
+            for sizes, times in record.timings.items()
+        }
+        record.final = _FINAL_ROUNDS
+        record.reference = statistics.median(references) if references else None
+
+
+def _exactly(results: Iterable[_T], count: int, kind: str) -> Iterator[_T]:
+    given = 0
+    for given, result in enumerate(results, 1):  # noqa: B007
+        yield result
+    if given != count:
+        raise PluginError(f"the {kind} gave {given} results for {count} candidates")

@@ -1,0 +1,1 @@
+"""The resolved loop nest that cost models and code generation both read."""

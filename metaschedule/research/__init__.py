@@ -1,0 +1,1 @@
+"""Benchmarking of strategies and cost models."""

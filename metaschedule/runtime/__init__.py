@@ -1,0 +1,1 @@
+"""Loading, calling, dispatching and exporting kernels."""

@@ -1,0 +1,1 @@
+"""Schedules and traces: how to compute it."""

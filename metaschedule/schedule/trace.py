@@ -1,0 +1,194 @@
+"""The record of what was done to a schedule."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from metaschedule.errors import FormatError, ScheduleError
+
+if TYPE_CHECKING:
+    from metaschedule.schedule.schedule import Schedule
+
+FORMAT_VERSION = 1
+MAX_INSTRUCTIONS = 20_000
+SAMPLERS = ("sample_perfect_tile", "sample_tile", "sample_categorical", "sample_compute_location")
+PRIMITIVES = (
+    "get_block", "get_loops", "get_producers", "get_consumers",
+    "split", "fuse", "reorder", "parallel", "vectorize", "unroll",
+    "cache_read", "cache_write", "compute_at", "reverse_compute_at",
+    "compute_inline", "reverse_compute_inline", "rfactor", "annotate",
+)  # fmt: skip
+_RETURN_ONE = (
+    "get_block", "fuse", "cache_read", "cache_write", "rfactor", "sample_compute_location",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Handle:
+    """The result of an instruction. It stays valid in copies of its schedule."""
+
+    number: int
+    letter: ClassVar[str]
+
+    def __repr__(self) -> str:
+        return f"{self.letter}{self.number}"
+
+
+class Block(Handle):
+    """A stage of a schedule."""
+
+    __slots__ = ()
+    letter = "b"
+
+
+class Loop(Handle):
+    """A loop of a schedule, or a sampled place to compute at."""
+
+    __slots__ = ()
+    letter = "l"
+
+
+class Factor(Handle):
+    """A sampled value."""
+
+    __slots__ = ()
+    letter = "v"
+
+
+_HANDLES = {kind.letter: kind for kind in (Block, Loop, Factor)}
+
+
+class Instruction(NamedTuple):
+    """`outputs = sch.kind(*inputs, **attrs)`. Only sampling instructions have a `decision`."""
+
+    kind: str
+    inputs: tuple[Any, ...]
+    attrs: dict[str, Any]
+    outputs: tuple[Handle, ...]
+    decision: Any = None
+
+    def __str__(self) -> str:
+        attrs = {key: value for key, value in self.attrs.items() if key != "position"}
+        if self.decision is not None:
+            attrs["decision"] = self.decision
+        arguments = [*map(repr, self.inputs), *(f"{key}={value!r}" for key, value in attrs.items())]
+        call = f"sch.{self.kind}({', '.join(arguments)})"
+        if not self.outputs:
+            return call
+        single = self.kind in _RETURN_ONE or (
+            self.kind == "sample_categorical" and not isinstance(self.inputs[0][0], tuple)
+        )
+        comma = "," if len(self.outputs) == 1 and not single else ""
+        return f"{', '.join(map(repr, self.outputs))}{comma} = {call}"
+
+
+class Trace:
+    """Instructions, with the decisions that the sampling ones took. Never changed once made.
+
+    `str(trace)` is Python that repeats it on a schedule named `sch`.
+    """
+
+    def __init__(self, instructions: Iterable[Instruction] = ()) -> None:
+        self.instructions = tuple(instructions)
+
+    @property
+    def decisions(self) -> tuple[Any, ...]:
+        """One for each sampling instruction, in order; None where it is still open."""
+        return tuple(each.decision for each in self.instructions if each.kind in SAMPLERS)
+
+    def without_decisions(self) -> Trace:
+        """The sketch: applying it samples afresh."""
+        return Trace(each._replace(decision=None) for each in self.instructions)
+
+    def with_decision(self, which: int | str | Instruction, decision: Any) -> Trace:
+        """Change one decision, given by its place in `decisions`, its name or its instruction."""
+        samplers = [i for i, each in enumerate(self.instructions) if each.kind in SAMPLERS]
+        for place, position in enumerate(samplers):
+            each = self.instructions[position]
+            if which in (place, each.attrs.get("name"), each):
+                changed = list(self.instructions)
+                changed[position] = each._replace(decision=frozen(decision))
+                return Trace(changed)
+        raise ScheduleError(f"no decision {which!r} among the {len(samplers)} of this trace")
+
+    def apply(self, sch: Schedule, decisions: bool = True) -> Schedule:
+        """Repeat the instructions on `sch`, which is left as it was if one fails."""
+        sch._replay(self if decisions else self.without_decisions())
+        return sch
+
+    def as_json(self) -> dict[str, Any]:
+        rows = [
+            [kind, _to_json(inputs), {k: _to_json(v) for k, v in attrs.items()}, _to_json(out), _to_json(decision)]
+            for kind, inputs, attrs, out, decision in self.instructions
+        ]
+        return {"version": FORMAT_VERSION, "instructions": rows}
+
+    @staticmethod
+    def from_json(data: Any) -> Trace:
+        match data:
+            case {"version": 1, "instructions": list(rows)} if len(rows) <= MAX_INSTRUCTIONS:
+                return Trace(map(_instruction, rows))
+            case {"version": int(version)} if version > FORMAT_VERSION:
+                raise FormatError(f"this trace has format {version}. Upgrade metaschedule.")
+        raise FormatError(f"not a trace of at most {MAX_INSTRUCTIONS} instructions: {data!r:.100}")
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return "\n".join(map(str, self.instructions))
+
+    def __str__(self) -> str:
+        return self._text
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trace) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+
+def frozen(value: Any, depth: int = 0) -> Any:
+    """An argument as a trace holds it: a handle, plain data, or a tuple of those."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range) and depth < 4:
+        return tuple([frozen(each, depth + 1) for each in value])
+    if isinstance(value, Handle | str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise ScheduleError(f"a trace holds handles, finite numbers, text and lists, not {value!r:.60}")
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, Handle):
+        return {value.letter: value.number}
+    return [_to_json(each) for each in value] if isinstance(value, tuple) else value
+
+
+def _from_json(data: Any, depth: int = 0) -> Any:
+    if isinstance(data, list) and depth < 4:
+        return tuple([_from_json(each, depth + 1) for each in data])
+    if isinstance(data, dict) and len(data) == 1:
+        ((letter, number),) = data.items()
+        if letter in _HANDLES and type(number) is int and number >= 0:
+            return _HANDLES[letter](number)
+    if isinstance(data, str | int | None) or (isinstance(data, float) and math.isfinite(data)):
+        return data
+    raise FormatError(f"not an argument of an instruction: {data!r:.100}")
+
+
+def _instruction(row: Any) -> Instruction:
+    match row:
+        case [str(kind), list(inputs), dict(attrs), list(outputs), decision] if (
+            kind in PRIMITIVES + SAMPLERS and all(str(key).isidentifier() for key in attrs)
+        ):
+            values = {key: _from_json(value) for key, value in attrs.items()}
+            result = Instruction(kind, _from_json(inputs), values, _from_json(outputs), _from_json(decision))
+            lists = result.inputs[:1] if kind == "sample_categorical" else ((None,),)
+            if lists and isinstance(lists[0], tuple) and lists[0] and all(isinstance(each, Handle) for each in result.outputs):
+                return result
+    raise FormatError(f"not an instruction: {row!r:.100}")

@@ -1,0 +1,1 @@
+"""Design spaces: the schedules that a search may choose from."""

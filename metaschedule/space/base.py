@@ -1,0 +1,203 @@
+"""What a strategy may ask of any space, whether of traces or of recorded configurations."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from metaschedule.errors import InvalidCandidate
+
+if TYPE_CHECKING:
+    from metaschedule.space.candidate import Candidate
+
+_ATTEMPTS = 20
+
+
+class Choice(NamedTuple):
+    """One decision to take: one of `options`, which the space draws with probabilities `prior`."""
+
+    name: str
+    options: tuple[Any, ...]
+    prior: tuple[float, ...]
+
+    def draw(self, rng: np.random.Generator) -> Any:
+        totals = list(itertools.accumulate(self.prior))
+        return self.options[min(bisect(totals, rng.random() * totals[-1]), len(totals) - 1)]
+
+    def nearest(self, value: Any) -> Any:
+        """The option most like `value`."""
+        if value in self.options:
+            return value
+        return min(self.options, key=lambda option: _distance(option, value))
+
+
+Chooser: TypeAlias = Callable[[Choice], Any]
+
+
+def _distance(first: Any, second: Any) -> float:
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        return sum(map(_distance, first, second))
+    if isinstance(first, int | float) and isinstance(second, int | float):
+        return abs(first - second) / (abs(first) + abs(second) + 1)
+    return float(first != second)
+
+
+class Space(ABC):
+    """A tree of decisions whose leaves are candidates.
+
+    A subclass gives `name`, `workload`, `target`, `sample` and `choices`; the rest follows.
+    """
+
+    name: str
+    workload: Any
+    target: Any
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
+        """A legal candidate. `choose(choice)` gives each decision, or None for the default draw.
+
+        With `choose`, a dead end raises `InvalidCandidate`.
+        """
+
+    @abstractmethod
+    def choices(self, candidate: Candidate) -> Sequence[Choice]:
+        """The choices that `candidate.decisions` answer, in order."""
+
+    def candidate(self, decisions: Sequence[Any]) -> Candidate:
+        """Rebuild a candidate from its decisions."""
+        remaining = list(decisions)[::-1]
+
+        def choose(choice: Choice) -> Any:
+            if not remaining:
+                raise InvalidCandidate(f"too few decisions: none is left for {choice.name!r}")
+            return remaining.pop()
+
+        result = self.sample(_UNUSED, choose)
+        if remaining:
+            raise InvalidCandidate(f"{len(remaining)} decisions too many")
+        return result
+
+    def mutate(self, candidate: Candidate, rng: np.random.Generator) -> Candidate:
+        """A legal candidate that differs in one decision; `candidate` itself if none is found."""
+        taken = self._taken(candidate)
+        open_choices = [choice for choice in self.choices(candidate) if len(choice.options) > 1]
+
+        def change() -> dict[str, Any]:
+            name, options, prior = open_choices[int(rng.random() * len(open_choices))]
+            # Half of the weight follows the prior, and half goes to options near the present one.
+            near = [(o != taken[name]) / (0.05 + _distance(o, taken[name])) ** 2 for o in options]
+            scale = 1 / sum(near)
+            weights = tuple(n and p + n * scale for n, p in zip(near, prior))
+            return taken | {name: Choice(name, options, weights).draw(rng)}
+
+        return self._first_new(candidate, change, rng) if open_choices else candidate
+
+    def crossover(self, first: Candidate, second: Candidate, rng: np.random.Generator) -> Candidate:
+        """A legal candidate with decisions from both; `first` itself if none is found."""
+        own, other = self._taken(first), self._taken(second)
+
+        def mix() -> dict[str, Any]:
+            return other | {name: value for name, value in own.items() if rng.random() < 0.5}
+
+        return self._first_new(first, mix, rng, attempts=3)
+
+    def neighbors(self, candidate: Candidate) -> list[Candidate]:
+        """The legal candidates one step away: one decision moved to an option next to it."""
+        taken = self._taken(candidate)
+        found: dict[Candidate, None] = {}
+        for name, options, _ in self.choices(candidate):
+            for option in _adjacent(options, taken[name]):
+                if (neighbor := self._follow(taken | {name: option})) not in (None, candidate):
+                    assert neighbor is not None
+                    found[neighbor] = None
+        return list(found)
+
+    def encode(self, candidate: Candidate) -> np.ndarray:
+        """Numbers for the decisions, of one length throughout the space."""
+        pairs = zip(self.choices(candidate), candidate.decisions)
+        return np.array([c.options.index(value) for c, value in pairs], "float32")
+
+    def adopt(self, candidate: Candidate) -> Candidate | None:
+        """The member of this space most like a candidate from another space or shape, if any."""
+        try:
+            return self.candidate(candidate.decisions)
+        except InvalidCandidate:
+            return None
+
+    def __iter__(self) -> Iterator[Candidate]:
+        """Every distinct candidate, depth first. Most spaces are far too large to finish."""
+        path: list[list[int]] = []  # for each decision: the option taken, and how many there are
+        seen: set[str] = set()
+        depth = 0
+
+        def choose(choice: Choice) -> Any:
+            nonlocal depth
+            if depth == len(path):
+                path.append([0, len(choice.options)])
+            depth += 1
+            return choice.options[path[depth - 1][0]]
+
+        while True:
+            depth = 0
+            try:
+                found = self.sample(_UNUSED, choose)
+            except InvalidCandidate:
+                found = None
+            if found is not None and found.key not in seen:
+                seen.add(found.key)
+                yield found
+            while path and path[-1][0] + 1 == path[-1][1]:
+                path.pop()
+            if not path:
+                return
+            path[-1][0] += 1
+
+    def _taken(self, candidate: Candidate) -> dict[str, Any]:
+        return {c.name: value for c, value in zip(self.choices(candidate), candidate.decisions)}
+
+    def _follow(self, wishes: dict[str, Any], rng: np.random.Generator | None = None) -> Candidate | None:
+        """Take each decision as wished, or as nearly as the earlier ones allow."""
+
+        def choose(choice: Choice) -> Any:
+            if choice.name in wishes:
+                return choice.nearest(wishes[choice.name])
+            return None if rng else choice.options[choice.prior.index(max(choice.prior))]
+
+        try:
+            return self.sample(rng or _UNUSED, choose)
+        except InvalidCandidate:
+            return None
+
+    def _first_new(
+        self,
+        original: Candidate,
+        wish: Callable[[], dict[str, Any]],
+        rng: np.random.Generator,
+        attempts: int = _ATTEMPTS,
+    ) -> Candidate:
+        for _ in range(attempts):
+            found = self._follow(wish(), rng)
+            if found is not None and found != original:
+                return found
+        return original
+
+
+_UNUSED = np.random.default_rng(0)  # for walks in which `choose` takes every decision
+
+
+def _adjacent(options: tuple[Any, ...], value: Any) -> list[Any]:
+    """The options on either side of `value`; for tuples, on either side in each component."""
+    if not isinstance(value, tuple):
+        place = options.index(value)
+        return [options[i] for i in (place - 1, place + 1) if 0 <= i < len(options)]
+    found = []
+    for part, sign in itertools.product(range(len(value)), (1, -1)):
+        side = [o for o in options if o[part] != value[part] and (o[part] > value[part]) == (sign > 0)]
+        if side:
+            found.append(min(side, key=lambda option: _distance(option, value)))
+    return found

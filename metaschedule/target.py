@@ -1,0 +1,228 @@
+"""What to tune for (`Target`), and how to run (`Runtime`). Only the first keys a record."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from metaschedule import host
+from metaschedule.errors import TargetError, suggest
+
+MAX_CORES = 256
+
+
+class Isa(NamedTuple):
+    """An instruction set. Code is compiled for `baseline`, and only scheduled for the CPU."""
+
+    arch: str
+    baseline: str
+    vector_bytes: int
+    registers: int
+    features: tuple[str, ...]
+
+
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
+_AVX512 = ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+ISAS = {
+    "avx512": Isa("x86_64", "x86-64-v4", 64, 32, _AVX2 + _AVX512),
+    "avx2": Isa("x86_64", "x86-64-v3", 32, 16, _AVX2),
+    "sse2": Isa("x86_64", "x86-64", 16, 16, ()),
+    "neon": Isa("aarch64", "generic", 16, 32, ()),
+}
+
+# LLVM's names, by instruction set and by typical L1 and L2 sizes in KiB.
+_CPUS = {
+    name: entry
+    for entry, names in {
+        ("sse2", 32, 256): "x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge",
+        ("avx2", 32, 256): "x86-64-v3 core-avx2 haswell broadwell skylake",
+        ("avx2", 32, 512): "znver1 znver2 znver3",
+        ("avx2", 48, 1280): "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
+        ("avx512", 32, 1024): "x86-64-v4 skylake-avx512 cascadelake cooperlake znver4",
+        ("avx512", 48, 512): "icelake-client rocketlake",
+        ("avx512", 48, 1280): "icelake-server tigerlake znver5",
+        ("avx512", 48, 2048): "sapphirerapids emeraldrapids graniterapids",
+        ("neon", 32, 512): "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73",
+        ("neon", 64, 512): "cortex-a76 cortex-a77 cortex-a78 cortex-a710 cortex-x1 cortex-x2",
+        ("neon", 64, 1024): "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1",
+        ("neon", 128, 4096): "apple-m1 apple-m2 apple-m3 apple-m4",
+    }.items()
+    for name in names.split()
+}
+_MATTR = {"+avx512f": "avx512", "+avx2": "avx2", "+neon": "neon"}
+_NUMBERS = ("num-cores", "l1-bytes", "l2-bytes", "l3-bytes", "vector-bytes", "registers")
+_KEYS = ("kind", "mcpu", "mtriple", "mattr", "isa", "core-kind", *_NUMBERS)
+_RUNTIME_KEYS = ("pin", "pinning", "affinity", "spin", "spin-us", "spin-time")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Options that change how a kernel runs, but not which schedule is best.
+
+    `pin` binds each of the pool's threads to a core. An idle thread spins for `spin_us`
+    microseconds before it sleeps.
+    """
+
+    pin: bool = False
+    spin_us: int = 300
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pin, bool) or type(self.spin_us) is not int or self.spin_us < 0:
+            raise TargetError("a runtime takes pin=True or False, and a whole spin_us >= 0")
+
+    def as_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Target:
+    """A machine to tune for. Whatever is left out is taken from this one.
+
+    Target()      Target("llvm -mcpu=znver3 -num-cores=2")      Target({"mcpu": "neoverse-n1"})
+
+    Cache sizes guide the cost model, and are no part of the key.
+    """
+
+    mcpu: str
+    isa: str
+    core_kind: str
+    num_cores: int
+    l1_bytes: int = field(compare=False)
+    l2_bytes: int = field(compare=False)
+    l3_bytes: int = field(compare=False)
+
+    def __init__(self, spec: TargetLike = None) -> None:
+        options = _parse(spec)
+        arch = options.get("mtriple", "").split("-")[0].replace("arm64", "aarch64")
+        foreign = {"x86_64": "x86-64", "aarch64": "generic"}.get(arch, arch)
+        mcpu = options.get("mcpu", foreign if arch not in ("", platform.machine()) else "native")
+        native = mcpu in ("native", host.cpu_name())
+        if native:
+            mcpu, isa, l1, l2 = host.cpu_name(), supported_isas()[0], 32, 512
+        elif mcpu in _CPUS:
+            isa, l1, l2 = _CPUS[mcpu]
+        elif "isa" in options and re.fullmatch(r"[\w.-]{1,40}", mcpu, re.ASCII):
+            isa, l1, l2 = "", 32, 512  # a stored target from a CPU newer than our table
+        else:
+            raise TargetError(f"unknown CPU {mcpu!r}. {suggest(mcpu, _CPUS)}")
+        attributes = options.get("mattr", "").split(",")
+        isa = options.get("isa", next((v for k, v in _MATTR.items() if k in attributes), isa))
+        if isa not in ISAS:
+            raise TargetError(f"unknown instruction set {isa!r}. {suggest(isa, ISAS)}")
+        if unknown := set(attributes) - {"", *(f"+{name}" for name in (isa, *ISAS[isa].features))}:
+            raise TargetError(f"cannot honour -mattr={min(unknown)}. Use -isa: {', '.join(ISAS)}.")
+        if {arch or ISAS[isa].arch, ISAS[_CPUS.get(mcpu, (isa,))[0]].arch} != {ISAS[isa].arch} and mcpu != "generic":
+            raise TargetError(f"the CPU {mcpu!r} does not go with {arch or isa}")
+        caches = host.cache_bytes(host.cores()[0]) if native else {}
+        values = {
+            "mcpu": mcpu,
+            "isa": isa,
+            "core_kind": options.get("core-kind", host.used_core_kinds() if native else ""),
+            "num_cores": options.get("num-cores") or min(host.usable_cores(), MAX_CORES),
+            "l1_bytes": options.get("l1-bytes", caches.get(1, l1 << 10)),
+            "l2_bytes": options.get("l2-bytes", caches.get(2, l2 << 10)),
+            "l3_bytes": options.get("l3-bytes", caches.get(3, 16 << 20)),
+        }
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+        for key, fixed in (("vector-bytes", self.vector_bytes), ("registers", self.registers)):
+            if options.get(key, fixed) != fixed:
+                raise TargetError(f"{isa} has {key}={fixed}. Choose another -isa to change it.")
+
+    @property
+    def vector_bytes(self) -> int:
+        return ISAS[self.isa].vector_bytes
+
+    @property
+    def registers(self) -> int:
+        """The number of vector registers."""
+        return ISAS[self.isa].registers
+
+    @functools.cached_property
+    def key(self) -> str:
+        """The tuning key, which also parses as a target."""
+        kind = f" -core-kind={self.core_kind}" if self.core_kind else ""
+        return f"llvm -mcpu={self.mcpu} -isa={self.isa}{kind} -num-cores={self.num_cores}"
+
+    def as_json(self) -> dict[str, Any]:
+        keys = ("mcpu", "isa", "core-kind", *_NUMBERS)
+        return {"kind": "llvm", **{key: getattr(self, key.replace("-", "_")) for key in keys}}
+
+    def __str__(self) -> str:
+        return self.key
+
+    def __repr__(self) -> str:
+        return f"Target({self.key!r})"
+
+
+TargetLike: TypeAlias = Target | str | Mapping[str, Any] | None
+
+
+def as_target(spec: TargetLike) -> Target:
+    return spec if isinstance(spec, Target) else Target(spec)
+
+
+def as_runtime(spec: Runtime | Mapping[str, Any] | None) -> Runtime:
+    if isinstance(spec, Runtime):
+        return spec
+    if not isinstance(spec, Mapping | None):
+        raise TargetError(f"a runtime is an ms.Runtime or a dict, not {spec!r:.60}")
+    known = Runtime().as_json()
+    for key in spec or {}:
+        if key not in known:
+            raise TargetError(f"unknown run-time option {key!r}. {suggest(key, known)}")
+    return Runtime(**(spec or {}))
+
+
+def supported_isas() -> list[str]:
+    """The instruction sets that this machine runs, best first."""
+    return [
+        name
+        for name, isa in ISAS.items()
+        if isa.arch == platform.machine() and host.features().issuperset(isa.features)
+    ]
+
+
+def require_runnable(target: Target) -> None:
+    if target.isa not in supported_isas():
+        raise TargetError(
+            f"this machine cannot run code for {target}: it lacks {target.isa} "
+            f"(it has {', '.join(supported_isas())})"
+        )
+
+
+def _parse(spec: TargetLike) -> dict[str, Any]:
+    if isinstance(spec, Target):
+        spec = spec.as_json()
+    if isinstance(spec, str):
+        kind, *flags = re.sub(r"(-[\w-]+)\s+(?=\w)", r"\1=", spec[:2000]).split() or [""]
+        spec = {"kind": kind} | dict(flag.lstrip("-").partition("=")[::2] for flag in flags)
+    if not isinstance(spec, Mapping | None):
+        raise TargetError(f"a target is a string or a dict, not {spec!r:.60}")
+    options: dict[str, Any] = {}
+    for given, value in (spec or {}).items():
+        key = str(given).replace("_", "-")
+        if key in _RUNTIME_KEYS:
+            raise TargetError(
+                f"{given!r} is a run-time option, not part of the target. "
+                "Pass it as runtime=ms.Runtime(pin=..., spin_us=...), or as --pin or --spin-us."
+            )
+        if key not in _KEYS:
+            raise TargetError(f"unknown target key {given!r}. {suggest(key, _KEYS)}")
+        if key in _NUMBERS:
+            limit = MAX_CORES if key == "num-cores" else 2**40
+            if not re.fullmatch(r"[0-9]{1,13}", str(value)) or not 1 <= int(value) <= limit:
+                raise TargetError(f"{key} must be a whole number in 1..{limit}, not {value!r:.60}")
+            options[key] = int(value)
+            continue
+        options[key] = ",".join(map(str, value)) if isinstance(value, list) else value
+        if not isinstance(options[key], str) or not re.fullmatch(r"[\w+,.-]*", options[key], re.ASCII):
+            raise TargetError(f"{key} must be a plain name, not {value!r:.60}")
+    if options.get("kind", "llvm") != "llvm":
+        raise TargetError(f"unknown target kind {options['kind']!r}. The only kind is 'llvm'.")
+    return options

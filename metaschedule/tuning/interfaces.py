@@ -1,0 +1,116 @@
+"""What the tuning loop asks of its plug-ins."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from metaschedule.database.record import Record, best_of
+
+if TYPE_CHECKING:
+    from metaschedule.ir.workload import Workload
+    from metaschedule.space.base import Space
+    from metaschedule.space.candidate import Candidate
+    from metaschedule.target import Target
+
+
+class CostModel(ABC):
+    """Ranks candidates without running them.
+
+    A model may also have `uncertainty(candidates)`, in the units of its scores, `save(path)` and
+    `load(path)`.
+    """
+
+    @abstractmethod
+    def update(self, records: Sequence[Record]) -> None:
+        """Learn from more records: of any workloads, failures included, perhaps none."""
+
+    @abstractmethod
+    def predict(self, candidates: Sequence[Candidate]) -> np.ndarray | Sequence[float]:
+        """A score for each candidate. Within a workload, higher is faster."""
+
+
+class FeatureExtractor(ABC):
+    """Turns candidates into numbers. `names` may label the columns."""
+
+    names: Sequence[str] = ()
+
+    @abstractmethod
+    def extract(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """A matrix with one row for each candidate."""
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """What a strategy has to work with.
+
+    `history` holds earlier records of this workload and target, and `related` the best records of
+    its nearest shapes, nearest first. `trials` is the most that is left to spend, if known.
+    """
+
+    workload: Workload
+    target: Target
+    space: Space
+    cost_model: CostModel
+    rng: np.random.Generator
+    history: Sequence[Record] = ()
+    trials: int | None = None
+    related: Sequence[Record] = ()
+
+
+class SearchStrategy(ABC):
+    """Proposes candidates, and is told how they did."""
+
+    context: SearchContext
+
+    def start(self, context: SearchContext) -> None:
+        self.context = context
+
+    @abstractmethod
+    def ask(self, n: int) -> Sequence[Candidate]:
+        """At most `n` candidates. None at all ends the search."""
+
+    def tell(self, records: Sequence[Record]) -> None:  # noqa: B027
+        """Each candidate asked is told once, perhaps late. The cost model has seen it already."""
+
+
+@dataclass(eq=False)
+class Task:
+    """A workload being tuned: how often it occurs, and the records of this run so far."""
+
+    workload: Workload
+    target: Target
+    weight: float = 1.0
+    records: list[Record] = field(default_factory=list)
+    history: list[Record] = field(default_factory=list, repr=False)
+    done: bool = False
+
+    @property
+    def best(self) -> Record | None:
+        """The run's best; the best from earlier runs while it has none."""
+        return best_of(self.records) or best_of(self.history)
+
+
+class TaskScheduler(ABC):
+    """Shares a budget among workloads."""
+
+    @abstractmethod
+    def choose(self, tasks: Sequence[Task]) -> Task:
+        """Which of the unfinished `tasks` gets the next batch of trials."""
+
+
+class Callback:
+    """Watches a run. A plain function of `(task, record)` serves as `on_record`."""
+
+    def on_start(self, tasks: Sequence[Task], trials: int | None) -> None:
+        """`trials` is the run's total, those of a resumed run included."""
+
+    def on_record(self, task: Task, record: Record) -> None:
+        """A record has been stored."""
+
+    def on_finish(self, tasks: Sequence[Task]) -> None:
+        """The run is over, however it ended."""

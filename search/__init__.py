@@ -1,0 +1,1 @@
+"""Search strategies and task schedulers, one per file."""
