@@ -1,0 +1,5 @@
+"""`python -m metaschedule`."""
+
+from metaschedule.cli import main
+
+main()

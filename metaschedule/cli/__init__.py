@@ -1,0 +1,68 @@
+"""The `metaschedule` command. Each subcommand is the function `command` of a module here."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from metaschedule.errors import MetaScheduleError
+from metaschedule.version import __version__
+
+# The code that opens files on a command's behalf. Anything else in a traceback is a plug-in's.
+_NOT_PLUGINS = {"metaschedule", "search", "cost_model", "numpy", "matplotlib", "PIL", "onnx"}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _name in "tune show export import_ dump merge bench collect compare score report".split():
+    if importlib.util.find_spec(f"metaschedule.cli.{_name}"):
+        try:
+            app.command(_name.rstrip("_"))(importlib.import_module(f"metaschedule.cli.{_name}").command)
+        except (ImportError, AttributeError, SyntaxError, NameError) as _error:
+            print(f"({_name} is not ready: {_error})", file=sys.stderr)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Tune tensor programs, and study how they are tuned."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. Our errors are one message; a plug-in's keep their traceback."""
+    try:
+        app(args=arguments, prog_name="metaschedule")
+    except MetaScheduleError as error:
+        message = str(error)
+    except OSError as error:
+        if _from_plugin(error):
+            raise
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)
+
+
+def _from_plugin(error: BaseException) -> bool:
+    """Whether foreign code ran between the command's function and the error."""
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    return bool(packages - _NOT_PLUGINS - sys.stdlib_module_names - {"typer", "click", "rich"})
