@@ -1,0 +1,116 @@
+"""Stand-ins for the workloads, targets and candidates of other tuners. They are never compiled."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from metaschedule.database.stored_trace import StoredTrace, as_tuples, to_text
+from metaschedule.errors import FormatError
+from metaschedule.schedule.trace import MAX_INSTRUCTIONS, Block, Factor, Instruction, Loop
+from metaschedule.space.candidate import Candidate
+
+_HANDLE = re.compile(r"[blv][0-9]{1,9}")
+_HANDLES = {kind.letter: kind for kind in (Block, Loop, Factor)}
+
+
+@dataclass(frozen=True)
+class ForeignWorkload:
+    """A program known only by its identity in the log of `source`.
+
+    `parameters` has the values of each tunable parameter, if the tuner's space is a grid.
+    """
+
+    key: str
+    name: str = field(compare=False)
+    family: str = field(compare=False)
+    source: str = field(default="", compare=False)
+    parameters: Mapping[str, tuple[Any, ...]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def tuning_sizes(self) -> dict[tuple[int, ...], float]:
+        return {(): 1.0}
+
+    def as_json(self) -> dict[str, Any]:
+        names = {"foreign": self.source, "key": self.key, "name": self.name, "family": self.family}
+        return names | {"parameters": [[k, list(v)] for k, v in self.parameters.items()]}
+
+    @staticmethod
+    def from_json(data: Any) -> ForeignWorkload:
+        match data:
+            case {"foreign": str(source), "key": str(key), "name": str(name), "family": str(kin)}:
+                parameters = {str(k): as_tuples(list(v)) for k, v in data["parameters"]}
+                return ForeignWorkload(key, name, kin, source, parameters)
+        raise FormatError(f"not a foreign workload: {data!r:.100}")
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return to_text(self.as_json())
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class ForeignTarget:
+    """A machine as another tuner's log describes it."""
+
+    key: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {"foreign": self.key}
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class ForeignCandidate(Candidate):
+    """A schedule or a configuration of another tuner. Its trace can be read, but not applied."""
+
+    plan: Any = None
+
+    def __init__(
+        self, workload: Any, target: Any, trace: StoredTrace, decisions: tuple[Any, ...], key: str
+    ) -> None:
+        self.workload, self.target, self.decisions, self.key = workload, target, decisions, key
+        self.sizes = {}
+        self._trace = self._stored = trace
+
+    def at(self, **sizes: int) -> Candidate:
+        return self
+
+
+@functools.lru_cache(maxsize=512)
+def foreign_sketch(text: str) -> tuple[Instruction, ...]:
+    """Read `[[kind, inputs, attrs, outputs], ...]`, the form of TVM's traces."""
+    rows = json.loads(text)
+    if not isinstance(rows, list) or len(rows) > MAX_INSTRUCTIONS:
+        raise FormatError(f"not a trace of at most {MAX_INSTRUCTIONS} instructions")
+    return tuple(map(_instruction, rows))
+
+
+def _instruction(row: Any) -> Instruction:
+    match row:
+        case [str(kind), list(inputs), list(attrs), list(outputs)] if kind.isidentifier():
+            named = {f"arg{place}": as_tuples(value) for place, value in enumerate(attrs)}
+            return Instruction(kind, _operands(inputs), named, _operands(outputs))
+    raise FormatError(f"not an instruction: {row!r:.100}")
+
+
+def _operands(values: list[Any]) -> tuple[Any, ...]:
+    return tuple(
+        _HANDLES[each[0]](int(each[1:]))
+        if isinstance(each, str) and _HANDLE.fullmatch(each)
+        else as_tuples(each)
+        for each in values
+    )

@@ -1,0 +1,197 @@
+"""Records as rows of plain values and JSON texts, which is how they are stored and dumped."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from metaschedule.database.foreign import (
+    ForeignCandidate,
+    ForeignTarget,
+    ForeignWorkload,
+    foreign_sketch,
+)
+from metaschedule.database.record import STATUSES, Record
+from metaschedule.database.stored_trace import StoredTrace, as_tuples, to_text
+from metaschedule.errors import FormatError, MetaScheduleError
+from metaschedule.ir.workload import Workload
+from metaschedule.space.candidate import Candidate
+from metaschedule.target import Target
+
+# What reading JSON of the wrong shape raises.
+MALFORMED = (
+    MetaScheduleError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError,
+    RecursionError,
+)  # fmt: skip
+_LARGEST = 1e15
+
+
+class Row(NamedTuple):
+    """A record. The fields from `timings` on are JSON; from `workload` on, records share them."""
+
+    run: str
+    order: int
+    status: str
+    error: str | None
+    key: str
+    final: int
+    reference: float | None
+    drift: float
+    elapsed: float
+    timestamp: float
+    timings: str
+    phases: str
+    decisions: str
+    samples: str
+    workload: str
+    target: str
+    environment: str
+    sketch: str
+
+
+FIRST_JSON = Row._fields.index("timings")
+FIRST_SHARED = Row._fields.index("workload")
+
+
+def to_row(record: Record) -> Row:
+    candidate = record.candidate
+    trace = candidate._stored if isinstance(candidate, ForeignCandidate) else candidate._trace
+    if not isinstance(trace, StoredTrace) or trace.renamed:
+        trace = StoredTrace.of(candidate.trace)
+    return Row(
+        record.run,
+        int(record.order),
+        record.status,
+        record.error,
+        candidate.key,
+        int(record.final),
+        record.reference and float(record.reference),
+        float(record.drift),
+        float(record.elapsed),
+        float(record.timestamp),
+        _numbers_to_text([[sizes, times] for sizes, times in record.timings.items()]),
+        _numbers_to_text(dict(record.phases)),
+        _numbers_to_text(candidate.decisions),
+        _numbers_to_text(trace.samples),
+        candidate.workload._text,
+        _target_text(candidate.target, *vars(candidate.target).values()),
+        _numbers_to_text(dict(record.environment)),
+        trace.sketch,
+    )
+
+
+def from_row(row: Row, workload: Any = None) -> Record:
+    """The record of a row, holding `workload` in place of the equal one that was stored."""
+    try:
+        own = [json.loads(text) for text in row[FIRST_JSON:FIRST_SHARED]]
+        return restore(Row(*row[:FIRST_JSON], *own, *row[FIRST_SHARED:]), workload)  # type: ignore[call-arg]
+    except MALFORMED as error:
+        raise FormatError(f"a stored record of run {row.run!r} is damaged: {error}") from None
+
+
+def restore(row: Any, workload: Any = None) -> Record:
+    """Like `from_row`, for a row whose own JSON is parsed already. It trusts nothing."""
+    stored, target = parse_workload(row.workload), parse_target(row.target)
+    decisions, samples = as_tuples(list(row.decisions)), as_tuples(list(row.samples))
+    key = plain_text(row.key)
+    if isinstance(stored, ForeignWorkload) != isinstance(target, ForeignTarget):
+        raise FormatError("its workload and its target come from different tuners")
+    if isinstance(stored, ForeignWorkload):
+        trace = StoredTrace(row.sketch, samples, foreign_sketch)
+        candidate: Candidate = ForeignCandidate(workload or stored, target, trace, decisions, key)
+    else:
+        trace = StoredTrace(row.sketch, samples, renamed=workload and _renamed(stored, workload))
+        candidate = Candidate._restore(workload or stored, trace, target, decisions, key)
+    timings = {tuple(map(_whole, at)): tuple(map(amount, times)) for at, times in row.timings}
+    if row.status not in STATUSES:
+        raise FormatError(f"unknown status {row.status!r:.60}")
+    if row.status == "ok" and not all(map(timings.get, stored.tuning_sizes)):
+        raise FormatError("it succeeded, but lacks timings")
+    if not amount(row.drift):
+        raise FormatError("its drift is zero")
+    return Record(
+        candidate,
+        row.status,
+        timings,
+        None if row.error is None else plain_text(row.error),
+        _whole(row.final),
+        None if row.reference is None else amount(row.reference),
+        float(row.drift),
+        plain_text(row.run),
+        _whole(row.order),
+        amount(row.elapsed),
+        {name: amount(seconds) for name, seconds in row.phases.items()},
+        amount(row.timestamp),
+        _environment(row.environment),
+    )
+
+
+def amount(value: Any) -> float:
+    if type(value) not in (float, int) or not 0 <= value < _LARGEST:
+        raise FormatError(f"{value!r:.40} is not a time")
+    return float(value)
+
+
+def plain_text(value: Any) -> str:
+    """Text that SQLite can hold: JSON can also spell half of a surrogate pair."""
+    return str.encode(value, errors="replace").decode()
+
+
+def _whole(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < _LARGEST:
+        raise FormatError(f"{value!r:.40} is not a count")
+    return value
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_workload(text: str) -> Any:
+    data = json.loads(text)
+    return (ForeignWorkload if "foreign" in data else Workload).from_json(data)
+
+
+@functools.lru_cache(maxsize=256)
+def parse_target(text: str) -> Any:
+    match json.loads(text):
+        case {"foreign": str(key)}:
+            return ForeignTarget(key)
+        case {"mcpu": _, "isa": _, "num-cores": _} as data:
+            return Target(data)
+    raise FormatError(f"not a stored target: {text:.100}")
+
+
+@functools.lru_cache(maxsize=256)
+def _target_text(target: Any, *_fields: Any) -> str:
+    """Equal targets may differ in their cache sizes, so the fields are part of the cache's key."""
+    return to_text(target.as_json())
+
+
+@functools.lru_cache(maxsize=256)
+def _environment(text: str) -> Mapping[str, Any]:
+    return dict(json.loads(text).items())
+
+
+def _renamed(stored: Workload, wanted: Workload) -> dict[str, str] | None:
+    if stored._names["tensors"] == wanted._names["tensors"]:
+        return None
+    return dict(zip(stored._names["tensors"], wanted._names["tensors"]))
+
+
+def _plain(value: Any) -> Any:
+    """A plug-in may hand over NumPy's numbers, or any mapping."""
+    return dict(value) if isinstance(value, Mapping) else value.tolist()
+
+
+_numbers_to_text = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+
+
+def shape_of(workload: Workload) -> list[float]:
+    """The logarithm of each loop's extent, averaged over the sizes that it is tuned for."""
+    points = [(dict(zip(workload.size_names, at)), w) for at, w in workload.tuning_sizes.items()]
+    return [
+        sum(weight * math.log2(max(extent.evaluate(sizes), 1)) for sizes, weight in points)
+        for stage in workload._program.stages
+        for extent in stage.extents.values()
+    ]
