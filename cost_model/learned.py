@@ -1,0 +1,247 @@
+"""What the learned models share: a row of features and a label for each record and size."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import abstractmethod
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import metaschedule as ms
+
+ESTIMATE = "log_estimate"
+_CACHED_ROWS = 8192
+_SCORED_SIZES = 3
+_FAILURE_PENALTY = math.log(2)  # beyond the slowest success of the task
+_LEAST_WEIGHT = 0.05
+
+Sizes = tuple[int, ...]
+
+
+class DefaultFeatures(ms.FeatureExtractor):
+    """The richest features that the first candidates all have: plan, sequence or decisions."""
+
+    def __init__(self) -> None:
+        self._chosen: ms.FeatureExtractor | None = None
+        self._kind = ""
+
+    def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
+        planned = self._kind in ("", "plan") and all(c.plan is not None for c in candidates)
+        if self._chosen is None:
+            traced = planned or any(each.trace.instructions for each in candidates)
+            self._kind = "plan" if planned else "sequence" if traced else "decisions"
+            self._chosen = ms.load_plugin("features", self._kind)
+        elif self._kind == "plan" and not planned:
+            raise ms.ArgumentError(
+                "this model learns from plans, and imported records have none. "
+                'To mix the two, give it features="sequence".'
+            )
+        matrix = self._chosen.extract(candidates)
+        self.names = self._chosen.names
+        return matrix
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows to fit. `speed` is minus the log of the time, and `tasks` numbers them from 0.
+
+    A task is a workload, target and size. Only differences of speed within one are learned, so
+    tasks of any length share a model, and one whose best is still poor does not mislead it.
+    """
+
+    features: np.ndarray
+    speed: np.ndarray
+    tasks: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.speed)
+
+    def take(self, rows: np.ndarray) -> Examples:
+        tasks = np.unique(self.tasks[rows], return_inverse=True)[1]
+        return Examples(self.features[rows], self.speed[rows], tasks)
+
+    def behind(self, values: np.ndarray) -> np.ndarray:
+        """How far each value is below the highest of its task."""
+        highest = np.full(self.tasks.max() + 1, -np.inf)
+        np.maximum.at(highest, self.tasks, values)
+        return np.asarray(highest[self.tasks] - values)
+
+    def weights(self, speed: np.ndarray) -> np.ndarray:
+        """It is the fast end that must be ranked well. The weights average 1."""
+        weights = _LEAST_WEIGHT + np.exp(-self.behind(speed))
+        return np.asarray(weights / weights.mean())
+
+    def centred(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """`values` less the weighted mean of their task."""
+        means = np.bincount(self.tasks, values * weights) / np.bincount(self.tasks, weights)
+        return np.asarray(values - means[self.tasks])
+
+    def slope(self, prior: np.ndarray) -> float:
+        """How far to trust `prior`: the slope of speed on it, which starts from 1."""
+        weights = self.weights(self.speed)
+        x, y = self.centred(prior, weights), self.centred(self.speed, weights)
+        return float(np.clip((np.sum(weights * x * y) + 1) / (np.sum(weights * x * x) + 1), 0, 1.5))
+
+    def varying(self) -> np.ndarray:
+        """The columns that are not constant."""
+        return np.flatnonzero((self.features != self.features[0]).any(axis=0))
+
+
+class LearnedModel(ms.CostModel):
+    """A model of the log of speed, which fits when it is first asked after an update.
+
+    `features` is the name of an extractor, an extractor or a factory. A subclass gives `_fit`
+    and `_scores`.
+    """
+
+    def __init__(self, features: Any = None) -> None:
+        self.features = DefaultFeatures if features is None else features
+        self._extractor: ms.FeatureExtractor | None = None
+        self._cache: dict[tuple[Any, ...], np.ndarray] = {}
+        self._names: list[str] = []
+        self._task_numbers: dict[str, int] = {}
+        self._rows, self._seconds, self._tasks = array("f"), array("d"), array("q")
+        self._seen = 0  # rows at the last fit
+        self._trained = False
+
+    def update(self, records: Sequence[ms.Record]) -> None:
+        points = [(record, sizes) for record in records for sizes in _all_sizes(record.candidate)]
+        if not points:
+            return
+        self._rows.frombytes(self._extract([(r.candidate, at) for r, at in points]).tobytes())
+        for record, sizes in points:
+            task = f"{record.candidate.workload.key} {record.candidate.target.key} {sizes}"
+            self._tasks.append(self._task_numbers.setdefault(task, len(self._task_numbers)))
+            ok = record.status == "ok"
+            self._seconds.append(record.seconds_at(sizes) / record.drift if ok else math.inf)
+
+    def predict(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
+        """The log of speed, up to a constant for each workload."""
+        if self._ready():
+            return self._mean_over_sizes(candidates, self._scores)
+        return np.array([_analytic(each) for each in candidates])
+
+    @abstractmethod
+    def _fit(self, examples: Examples) -> None:
+        """Learn from all rows so far, of which the first `_seen` were there the last time."""
+
+    @abstractmethod
+    def _scores(self, features: np.ndarray) -> np.ndarray: ...
+
+    def _prior(self, features: np.ndarray) -> np.ndarray:
+        """The analytic model's score, where the features hold it."""
+        if ESTIMATE in self._names:
+            return -features[:, self._names.index(ESTIMATE)].astype(float)
+        return np.zeros(len(features))
+
+    def _ready(self) -> bool:
+        """Fit if there are new rows. False while no two of one task differ in speed."""
+        if len(self._seconds) > self._seen:
+            examples = self._examples()
+            if examples.behind(examples.speed).any() and len(examples.varying()):
+                self._fit(examples)
+                self._trained = True
+            self._seen = len(examples)
+        return self._trained
+
+    def _examples(self) -> Examples:
+        seconds, tasks = np.array(self._seconds), np.array(self._tasks)
+        timed = np.isfinite(seconds) & (seconds > 0)
+        speed = -np.log(np.where(timed, seconds, 1.0))
+        fastest, slowest = (np.full(len(self._task_numbers), end) for end in (-np.inf, np.inf))
+        np.maximum.at(fastest, tasks[timed], speed[timed])
+        np.minimum.at(slowest, tasks[timed], speed[timed])
+        fastest, slowest = (np.where(np.isfinite(end), end, 0.0) for end in (fastest, slowest))
+        # A time of zero is below the clock's resolution: as fast as any, not infinitely faster.
+        untimed = np.where(seconds == 0, fastest[tasks], slowest[tasks] - _FAILURE_PENALTY)
+        features = np.array(self._rows, "float32").reshape(len(seconds), -1)
+        return Examples(features, np.where(timed, speed, untimed), tasks)
+
+    def _mean_over_sizes(self, candidates: Sequence[ms.Candidate], function: Any) -> np.ndarray:
+        if not len(candidates):
+            return np.zeros(0)
+        if not any(each.workload.size_names for each in candidates):
+            return np.asarray(function(self._extract([(each, ()) for each in candidates])), float)
+        scored = [_scored_sizes(each) for each in candidates]
+        points = [(each, at) for each, sizes in zip(candidates, scored) for at in sizes]
+        weights = np.array([weight for sizes in scored for weight in sizes.values()])
+        owners = np.repeat(np.arange(len(scored)), [len(sizes) for sizes in scored])
+        return np.bincount(owners, weights * function(self._extract(points)))
+
+    def _extract(self, points: Sequence[tuple[ms.Candidate, Sizes]]) -> np.ndarray:
+        """A row for each candidate at its sizes. The latest are kept, since most return."""
+        keys = [(c.key, c.workload.key, c.target.key, sizes) for c, sizes in points]
+        cache = self._cache
+        if missing := {key: point for key, point in zip(keys, points) if key not in cache}:
+            matrix = self._compute([_bound(*point) for point in missing.values()])
+            cache.update(zip(missing, map(np.copy, matrix)))
+        rows = np.array([cache[key] for key in keys])
+        for key in list(itertools.islice(cache, max(len(cache) - _CACHED_ROWS, 0))):
+            del cache[key]
+        return rows
+
+    def _compute(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
+        if self._extractor is None:
+            self._extractor = ms.load_plugin("features", self.features)
+        matrix = np.asarray(self._extractor.extract(candidates), "float32")
+        kind = type(self._extractor).__name__
+        if matrix.ndim != 2 or len(matrix) != len(candidates) or not matrix.size:
+            raise ms.PluginError(
+                f"{kind}.extract must give a row for each of {len(candidates)} candidates, "
+                f"not an array of shape {matrix.shape}"
+            )
+        names = [str(name) for name in getattr(self._extractor, "names", ())]
+        if len(names) != matrix.shape[1]:
+            names = [f"feature_{column}" for column in range(matrix.shape[1])]
+        if self._names and names != self._names:
+            raise ms.PluginError(
+                f"{kind} gives {len(names)} features ({names[0]}, ...) that are not the "
+                f"{len(self._names)} this model learned from ({self._names[0]}, ...). "
+                "Use the same extractor, or train a new model."
+            )
+        self._names = names
+        return np.nan_to_num(matrix, posinf=1e30, neginf=-1e30)
+
+
+def _bound(candidate: ms.Candidate, sizes: Sizes) -> ms.Candidate:
+    wanted = dict(zip(candidate.workload.size_names, sizes))
+    return candidate.at(**wanted) if wanted and wanted != candidate.sizes else candidate
+
+
+def _all_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:
+    """The tuning sizes with their weights, overridden by those that the candidate is bound to."""
+    names = candidate.workload.size_names
+    if not names:
+        return {(): 1.0}
+    points: dict[Sizes, float] = {}
+    for point, weight in candidate.workload.tuning_sizes.items():
+        sizes = tuple(map(candidate.sizes.get, names, point))
+        points[sizes] = points.get(sizes, 0.0) + weight
+    return points
+
+
+def _scored_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:
+    """A few of the sizes: one from the middle of each equal share of their weight."""
+    points = _all_sizes(candidate)
+    if len(points) <= _SCORED_SIZES:
+        return points
+    ordered = sorted(points, key=math.prod)
+    shares = np.cumsum([points[each] for each in ordered])
+    middles = (np.arange(_SCORED_SIZES) + 0.5) / _SCORED_SIZES * shares[-1]
+    counts = Counter(ordered[i] for i in np.searchsorted(shares, middles))
+    return {sizes: count / _SCORED_SIZES for sizes, count in counts.items()}
+
+
+def _analytic(candidate: ms.Candidate) -> float:
+    if candidate.plan is None:
+        return 0.0
+    return -sum(
+        weight * math.log(max(_bound(candidate, sizes).plan.estimate(), 1e-12))
+        for sizes, weight in _scored_sizes(candidate).items()
+    )

@@ -1,0 +1,108 @@
+"""Any scikit-learn regressor as a cost model."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import metaschedule as ms
+from cost_model.learned import Examples, LearnedModel
+
+_GROWTH = 1.06  # a refit waits for this many more rows, so that its cost per trial stays level
+_MAX_DEVIATIONS = 6
+
+
+class SklearnModel(LearnedModel):
+    """Fits a clone of `regressor` to the log of speed, less the analytic estimate if there is one.
+
+    Features reach it standardised, and with weights if it takes them. The model has `uncertainty`
+    if the regressor is a forest, or if its `predict` takes `return_std`.
+    """
+
+    def __init__(self, regressor: Any, features: Any = None) -> None:
+        if not all(hasattr(regressor, name) for name in ("fit", "predict", "get_params")):
+            raise ms.ArgumentError(f"not a scikit-learn regressor: {regressor!r:.60}")
+        super().__init__(features)
+        self._regressor = regressor
+        self._settled = 0
+
+    def _fit(self, examples: Examples) -> None:
+        from sklearn.base import clone
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.utils.validation import has_fit_parameter
+        from threadpoolctl import threadpool_limits
+
+        if len(examples) < _GROWTH * self._settled:
+            return
+        prior, weights = self._prior(examples.features), examples.weights(examples.speed)
+        self._slope, self._columns = examples.slope(prior), examples.varying()
+        chosen = examples.features[:, self._columns].astype(float)
+        self._centre, self._scale = chosen.mean(axis=0), chosen.std(axis=0)
+        labels = examples.centred(examples.speed - self._slope * prior, weights)
+        self._fitted = clone(self._regressor)
+        weighted = has_fit_parameter(self._fitted, "sample_weight")
+        with warnings.catch_warnings(), threadpool_limits(1):
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            options = {"sample_weight": weights} if weighted else {}
+            self._fitted.fit(self._inputs(examples.features), labels, **options)
+        self._settled = len(examples)
+
+    def _inputs(self, features: np.ndarray) -> np.ndarray:
+        standard = (features[:, self._columns] - self._centre) / self._scale
+        return np.asarray(np.clip(standard, -_MAX_DEVIATIONS, _MAX_DEVIATIONS), "float32")
+
+    def _scores(self, features: np.ndarray) -> np.ndarray:
+        learned = np.ravel(self._fitted.predict(self._inputs(features)))
+        return np.asarray(self._slope * self._prior(features) + learned)
+
+    @property
+    def uncertainty(self) -> Any:
+        """`uncertainty(candidates)`, where the regressor can give one."""
+        from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+
+        if isinstance(self._regressor, RandomForestRegressor | ExtraTreesRegressor):
+            spread = self._between_trees
+        elif "return_std" in inspect.signature(self._regressor.predict).parameters:
+            spread = self._reported
+        else:
+            raise AttributeError(f"{type(self._regressor).__name__} gives no uncertainty")
+
+        def uncertainty(candidates: Sequence[ms.Candidate]) -> np.ndarray:
+            if not self._ready():
+                return np.ones(len(candidates))
+            return self._mean_over_sizes(candidates, spread)
+
+        return uncertainty
+
+    def _between_trees(self, features: np.ndarray) -> np.ndarray:
+        inputs = self._inputs(features)
+        return np.asarray(np.std([tree.predict(inputs) for tree in self._fitted], axis=0))
+
+    def _reported(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(self._fitted.predict(self._inputs(features), return_std=True)[1])
+
+
+def random_forest(features: Any = None, trees: int = 40, seed: int = 0) -> SklearnModel:
+    from sklearn.ensemble import RandomForestRegressor
+
+    return SklearnModel(
+        RandomForestRegressor(trees, max_features=0.25, random_state=seed), features
+    )
+
+
+def mlp(features: Any = None, width: int = 96, epochs: int = 60, seed: int = 0) -> SklearnModel:
+    """A perceptron with two hidden layers of `width`."""
+    from sklearn.neural_network import MLPRegressor
+
+    regressor = MLPRegressor(
+        hidden_layer_sizes=(width, width),
+        alpha=0.1,
+        learning_rate_init=0.002,
+        max_iter=epochs,
+        random_state=seed,
+    )
+    return SklearnModel(regressor, features)
