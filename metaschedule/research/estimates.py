@@ -1,0 +1,48 @@
+"""The statistics of a comparison. Seeds are the unit of every interval and test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean over the first axis, and its 95% Student interval: NaN from a single sample."""
+    from scipy.stats import t
+
+    count, mean = len(samples), samples.mean(axis=0)
+    if count < 2:
+        return mean, mean * np.nan, mean * np.nan
+    half = t.ppf(0.975, count - 1) * samples.std(axis=0, ddof=1) / np.sqrt(count)
+    return mean, mean - half, mean + half
+
+
+def geometric_interval(samples: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`interval` for times, whose noise is a ratio. It is NaN where a time is infinite."""
+    logs = np.log(np.maximum(np.where(np.isinf(samples), np.nan, samples), 1e-12))
+    return tuple(np.exp(each) for each in interval(logs))
+
+
+def expected_random(costs: Sequence[float], trials: int) -> np.ndarray:
+    """The exact expected least of 1, 2, ... `trials` draws from `costs` without replacement."""
+    ordered = np.sort(costs)
+    steps, count = np.diff(ordered), len(ordered)
+    slower = np.arange(count - 1, 0, -1)  # how many lie above each step
+    all_slower = np.ones(count - 1)
+    expected = np.full(trials, ordered[0])
+    for drawn in range(min(trials, count)):
+        all_slower *= np.maximum(slower - drawn, 0) / (count - drawn)
+        expected[drawn] += steps @ all_slower
+    return expected
+
+
+def p_values(baseline: np.ndarray, others: Sequence[np.ndarray]) -> list[float]:
+    """Two-sided Mann-Whitney tests of each of `others` against `baseline`, with Holm's correction."""
+    from scipy.stats import mannwhitneyu
+
+    raw = np.nan_to_num([mannwhitneyu(baseline, each).pvalue for each in others], nan=1.0)
+    order = np.argsort(raw)
+    corrected = np.empty(len(raw))
+    corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
+    return [min(float(each), 1.0) for each in corrected]

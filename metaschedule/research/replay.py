@@ -1,0 +1,162 @@
+"""A fully measured space, standing in for the hardware that measured it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaschedule.database.database import Database
+from metaschedule.database.logs import read_records
+from metaschedule.database.record import Record
+from metaschedule.errors import ArgumentError, InvalidCandidate
+from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
+from metaschedule.space.base import Choice, Chooser, Space
+from metaschedule.space.candidate import Candidate
+
+
+@dataclass(frozen=True, slots=True)
+class _Fork:
+    choice: Choice
+    branches: dict[Any, _Fork | Candidate]
+
+
+class ReplaySpace(Space):
+    """The candidates of `records`, with a `builder` and a `runner` that give back what was recorded.
+
+    `records` are those of one workload, target and space, or the path of a database or of a file
+    that `metaschedule import` reads. Sampling is uniform over the candidates, failed ones included.
+
+        ms.tune(space.workload, space=space, builder=space.builder, runner=space.runner)
+    """
+
+    def __init__(self, records: Iterable[Record] | str | os.PathLike[str]) -> None:
+        found = _read(Path(records)) if isinstance(records, str | os.PathLike) else list(records)
+        if not all(isinstance(each, Record) for each in found):
+            raise ArgumentError("a replayed space is made of records, as ms.measure gives them")
+        if not any(each.status == "ok" for each in found):
+            raise ArgumentError("there is nothing to replay: no record was measured successfully")
+        tasks = {(each.candidate.workload.key, each.candidate.target.key) for each in found}
+        if len(tasks) > 1:
+            raise ArgumentError(
+                f"a replayed space has one workload and target, and these records have {len(tasks)}"
+                ". Select one with Database.records(workload, target)."
+            )
+        self.name = "replay"
+        self.workload, self.target = found[0].candidate.workload, found[0].candidate.target
+        parameters = getattr(self.workload, "parameters", None)
+        if parameters is not None and not parameters:
+            raise ArgumentError(
+                "a search log of another tuner covers too little of its space to be replayed. "
+                "Use it with `metaschedule score`."
+            )
+        by_key = {each.candidate.key: each for each in reversed(found)}
+        self.records = sorted(by_key.values(), key=lambda each: _order(each.candidate.decisions))
+        self.builder: Builder = _ReplayBuilder(by_key)
+        self.runner: Runner = _ReplayRunner(by_key)
+        members = [record.candidate for record in self.records]
+        depth = max(len(each.decisions) for each in members)
+        self._names = list(parameters or (f"decision {place}" for place in range(depth)))
+        self._root = self._grow(members, 0)
+        self._codes: list[dict[Any, int]] = []
+        for place in range(depth):
+            values = {each.decisions[place] for each in members if place < len(each.decisions)}
+            self._codes.append({v: code for code, v in enumerate(sorted(values, key=_order))})
+
+    def _grow(self, members: list[Candidate], depth: int) -> _Fork | Candidate:
+        if any(len(each.decisions) == depth for each in members):
+            if len(members) > 1:
+                raise ArgumentError(
+                    "these records are not of one space: their decisions do not tell them apart. "
+                    "Measure `list(space)` into a database of its own."
+                )
+            return members[0]
+        groups: dict[Any, list[Candidate]] = {}
+        for each in members:
+            groups.setdefault(each.decisions[depth], []).append(each)
+        prior = tuple(len(group) / len(members) for group in groups.values())
+        branches = {value: self._grow(group, depth + 1) for value, group in groups.items()}
+        return _Fork(Choice(self._names[depth], tuple(groups), prior), branches)
+
+    def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
+        if choose is None:
+            return self.records[int(rng.random() * len(self.records))].candidate
+        node = self._root
+        while isinstance(node, _Fork):
+            value = choose(node.choice)
+            node = _branch(node, node.choice.draw(rng) if value is None else value)
+        return node
+
+    def choices(self, candidate: Candidate) -> list[Choice]:
+        node, found = self._root, []
+        for value in candidate.decisions:
+            if not isinstance(node, _Fork):
+                raise InvalidCandidate(f"{candidate} has too many decisions for this space")
+            found.append(node.choice)
+            node = _branch(node, value)
+        return found
+
+    def encode(self, candidate: Candidate) -> np.ndarray:
+        codes = [codes[value] for codes, value in zip(self._codes, candidate.decisions)]
+        return np.array(codes + [-1] * (len(self._codes) - len(codes)), "float32")
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return (record.candidate for record in self.records)
+
+
+class _ReplayBuilder(Builder):
+    def __init__(self, records: dict[str, Record]) -> None:
+        self._records = records
+
+    def build(self, candidates: Sequence[Candidate]) -> Iterator[Build]:
+        for candidate in candidates:
+            record = _recorded(self._records, candidate)
+            error = (record.error or record.status) if record.status == "build_error" else None
+            yield Build(candidate, error=error, seconds=record.phases.get("build", 0.0))
+
+
+class _ReplayRunner(Runner):
+    exact = True
+
+    def __init__(self, records: dict[str, Record]) -> None:
+        self._records = records
+
+    def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
+        for build in builds:
+            record = _recorded(self._records, build.candidate)
+            sizes = record.timings if record.status == "ok" else ()
+            timings = {at: (record.seconds_at(at) / record.drift,) for at in sizes}
+            seconds = record.phases.get("run", 0.0)
+            yield Measurement(timings, record.status, record.error, seconds=seconds)
+
+
+def _recorded(records: dict[str, Record], candidate: Candidate) -> Record:
+    if candidate.key not in records:
+        raise InvalidCandidate(f"{candidate} was never measured, so it cannot be replayed")
+    return records[candidate.key]
+
+
+def _branch(fork: _Fork, value: Any) -> _Fork | Candidate:
+    try:
+        return fork.branches[value]
+    except (KeyError, TypeError):
+        name, options, _ = fork.choice
+        raise InvalidCandidate(f"{name} must be one of {options} here, not {value!r}") from None
+
+
+def _order(value: Any) -> tuple[int, Any]:
+    """A sort key for decisions of any type."""
+    if isinstance(value, tuple):
+        return 2, tuple(map(_order, value))
+    return (0, value) if isinstance(value, int | float) else (1, str(value))
+
+
+def _read(path: Path) -> list[Record]:
+    if path.suffix in (".db", ".sqlite") and path.is_file():
+        with Database(path) as database:
+            return list(database.records())
+    return list(read_records(path))
