@@ -1,0 +1,68 @@
+"""Operators that reduce rows and then use the result."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+from metaschedule import te
+from metaschedule.errors import WorkloadError
+from metaschedule.ir.expr import Expr, Size
+from metaschedule.ir.workload import Workload
+from metaschedule.ops import stages
+from metaschedule.ops.parameters import check_flags, check_float, check_sizes
+
+
+def softmax(m: Size, n: Size, dtype: str = "float32") -> Workload:
+    """Softmax over each row of (m, n)."""
+    check_sizes(m=m, n=n)
+    check_float("softmax", dtype)
+    x = te.placeholder((m, n), dtype, "x")
+    return Workload([x], [stages.softmax(x, [1])], "softmax")
+
+
+def layer_norm(m: Size, n: Size, epsilon: float = 1e-5, dtype: str = "float32") -> Workload:
+    """Each row of x (m, n) standardised, times scale (n,), plus bias (n,)."""
+    check_sizes(m=m, n=n)
+    check_float("layer_norm", dtype)
+    if not isinstance(epsilon, numbers.Real) or not 0 <= epsilon < math.inf:
+        raise WorkloadError(f"epsilon must be a number of at least 0, not {epsilon!r:.60}")
+    x = te.placeholder((m, n), dtype, "x")
+    scale, bias = (te.placeholder((n,), dtype, name) for name in ("scale", "bias"))
+    standard = stages.standardize(x, [1], epsilon)
+    y = te.compute((m, n), lambda i, j: standard[i, j] * scale[j] + bias[j], "y")
+    return Workload([x, scale, bias], [y], "layer_norm")
+
+
+def norm(m: Size, n: Size, batch: Size = 1, dtype: str = "float32") -> Workload:
+    """The square root of the sum of squares of each matrix in (batch, m, n)."""
+    check_sizes(m=m, n=n, batch=batch)
+    check_float("norm", dtype)
+    x = te.placeholder((batch, m, n), dtype, "x")
+    squares = stages.reduce(te.sum, x.shape, [1, 2], lambda i: x[i] * x[i], "squares")
+    return Workload([x], [te.compute((batch,), lambda b: te.sqrt(squares[b]), "norm")], "norm")
+
+
+def attention(
+    heads: Size, t: Size, dim: Size, causal: bool = False, dtype: str = "float32"
+) -> Workload:
+    """`softmax(q @ kᵀ / sqrt(dim)) @ v` of three inputs (heads, t, dim).
+
+    With `causal`, the scores of later positions are minus infinity.
+    """
+    check_sizes(heads=heads, t=t, dim=dim)
+    check_flags(causal=causal)
+    check_float("attention", dtype)
+    q, k, v = (te.placeholder((heads, t, dim), dtype, name) for name in "qkv")
+    r, s = te.reduce_axis(dim, "r"), te.reduce_axis(t, "s")
+    scale = 1 / (te.sqrt(dim.astype(dtype)) if isinstance(dim, Expr) else math.sqrt(dim or 1))
+    scores = te.compute((heads, t, t), lambda h, i, j: te.sum(q[h, i, r] * k[h, j, r], r), "scores")
+
+    def scaled(h: Expr, i: Expr, j: Expr) -> Any:
+        value = scores[h, i, j] * scale
+        return te.if_then_else(j <= i, value, te.min_value(dtype)) if causal else value
+
+    weights = stages.softmax(te.compute(scores.shape, scaled, "scaled"), [2])
+    out = te.compute(q.shape, lambda h, i, d: te.sum(weights[h, i, s] * v[h, s, d], s), "out")
+    return Workload([q, k, v], [out], "attention")

@@ -1,0 +1,45 @@
+"""Checks of operators' parameters, which often come from a command line or a spreadsheet."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from metaschedule.errors import WorkloadError
+from metaschedule.ir.expr import Expr, check_dtype
+from metaschedule.ir.nodes import is_float
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise WorkloadError(f"{name} must be a whole number of at least {least}, not {value!r:.60}")
+    return int(value)
+
+
+def check_sizes(**sizes: Any) -> None:
+    for name, value in sizes.items():
+        if not isinstance(value, Expr):
+            whole(name, value, 0)
+
+
+def check_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+            raise WorkloadError(f"{name} must be true or false, not {value!r:.60}")
+
+
+def check_float(operator: str, dtype: str) -> None:
+    if not is_float(check_dtype(dtype)):
+        raise WorkloadError(f"{operator} takes dtype float32 or float64, not {dtype}")
+
+
+def per_dimension(name: str, value: Any, rank: int, least: int = 1) -> list[int]:
+    """One number for all spatial dimensions, or one for each."""
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        value = [value] * rank
+    if len(value) != rank:
+        raise WorkloadError(f"{name} takes one number or {rank}, not {len(value)}")
+    return [whole(name, each, least) for each in value]
