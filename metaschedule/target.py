@@ -116,7 +116,9 @@ class Target:
             raise TargetError(f"unknown instruction set {isa!r}. {suggest(isa, ISAS)}")
         if unknown := set(attributes) - {"", *(f"+{name}" for name in (isa, *ISAS[isa].features))}:
             raise TargetError(f"cannot honour -mattr={min(unknown)}. Use -isa: {', '.join(ISAS)}.")
-        if {arch or ISAS[isa].arch, ISAS[_CPUS.get(mcpu, (isa,))[0]].arch} != {ISAS[isa].arch} and mcpu != "generic":
+        if {arch or ISAS[isa].arch, ISAS[_CPUS.get(mcpu, (isa,))[0]].arch} != {
+            ISAS[isa].arch
+        } and mcpu != "generic":
             raise TargetError(f"the CPU {mcpu!r} does not go with {arch or isa}")
         caches = host.cache_bytes(host.cores()[0]) if native else {}
         values = {
@@ -221,7 +223,9 @@ def _parse(spec: TargetLike) -> dict[str, Any]:
             options[key] = int(value)
             continue
         options[key] = ",".join(map(str, value)) if isinstance(value, list) else value
-        if not isinstance(options[key], str) or not re.fullmatch(r"[\w+,.-]*", options[key], re.ASCII):
+        if not isinstance(options[key], str) or not re.fullmatch(
+            r"[\w+,.-]*", options[key], re.ASCII
+        ):
             raise TargetError(f"{key} must be a plain name, not {value!r:.60}")
     if options.get("kind", "llvm") != "llvm":
         raise TargetError(f"unknown target kind {options['kind']!r}. The only kind is 'llvm'.")

@@ -47,8 +47,8 @@ def var(
     elif weights is not None or (low is None) != (high is None):
         raise WorkloadError(f"size {name!r} takes both ends of a range, or sizes with weights")
     else:
-        domain = None if low is None else Domain(_whole(low), _whole(high))
-    return Expr(expr.Symbol(name, nodes.INDEX, domain or Domain(1, 1024)))
+        domain = Domain(1, 1024) if low is None else Domain(_whole(low), _whole(high))
+    return Expr(expr.Symbol(name, nodes.INDEX, domain))
 
 
 def scalar(dtype: str = "float32", name: str = "scalar") -> Expr:
@@ -87,7 +87,9 @@ def placeholder(
     return Tensor(name, _shape(shape), expr.check_dtype(dtype), constant)
 
 
-def compute(shape: Size | Sequence[Size], fcompute: Callable[..., Any], name: str = "compute") -> Tensor:
+def compute(
+    shape: Size | Sequence[Size], fcompute: Callable[..., Any], name: str = "compute"
+) -> Tensor:
     """A tensor whose element at each index is `fcompute(*index)`."""
     dimensions = _shape(shape)
     parameters = inspect.signature(fcompute).parameters.values()
@@ -163,7 +165,9 @@ def floormod(left: Value, right: Value) -> Expr:
 def _function(name: str) -> Callable[[Value], Expr]:
     def apply(value: Value) -> Expr:
         node = expr.as_node(value)
-        return Expr(nodes.op(name, node if nodes.is_float(node.dtype) else nodes.cast(node, "float32")))
+        return Expr(
+            nodes.op(name, node if nodes.is_float(node.dtype) else nodes.cast(node, "float32"))
+        )
 
     apply.__name__ = apply.__qualname__ = name
     return apply
@@ -185,7 +189,9 @@ def _shape(shape: Size | Sequence[Size]) -> tuple[nodes.Node, ...]:
 
 
 def _connect(name: str, conditions: Sequence[Value]) -> Expr:
-    return Expr(functools.reduce(functools.partial(nodes.op, name), map(expr.as_condition, conditions)))
+    return Expr(
+        functools.reduce(functools.partial(nodes.op, name), map(expr.as_condition, conditions))
+    )
 
 
 def _extreme(name: str, value: Value, other: Any, axis: Expr | Sequence[Expr] | None) -> Any:

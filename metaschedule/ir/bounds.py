@@ -63,7 +63,9 @@ class _Checker:
                 paths[1:] = (*path, node.args[0]), (*path, op("not", node.args[0]))
             args = tuple(self.guard(stage, arg, at) for arg, at in zip(node.args, paths))
             result = nodes.with_args(node, args)
-            self.done[key] = self._access(stage, node, result, path) if isinstance(node, Load) else result
+            self.done[key] = (
+                self._access(stage, node, result, path) if isinstance(node, Load) else result
+            )
         return self.done[key]
 
     def _access(self, stage: Stage, access: Load, guarded: Node, path: tuple[Node, ...]) -> Node:
@@ -101,10 +103,14 @@ class _Checker:
         self, stage: Stage, index: Node, extent: Linear, path: tuple[Node, ...], message: str
     ) -> bool:
         """Evaluate an index that depends on axes and sizes alone. True if it is always inside."""
-        outside = functools.reduce(functools.partial(op, "and"), path, op("not", _inside(index, extent)))
+        outside = functools.reduce(
+            functools.partial(op, "and"), path, op("not", _inside(index, extent))
+        )
         used = nodes.variables(outside)
         extents = stage.extents
-        if nodes.loads(outside) or any(v not in extents and v not in self.program.sizes for v in used):
+        if nodes.loads(outside) or any(
+            v not in extents and v not in self.program.sizes for v in used
+        ):
             return False
         axes = [axis for axis in extents if axis in used]
         example = None
@@ -117,7 +123,9 @@ class _Checker:
             ends = max(int(_MAX_POINTS ** (1 / max(len(axes), 1))) // 2, 1)
             ranges = [_ends(counts[axis], counts[axis] if whole else ends) for axis in axes]
             values = sizes | {axis.name: grid for axis, grid in zip(axes, np.ix_(*ranges))}
-            hits = np.argwhere(np.broadcast_to(oracle.value_of(outside, values), list(map(len, ranges))))
+            hits = np.argwhere(
+                np.broadcast_to(oracle.value_of(outside, values), list(map(len, ranges)))
+            )
             if not len(hits):
                 return whole and not self.program.sizes
             example = sizes | {a.name: int(r[i]) for a, r, i in zip(axes, ranges, hits[0])}

@@ -1,12 +1,12 @@
 """From a stored definition to a program, trusting nothing.
 
-    definition ::= {"symbols": [[dtype, domain or null]], "tensors": [tensor],
-                    "inputs": [["tensor" or "symbol", position]], "outputs": [position]}
-    domain     ::= [low, high, sizes, weights]
-    tensor     ::= {"dtype", "shape": [node], "constant"}
-                 | {"dtype", "shape": [node], "reducer", "reduced": [node], "body": node}
-    node       ::= integer | ["const", dtype, value] | ["symbol", position] | ["axis", position]
-                 | ["load", position, node...] | ["cast", dtype, node] | [operation, node...]
+definition ::= {"symbols": [[dtype, domain or null]], "tensors": [tensor],
+                "inputs": [["tensor" or "symbol", position]], "outputs": [position]}
+domain     ::= [low, high, sizes, weights]
+tensor     ::= {"dtype", "shape": [node], "constant"}
+             | {"dtype", "shape": [node], "reducer", "reduced": [node], "body": node}
+node       ::= integer | ["const", dtype, value] | ["symbol", position] | ["axis", position]
+             | ["load", position, node...] | ["cast", dtype, node] | [operation, node...]
 """
 
 from __future__ import annotations
@@ -31,7 +31,14 @@ _T = TypeVar("_T")
 def decode(definition: Any, names: Any) -> Program:
     try:
         return _Decoder(definition, names).program
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise FormatError(f"not a workload definition: {error}") from None
 
 
@@ -66,7 +73,9 @@ class _Decoder:
         entries = zip(names["tensors"], names["axes"], definition["tensors"], strict=True)
         for name, axes, entry in entries:
             _distinct(axes + names["symbols"], words=True)
-            buffer = Buffer(name, tuple(map(self._size, entry["shape"])), check_dtype(entry["dtype"]))
+            buffer = Buffer(
+                name, tuple(map(self._size, entry["shape"])), check_dtype(entry["dtype"])
+            )
             if max(len(axes), len(buffer.shape)) > MAX_AXES or len(stages) > MAX_STAGES:
                 raise WorkloadError(f"the limits are {MAX_AXES} axes and {MAX_STAGES} stages")
             if math.prod(dimension.static or 1 for dimension in buffer.shape) > MAX_EXTENT:
@@ -86,7 +95,11 @@ class _Decoder:
         given = {each for each in inputs if isinstance(each, Buffer)}
         if len(set(inputs)) != len(inputs) or given != set(self.buffers) - computed:
             raise WorkloadError("a workload lists each of its inputs once")
-        if computed - {e.buffer for stage in stages for e in nodes.loads(stage.body)} - set(outputs):
+        if (
+            computed
+            - {e.buffer for stage in stages for e in nodes.loads(stage.body)}
+            - set(outputs)
+        ):
             raise ValueError("a stage is never used")
         for symbol in self.symbols:
             if symbol not in self.sizes and symbol not in inputs:
@@ -108,7 +121,11 @@ class _Decoder:
             allowed = isinstance(part, Op) and part.name in (*SIZE_OPERATIONS, "cast")
             if isinstance(part, Var):
                 allowed = part in self.sizes
-            if node.dtype != INDEX or is_float(part.dtype) or not (allowed or isinstance(part, nodes.Const)):
+            if (
+                node.dtype != INDEX
+                or is_float(part.dtype)
+                or not (allowed or isinstance(part, nodes.Const))
+            ):
                 raise WorkloadError(f"a shape is arithmetic on sizes, unlike {nodes.show(node)}")
         size = linear(node)
         if not 0 <= (size.static or 0) <= MAX_EXTENT:

@@ -114,7 +114,9 @@ class _Encoder:
         reduced: tuple[ReduceAxis, ...] = ()
         if isinstance(body, Reduction):
             reducer, reduced = body.reducer if body.axes else None, body.axes
-            starts = {a: nodes.op("add", a, a.start) for a in reduced if linear(a.start).static != 0}
+            starts = {
+                a: nodes.op("add", a, a.start) for a in reduced if linear(a.start).static != 0
+            }
             body = nodes.substitute(body.body, starts)
         assert body is not None
         axes = (*tensor._axes, *reduced)
@@ -130,7 +132,9 @@ class _Encoder:
 
     def _symbol(self, symbol: Symbol) -> int:
         for position, known in enumerate(self.symbols):
-            if known is symbol or (symbol.domain and (known.name, known.domain) == (symbol.name, symbol.domain)):
+            if known is symbol or (
+                symbol.domain and (known.name, known.domain) == (symbol.name, symbol.domain)
+            ):
                 return position
         self.symbols[symbol] = symbol.domain
         return len(self.symbols) - 1
@@ -150,7 +154,11 @@ class _Encoder:
         if isinstance(node, Const):
             if node.dtype == nodes.INDEX:
                 return node.value
-            return ["const", node.dtype, repr(node.value) if nodes.is_float(node.dtype) else node.value]
+            return [
+                "const",
+                node.dtype,
+                repr(node.value) if nodes.is_float(node.dtype) else node.value,
+            ]
         if isinstance(node, Symbol):
             return ["symbol", self._symbol(node)]
         if isinstance(node, Var):
@@ -163,7 +171,8 @@ class _Encoder:
         if isinstance(node, Load):
             if node.buffer not in self.positions:
                 raise WorkloadError(
-                    f"stage {stage.name!r} reads {node.buffer.name!r}, which is not among the inputs"
+                    f"stage {stage.name!r} reads {node.buffer.name!r}, "
+                    "which is not among the inputs"
                 )
             return ["load", self.positions[node.buffer], *args]
         assert isinstance(node, Op)

@@ -71,7 +71,10 @@ class Linear:
         return self.plus(self // divisor, -divisor)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Linear) and (self.offset, self.terms) == (other.offset, other.terms)
+        return isinstance(other, Linear) and (self.offset, self.terms) == (
+            other.offset,
+            other.terms,
+        )
 
     def __hash__(self) -> int:
         return hash((self.offset, frozenset(self.terms.items()))) if self.terms else self.offset
@@ -149,7 +152,9 @@ class Linear:
             result, offset = const(offset), 0
         for each, coefficient in ordered:
             term = each if abs(coefficient) == 1 else op("mul", const(abs(coefficient)), each)
-            result = term if result is None else op("add" if coefficient > 0 else "sub", result, term)
+            result = (
+                term if result is None else op("add" if coefficient > 0 else "sub", result, term)
+            )
         assert result is not None
         return op("add" if offset > 0 else "sub", result, const(abs(offset))) if offset else result
 

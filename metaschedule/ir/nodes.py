@@ -156,6 +156,30 @@ def loads(node: Node) -> tuple[Load, ...]:
     return node.cache["loads"]  # type: ignore[no-any-return]
 
 
+_WORK = {"exp": 16, "log": 60, "tanh": 32, "erf": 36, "sigmoid": 28, "sqrt": 24, "div": 16}
+
+
+def work(node: Node) -> int:
+    """Roughly how many vector instructions the arithmetic on data takes."""
+    if not isinstance(node, Op) or not (is_float(node.dtype) or loads(node)):
+        return 0
+    if "work" not in node.cache:
+        node.cache["work"] = _WORK.get(node.name, 1) + sum(map(work, dict.fromkeys(node.args)))
+    return node.cache["work"]  # type: ignore[no-any-return]
+
+
+def widest(node: Node) -> int:
+    """The bytes in the widest value on the way from the loads to `node`, conditions apart."""
+    if "widest" not in node.cache:
+        inner = (
+            []
+            if isinstance(node, Load)
+            else [a for a in node.args if a.dtype != "bool" and loads(a)]
+        )
+        node.cache["widest"] = max([ITEM_BYTES[node.dtype], *map(widest, inner)])
+    return node.cache["widest"]  # type: ignore[no-any-return]
+
+
 def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     if args == node.args:
         return node
@@ -177,7 +201,9 @@ def substitute(node: Node, values: Mapping[Any, Node]) -> Node:
     return with_args(node, tuple([substitute(arg, values) for arg in node.args]))
 
 
-def guarded_loads(node: Node, path: tuple[Node, ...] = ()) -> Iterator[tuple[Load, tuple[Node, ...]]]:
+def guarded_loads(
+    node: Node, path: tuple[Node, ...] = ()
+) -> Iterator[tuple[Load, tuple[Node, ...]]]:
     """Each load, with the conditions that hold whenever it is read."""
     if is_op(node, "select"):
         condition, then, otherwise = node.args

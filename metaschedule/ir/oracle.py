@@ -35,7 +35,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
-def value_of(node: Node, values: Mapping[str, Any], read: Any = None, live: Any = True) -> np.ndarray:
+def value_of(
+    node: Node, values: Mapping[str, Any], read: Any = None, live: Any = True
+) -> np.ndarray:
     """Evaluate `node`. `live` marks the elements whose `if_then_else` branch is taken."""
     if isinstance(node, Const):
         return np.asarray(node.value, node.dtype)
@@ -111,7 +113,9 @@ class Oracle:
         dtype = np.dtype(stage.buffer.dtype)
         counts = [self._extent(extent.node()) for extent in stage.reduced.values()]
         steps = math.prod(counts)
-        low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = (
+            (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
         fold, start = {"max": (np.maximum, low), "min": (np.minimum, high)}.get(
             stage.reducer or "", (np.add, -0.0 if stage.reducer is None else 0)
         )

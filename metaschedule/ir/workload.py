@@ -50,7 +50,9 @@ class Workload:
         known = [info.name for info in self._signature.inputs]
         for given in self.samples:
             if given not in known:
-                raise WorkloadError(f"samples: no input is named {given!r}. {suggest(given, known)}")
+                raise WorkloadError(
+                    f"samples: no input is named {given!r}. {suggest(given, known)}"
+                )
 
     def _define(self, name: str, definition: Any, names: Any) -> None:
         self.name = name
@@ -94,7 +96,10 @@ class Workload:
 
         tensors = self._definition["tensors"]
         return digest(
-            [[t["dtype"], len(t["shape"]), t.get("reducer"), outline(t.get("body"))] for t in tensors]
+            [
+                [t["dtype"], len(t["shape"]), t.get("reducer"), outline(t.get("body"))]
+                for t in tensors
+            ]
         )
 
     def flops(self, **sizes: int) -> float:

@@ -71,6 +71,19 @@ class Instruction(NamedTuple):
     outputs: tuple[Handle, ...]
     decision: Any = None
 
+    def renumbered(self, shift: int) -> Instruction:
+        """The same, for a schedule that has `shift` handles already."""
+
+        def move(value: Any) -> Any:
+            if isinstance(value, Handle):
+                return type(value)(value.number + shift)
+            return tuple(map(move, value)) if isinstance(value, tuple) else value
+
+        if not shift:
+            return self
+        attrs = {key: move(value) for key, value in self.attrs.items()}
+        return Instruction(self.kind, move(self.inputs), attrs, move(self.outputs), self.decision)
+
     def __str__(self) -> str:
         attrs = {key: value for key, value in self.attrs.items() if key != "position"}
         if self.decision is not None:
@@ -122,7 +135,13 @@ class Trace:
 
     def as_json(self) -> dict[str, Any]:
         rows = [
-            [kind, _to_json(inputs), {k: _to_json(v) for k, v in attrs.items()}, _to_json(out), _to_json(decision)]
+            [
+                kind,
+                _to_json(inputs),
+                {k: _to_json(v) for k, v in attrs.items()},
+                _to_json(out),
+                _to_json(decision),
+            ]
             for kind, inputs, attrs, out, decision in self.instructions
         ]
         return {"version": FORMAT_VERSION, "instructions": rows}
@@ -158,7 +177,9 @@ def frozen(value: Any, depth: int = 0) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range) and depth < 4:
         return tuple([frozen(each, depth + 1) for each in value])
-    if isinstance(value, Handle | str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, Handle | str | int | None) or (
+        isinstance(value, float) and math.isfinite(value)
+    ):
         return value
     raise ScheduleError(f"a trace holds handles, finite numbers, text and lists, not {value!r:.60}")
 
@@ -187,8 +208,15 @@ def _instruction(row: Any) -> Instruction:
             kind in PRIMITIVES + SAMPLERS and all(str(key).isidentifier() for key in attrs)
         ):
             values = {key: _from_json(value) for key, value in attrs.items()}
-            result = Instruction(kind, _from_json(inputs), values, _from_json(outputs), _from_json(decision))
+            result = Instruction(
+                kind, _from_json(inputs), values, _from_json(outputs), _from_json(decision)
+            )
             lists = result.inputs[:1] if kind == "sample_categorical" else ((None,),)
-            if lists and isinstance(lists[0], tuple) and lists[0] and all(isinstance(each, Handle) for each in result.outputs):
+            if (
+                lists
+                and isinstance(lists[0], tuple)
+                and lists[0]
+                and all(isinstance(each, Handle) for each in result.outputs)
+            ):
                 return result
     raise FormatError(f"not an instruction: {row!r:.100}")

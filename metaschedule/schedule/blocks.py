@@ -1,0 +1,308 @@
+"""The primitives that add, move and remove blocks. `Schedule` documents them.
+
+Whether blocks can be computed where they are put is judged in one place, by the plan.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from metaschedule.errors import ScheduleError, WorkloadError
+from metaschedule.ir import nodes
+from metaschedule.ir.encode import unique_name
+from metaschedule.ir.linear import ZERO, Linear, atom
+from metaschedule.ir.nodes import Load, Node, Var
+from metaschedule.ir.program import Buffer
+from metaschedule.schedule import loops
+from metaschedule.schedule.state import (
+    INLINE,
+    ROOT,
+    BlockState,
+    Digit,
+    LoopId,
+    LoopState,
+    State,
+    total,
+)
+
+
+def get_block(state: State, name: Any, position: Any) -> list[str]:
+    """A trace finds a block by its position, so that it fits a workload under any names."""
+    if type(position) is not int or not 0 <= position < len(state.names):
+        raise ScheduleError(f"the trace asks for a block {name!r} that this workload lacks")
+    return [state.block(state.names[position]).name]
+
+
+def get_loops(state: State, name: str) -> list[LoopId]:
+    block = state.block(name)
+    return [loop.id for _, loop in state.enclosing(block)] + [loop.id for loop in block.loops]
+
+
+def get_producers(state: State, name: str) -> list[str]:
+    return [each.name for each in state.producers(state.block(name))]
+
+
+def get_consumers(state: State, name: str) -> list[str]:
+    return [each.name for each in state.consumers(state.block(name))]
+
+
+def _check_scope(scope: Any) -> None:
+    if scope not in ("global", "local"):
+        raise ScheduleError(f"unknown storage scope {scope!r:.60}. Choose 'global' or 'local'.")
+
+
+def _fresh_axes(state: State, names: list[str], taken: tuple[Var, ...] = ()) -> tuple[Var, ...]:
+    used = [*state.workload._names["symbols"], *(axis.name for axis in taken)]
+    for name in names:
+        used.append(unique_name(name, used))
+    return tuple(map(nodes.named, used[len(used) - len(names) :]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _replace_loads(node: Node, source: str, axes: tuple[Var, ...], value: Node) -> Node:
+    """`node`, with `value` at the same indices for each element of the buffer `source`."""
+
+    def change(part: Node) -> Node:
+        if isinstance(part, Load) and part.buffer.name == source:
+            return nodes.substitute(value, dict(zip(axes, part.args)))
+        return part
+
+    try:
+        return nodes.rewrite(node, change)
+    except WorkloadError:
+        raise ScheduleError(
+            f"cannot inline {source!r}: the expression would grow too large"
+        ) from None
+
+
+def _redirect(block: BlockState, source: Buffer, axes: tuple[Var, ...], value: Node) -> None:
+    block.body = _replace_loads(block.body, source.name, axes, value)
+    if block.finish is not None:
+        block.finish = _replace_loads(block.finish, source.name, axes, value)
+
+
+def cache_read(
+    state: State, name: str, index: Any, storage_scope: Any = "global", pack: Any = False
+) -> list[str]:
+    block = state.block(name)
+    _check_scope(storage_scope)
+    sources = list({each.buffer.name: each.buffer for each in block.loads}.values())
+    if type(index) is not int or not 0 <= index < len(sources):
+        listed = ", ".join(f"{i} ({each.name})" for i, each in enumerate(sources)) or "nothing"
+        raise ScheduleError(f"block {name!r} has no input {index!r:.60}. It reads {listed}.")
+    source = sources[index]
+    if pack:
+        return [_pack(state, block, source)]
+    axes = _fresh_axes(state, [f"a{i}" for i in range(len(source.shape))])
+    copy = source._replace(name=state.fresh_name(f"{source.name}_cache"))
+    state.add(
+        BlockState(copy.name, copy, axes, dict(zip(axes, copy.shape)), nodes.load(source, axes)),
+        block,
+    )
+    _redirect(block, source, axes, nodes.load(copy, axes))
+    return [copy.name]
+
+
+def _pack(state: State, block: BlockState, source: Buffer) -> str:
+    name = state.fresh_name(f"{source.name}_pack")
+    found = (
+        None
+        if block.packs
+        else _packing(block.body, source.name, name, tuple(block.extents.items()))
+    )
+    if found is None:
+        raise ScheduleError(
+            f"cannot pack {source.name!r} for block {block.name!r}: "
+            "the block must read it at one index, under one condition, in its main body"
+        )
+    packed, value, block.body = found
+    axes: tuple[Var, ...] = packed.args  # type: ignore[assignment]
+    extents = {axis: block.extents[axis] for axis in axes}
+    state.add(BlockState(name, packed.buffer, axes, extents, value, packs=block.name), block)
+    return name
+
+
+@functools.lru_cache(maxsize=4096)
+def _packing(
+    body: Node, source: str, name: str, extents: tuple[tuple[Var, Linear], ...]
+) -> tuple[Load, Node, Node] | None:
+    """The packed element, its value, and the body that reads it."""
+    uses = {use for use in nodes.guarded_loads(body) if use[0].buffer.name == source}
+    if len(uses) != 1:
+        return None
+    ((access, conditions),) = uses
+    value: Node = access
+    for condition in reversed(conditions):
+        value = nodes.op("select", condition, value, nodes.const(0, access.dtype))
+    used = {axis: extent for axis, extent in extents if axis in nodes.variables(value)}
+    packed = nodes.load(Buffer(name, tuple(used.values()), access.dtype), tuple(used))
+    return packed, value, nodes.substitute(body, {access: packed})
+
+
+def cache_write(
+    state: State, name: str, index: Any = 0, storage_scope: Any = "global"
+) -> list[str]:
+    block = state.block(name)
+    _check_scope(storage_scope)
+    if index != 0 or block.packs:
+        raise ScheduleError(f"block {name!r} has no output {index!r:.60} to cache")
+    result = block.buffer
+    block.buffer = result._replace(name=state.fresh_name(f"{result.name}_local"))
+    extents = dict(zip(block.axes, result.shape))
+    copy = BlockState(
+        block.buffer.name, result, block.axes, extents, nodes.load(block.buffer, block.axes)
+    )
+    if not block.after:
+        copy.attach = block.attach
+    state.add(copy, block, after=True)
+    return [copy.name]
+
+
+def compute_at(state: State, name: str, loop: LoopId) -> None:
+    if isinstance(loop, LoopId) and loop == INLINE:
+        compute_inline(state, name)
+    else:
+        _attach(state, state.block(name), loop, after=False)
+
+
+def reverse_compute_at(state: State, name: str, loop: LoopId) -> None:
+    _attach(state, state.block(name), loop, after=True)
+
+
+def _attach(state: State, block: BlockState, loop: LoopId, after: bool) -> None:
+    if isinstance(loop, LoopId) and loop == ROOT:
+        block.attach, block.after = None, False
+        return
+    state.find(loop)
+    block.attach, block.after = loop, after
+    state.enclosing(block)
+    block.loops = tuple(
+        [LoopState(e.id, e.digits) if e.kind == "parallel" else e for e in block.loops]
+    )
+
+
+def why_not_inline(state: State, block: BlockState) -> str | None:
+    if block.reducer:
+        return f"it carries a {block.reducer}"
+    return "it writes an output" if block.buffer.name in state.outputs else None
+
+
+def compute_inline(state: State, name: str) -> None:
+    block = state.block(name)
+    if reason := why_not_inline(state, block):
+        raise ScheduleError(
+            f"cannot inline block {name!r}: {reason}. Use compute_at or reverse_compute_inline."
+        )
+    for consumer in state.consumers(block):
+        _redirect(consumer, block.buffer, block.axes, block.body)
+    _remove(state, block)
+
+
+def _remove(state: State, block: BlockState) -> None:
+    del state.blocks[block.name]
+    state.move_attached(block.loops, None)
+
+
+def reverse_compute_inline(state: State, name: str) -> None:
+    block = state.block(name)
+    what = f"cannot inline block {name!r} into its producer"
+    if block.reducer or block.packs:
+        raise ScheduleError(f"{what}: it is not elementwise")
+    # Only the latest producer can take it: the others are finished by the time that one runs.
+    producer = next(reversed(state.producers(block)), None)
+    if producer is None or producer.packs:
+        raise ScheduleError(f"{what}: it has none")
+    if producer.buffer.name in state.outputs or state.consumers(producer) != [block]:
+        raise ScheduleError(f"{what} {producer.name!r}: that result is needed elsewhere too")
+    access, *others = block.reads(producer.buffer)
+    renamed = dict(zip(access.args, producer.axes))
+    if (
+        others
+        or len(access.args) != len(block.axes)
+        or renamed.keys() != set(block.axes)
+        or any(producer.extents[renamed[axis]] != block.extents[axis] for axis in block.axes)
+    ):
+        raise ScheduleError(
+            f"{what} {producer.name!r}: it must read each element once, by its own axes, "
+            f"not as {nodes.show(access)}. Use reverse_compute_at or compute_at."
+        )
+    try:
+        if producer.reducer:
+            value = producer.finish or total(producer.body.dtype)
+            producer.finish = nodes.substitute(block.body, {**renamed, access: value})
+        else:
+            producer.body = nodes.substitute(block.body, {**renamed, access: producer.body})
+    except WorkloadError:
+        raise ScheduleError(f"{what}: the expression would grow too large") from None
+    producer.buffer, producer.axes = block.buffer, tuple([renamed[axis] for axis in block.axes])
+    _remove(state, block)
+
+
+def rfactor(state: State, loop: LoopId, factor_axis: Any = 0) -> list[str]:
+    block, place = state.find(loop)
+    chosen = block.loops[place]
+    if any(digit.axis in block.axes for digit in chosen.digits):
+        raise ScheduleError(
+            f"cannot rfactor loop {chosen.name} of block {block.name!r}: it is no reduction"
+        )
+    rank = len(block.axes)
+    if type(factor_axis) is not int or not -rank - 1 <= factor_axis <= rank:
+        raise ScheduleError(
+            f"factor_axis must be within {-rank - 1}..{rank}, not {factor_axis!r:.60}"
+        )
+
+    # Each digit of the factored axes becomes an axis; their bounds become predicates.
+    factored = {digit.axis for digit in chosen.digits}
+    digits = [d for each in block.loops for d in each.digits if d.axis in factored]
+    axis_of = dict(zip(digits, _fresh_axes(state, [d.name for d in digits], tuple(block.extents))))
+    extents = {axis: size for axis, size in block.extents.items() if axis not in factored}
+    values: dict[Var, Linear] = {}
+    predicates = []
+    for digit in sorted(digits, key=lambda each: each.path, reverse=True):
+        span = block.extents[digit.axis] if digit.span is None else Linear(digit.span)
+        extents[axis_of[digit]] = span.ceildiv(digit.stride)
+        values[digit.axis] = values.get(digit.axis, ZERO) + atom(axis_of[digit]) * digit.stride
+        if (span % digit.stride).static != 0:
+            predicates.append(span - 1 - values[digit.axis])
+
+    kept = tuple([axis_of[digit] for digit in chosen.digits])
+    at = factor_axis % (rank + 1)
+    axes = (*block.axes[:at], *kept, *block.axes[at:])
+    buffer = Buffer(
+        state.fresh_name(f"{block.name}_rf"), tuple([extents[a] for a in axes]), block.body.dtype
+    )
+    partial = BlockState(
+        buffer.name,
+        buffer,
+        axes,
+        {axis: extents[axis] for axis in axes} | extents,
+        nodes.substitute(block.body, {axis: value.node() for axis, value in values.items()}),
+        block.reducer,
+        predicates=(*(each.substitute(values) for each in block.predicates), *predicates),
+        loops=tuple(
+            each._replace(
+                digits=tuple([Digit(axis_of[d]) if d in axis_of else d for d in each.digits])
+            )
+            for each in block.loops
+        ),
+        attach=None if block.after else block.attach,
+        annotations=block.annotations,
+    )
+    state.owners.update(dict.fromkeys([each.id for each in block.loops], partial.name))
+    state.add(partial, block)
+    block.extents = {axis: extents[axis] for axis in (*block.axes, *kept)}
+    block.body, block.predicates, block.annotations = nodes.load(buffer, axes), (), {}
+    block.loops = state.plain_loops(block)
+    return [partial.name]
+
+
+PRIMITIVES = {
+    function.__name__: function
+    for function in (
+        get_block, get_loops, get_producers, get_consumers,
+        loops.split, loops.fuse, loops.reorder, loops.parallel, loops.vectorize, loops.unroll,
+        cache_read, cache_write, compute_at, reverse_compute_at,
+        compute_inline, reverse_compute_inline, rfactor, loops.annotate,
+    )
+}  # fmt: skip

@@ -1,0 +1,187 @@
+"""What a schedule knows: a light state that primitives edit, with no syntax tree.
+
+A loop is one or more digits. A digit is a place value of an axis: the axis is the sum of
+`stride * counter` over its digits. So indices stay linear under any split, fuse and reorder.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from metaschedule.errors import ScheduleError, suggest
+from metaschedule.ir import nodes
+from metaschedule.ir.encode import unique_name
+from metaschedule.ir.linear import Linear
+from metaschedule.ir.nodes import Load, Node, Var
+from metaschedule.ir.program import Buffer
+from metaschedule.ir.workload import Workload
+from metaschedule.target import Target
+
+
+class Digit(NamedTuple):
+    """This digit and the less significant ones together stay below `span`.
+
+    The most significant digit has no span: it covers whatever region its block must compute.
+    `path` is its place in the splits of the axis, and sorts by significance.
+    """
+
+    axis: Var
+    path: tuple[int, ...] = ()
+    stride: int = 1
+    span: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.axis.name + "_".join(map(str, self.path))
+
+
+class LoopId(int):
+    """Names a loop for as long as it exists."""
+
+
+ROOT, INLINE = LoopId(-1), LoopId(-2)
+
+
+class LoopState(NamedTuple):
+    id: LoopId
+    digits: tuple[Digit, ...]
+    kind: str = "serial"  # or "parallel", "vectorized", "unrolled"
+
+    @property
+    def name(self) -> str:
+        return "_".join(digit.name for digit in self.digits)
+
+
+@dataclass(slots=True, eq=False)
+class BlockState:
+    """`buffer[axes] = finish(reducer(body))`, over the other axes of `extents`.
+
+    `finish` is an expression of `total(dtype)`. Only steps whose `predicates` are all non-negative
+    are reduced. The block runs inside the loop `attach`: first thing, or last if `after`.
+    A packed copy for the block `packs` has no loops of its own; it follows that block's.
+    """
+
+    name: str
+    buffer: Buffer
+    axes: tuple[Var, ...]
+    extents: dict[Var, Linear]
+    body: Node
+    reducer: str | None = None
+    finish: Node | None = None
+    predicates: tuple[Linear, ...] = ()
+    loops: tuple[LoopState, ...] = ()
+    attach: LoopId | None = None
+    after: bool = False
+    packs: str | None = None
+    annotations: dict[str, Any] = field(default_factory=dict)
+
+    def copy(self) -> BlockState:
+        """Fields are replaced, never edited, so they can be shared."""
+        return BlockState(
+            self.name, self.buffer, self.axes, self.extents, self.body, self.reducer, self.finish,
+            self.predicates, self.loops, self.attach, self.after, self.packs, self.annotations,
+        )  # fmt: skip
+
+    @property
+    def loads(self) -> tuple[Load, ...]:
+        own = nodes.loads(self.body)
+        return own if self.finish is None else own + nodes.loads(self.finish)
+
+    def reads(self, buffer: Buffer) -> list[Load]:
+        return [each for each in self.loads if each.buffer.name == buffer.name]
+
+
+def total(dtype: str) -> Var:
+    """Stands for the finished reduction in a block's `finish`."""
+    return nodes.named("<total>", dtype)
+
+
+class State:
+    """The blocks, producers first."""
+
+    def __init__(self, workload: Workload, target: Target) -> None:
+        self.workload, self.target = workload, target
+        self.outputs = {each.name for each in workload._program.outputs}
+        self.blocks: dict[str, BlockState] = {}
+        self.names: tuple[str, ...] = ()  # of every block that there has been, oldest first
+        self.owners: dict[LoopId, str] = {}
+        for stage in workload._checked.stages:
+            buffer = stage.buffer
+            self.add(
+                BlockState(
+                    buffer.name, buffer, stage.axes, stage.extents, stage.body, stage.reducer
+                )
+            )
+
+    def copy(self) -> State:
+        other = State.__new__(State)
+        vars(other).update(vars(self))
+        other.blocks = {name: block.copy() for name, block in self.blocks.items()}
+        other.owners = dict(self.owners)
+        return other
+
+    def fresh_name(self, wish: str) -> str:
+        return unique_name(wish, [*self.names, *(i.name for i in self.workload._program.inputs)])
+
+    def add(self, block: BlockState, beside: BlockState | None = None, after: bool = False) -> None:
+        if not block.loops and block.packs is None:
+            block.loops = self.plain_loops(block)
+        order = list(self.blocks.values())
+        order.insert(len(order) if beside is None else order.index(beside) + after, block)
+        self.blocks = {each.name: each for each in order}
+        self.names += (block.name,)
+
+    def new_loop(self, block: BlockState, digits: tuple[Digit, ...]) -> LoopState:
+        loop = LoopState(LoopId(len(self.owners)), digits)
+        self.owners[loop.id] = block.name
+        return loop
+
+    def plain_loops(self, block: BlockState) -> tuple[LoopState, ...]:
+        return tuple([self.new_loop(block, (Digit(axis),)) for axis in block.extents])
+
+    def block(self, name: Any) -> BlockState:
+        if not isinstance(name, str):
+            raise ScheduleError("expected a block, from get_block")
+        if name not in self.blocks:
+            gone = "has been inlined" if name in self.names else "does not exist"
+            raise ScheduleError(f"block {name!r} {gone}. {suggest(name, self.blocks)}")
+        return self.blocks[name]
+
+    def find(self, loop: Any) -> tuple[BlockState, int]:
+        """A loop's block, and its place there."""
+        if not isinstance(loop, LoopId) or loop < 0:
+            raise ScheduleError("expected a loop, from get_loops, split or fuse")
+        if block := self.blocks.get(self.owners[loop]):
+            for place, each in enumerate(block.loops):
+                if each.id == loop:
+                    return block, place
+        raise ScheduleError(
+            f"that loop of block {self.owners[loop]!r} has been split, fused or inlined. "
+            "Use the loops that replaced it."
+        )
+
+    def consumers(self, block: BlockState) -> list[BlockState]:
+        name = block.buffer.name
+        return [b for b in self.blocks.values() if name in [each.buffer.name for each in b.loads]]
+
+    def producers(self, block: BlockState) -> list[BlockState]:
+        read = {each.buffer.name for each in block.loads}
+        return [each for each in self.blocks.values() if each.buffer.name in read]
+
+    def enclosing(self, block: BlockState) -> list[tuple[BlockState, LoopState]]:
+        """The other blocks' loops around `block`, outermost first."""
+        path: list[tuple[BlockState, LoopState]] = []
+        for _ in self.blocks:
+            if block.attach is None:
+                return path
+            block, place = self.find(block.attach)
+            path = [(block, loop) for loop in block.loops[: place + 1]] + path
+        raise ScheduleError(f"block {block.name!r} cannot be computed inside itself")
+
+    def move_attached(self, old: tuple[LoopState, ...], new: LoopId | None) -> None:
+        """Blocks computed at any of the `old` loops go to the loop `new`."""
+        gone = [loop.id for loop in old]
+        for block in self.blocks.values():
+            if block.attach in gone:
+                block.attach, block.after = new, block.after and new is not None
