@@ -41,6 +41,7 @@ _HOMES = {
     "research.compare": "compare",
     "research.collect": "collect",
     "research.score": "score",
+    "research.report": "report",
 }
 
 
