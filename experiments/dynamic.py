@@ -1,0 +1,175 @@
+"""One tuning for t in 1..128, beside a tuning for each t and beside NumPy, on BERT's products."""
+
+import argparse
+from typing import NamedTuple
+
+from common import geomean, publish, save_figure, table
+from harness.goals import at_least, at_most, goals_table, microseconds, source
+from harness.tuning import folder_of, forget, tuned
+from harness.turns import Host, alternate, check_agreement, fastest_way, medians
+
+import metaschedule as ms
+from metaschedule import ops, te
+
+OPERATORS = {
+    "dense": lambda t: ops.matmul(t, 2304, 768),
+    "scores": lambda t: ops.batch_matmul(12, t, t, 64, b_t=True),
+    "context": lambda t: ops.batch_matmul(12, t, 64, t),
+}
+SIZES = (1, 5, 24, 43, 62, 81, 100, 119, 128)  # DietCode's, and 1
+EXTRA = (2, 10)  # small sizes that tuning never measures, where the dispatch rule matters most
+
+
+class Point(NamedTuple):
+    """Seconds at one size. `called` is the dynamic kernel from Python, as NumPy is timed."""
+
+    dynamic: float
+    static: float
+    called: float
+    numpy: float
+
+
+def measure(name, t, runs, hosts, seconds):
+    ours, numpy = hosts
+    shapes = [info.shape for info in runs["static"][0].args_info]
+    entrants = ours.load("tuned_sides", runs, {"t": t})
+    del entrants["static from Python"]
+    entrants |= numpy.load("numpy_sides", "matmul", {"b_t": name == "scores"}, shapes)
+    check_agreement(entrants, "numpy matmul")
+    times = alternate(entrants, seconds)
+    sides = ("dynamic", "static", "dynamic from Python", fastest_way(times, "numpy"))
+    return Point(*map(medians(times).get, sides))
+
+
+def overheads(host, workload, database, seconds):
+    """What dispatch and Python add at t = 1, and how many kernels there are to choose from."""
+    entrants = host.load("overhead_sides", workload, database, {"t": 1})
+    check_agreement(entrants, "native")
+    times = alternate(entrants, seconds)
+    median = medians(times)
+    alone = median[fastest_way(times, "variant")]
+    return median["native"] - alone, median["from Python"] - median["native"], len(median) - 2
+
+
+def plot(points):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    labels = {"dynamic": "one tuning for 1..128", "static": "a tuning for each t", "numpy": "NumPy"}
+    for axes, name in zip(figure.subplots(1, len(OPERATORS)), OPERATORS):
+        sizes = sorted(t for operator, t in points if operator == name)
+        for (side, label), marker in zip(labels.items(), "o+x"):
+            times = [getattr(points[name, t], side) * 1e6 for t in sizes]
+            axes.plot(sizes, times, marker=marker, markersize=5, label=label)
+        axes.set(title=name, xlabel="t", ylabel="µs", ylim=(0, None))
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend(frameon=False)
+    return figure
+
+
+def summary(points, sizes, measured, costs, overhead):
+    """`costs` has each operator's dynamic tuning time, and the sum of its static ones."""
+
+    def mean(ratio, keep):
+        return geomean(ratio(point) for (name, t), point in points.items() if keep(name, t))
+
+    def gap(point):
+        return point.dynamic / point.static
+
+    def lead(point):
+        return point.numpy / point.called
+
+    def listed(_, t):
+        return t in sizes
+
+    def unseen(_, t):
+        return (t,) not in measured
+
+    share = sum(own for own, _ in costs.values()) / sum(each for _, each in costs.values())
+    dispatch, python, variants = overhead
+    goals = [
+        at_most("One tuning's time ÷ that of kernels tuned for each size", mean(gap, listed), 1.1),
+        at_most("The same, at the sizes never measured in tuning", mean(gap, unseen), 1.1),
+        at_most(
+            f"Its tuning time ÷ that of the {len(sizes)} sizes together", share, 0.25, "{:.2f}"
+        ),
+        at_least("NumPy's time ÷ one tuning's", mean(lead, listed), 1),
+        at_least("The same, at the sizes never measured in tuning", mean(lead, unseen), 1),
+        at_most(f"Dispatch among {variants} kernels", dispatch * 1e6, 1, "{:.2f} µs"),
+        at_most("A call from Python with `out=`, beyond the kernel", python * 1e6, 10, "{:.1f} µs"),
+    ]
+    by_operator = [
+        [
+            name,
+            *(
+                f"{mean(r, lambda n, t, name=name: n == name and t in sizes):.2f}"
+                for r in (gap, lead)
+            ),
+            *(f"{seconds:.0f}" for seconds in costs[name]),
+        ]
+        for name in OPERATORS
+    ]
+    header = ["Operator", "One tuning ÷ each size", "NumPy ÷ one tuning", "One tuning, s"]
+    by_size = [
+        [
+            f"{t}{'' if (t,) in measured else ' (unseen)'}",
+            *(
+                " / ".join(map(microseconds, (p.dynamic, p.static, p.numpy)))
+                for p in (points[name, t] for name in OPERATORS)
+            ),
+        ]
+        for t in sorted({t for _, t in points})
+    ]
+    return "\n\n".join(
+        [
+            goals_table(goals),
+            table([*header, "All sizes, s"], by_operator),
+            "Times in µs, as one tuning / a tuning for that size / NumPy:",
+            table(["t", *OPERATORS], by_size),
+        ]
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=160, help="of every tuning, dynamic or not")
+    parser.add_argument("--fresh", action="store_true", help="forget earlier tuning runs")
+    parser.add_argument("--quick", action="store_true", help="a smoke test")
+    args = parser.parse_args()
+    sizes, extra, trials = ((1, 24), (), 4) if args.quick else (SIZES, EXTRA, args.trials)
+    folder = folder_of("dynamic-quick" if args.quick else "dynamic")
+    if args.fresh or args.quick:
+        forget(folder)
+
+    dynamic, static, costs = {}, {}, {}
+    for name, make in OPERATORS.items():
+        workload = make(te.var("t", 1, 128))
+        run = tuned(folder / name, workload, trials)
+        runs = {t: tuned(folder / f"{name}-{t}", make(t), trials) for t in (*sizes, *extra)}
+        dynamic[name] = workload, run.database
+        static |= {(name, t): (make(t), each.database) for t, each in runs.items()}
+        costs[name] = run.seconds, sum(runs[t].seconds for t in sizes)
+
+    threads, seconds = ms.Target().num_cores, 0 if args.quick else 1
+    with Host("ours", threads) as ours, Host("rivals", threads) as numpy:
+        points = {
+            (name, t): measure(
+                name, t, {"dynamic": dynamic[name], "static": each}, (ours, numpy), seconds
+            )
+            for (name, t), each in static.items()
+        }
+        overhead = overheads(ours, *dynamic["scores"], 2 * seconds)
+
+    text = summary(points, sizes, workload.tuning_sizes, costs, overhead)
+    text += f"\n\n{source(f'dynamic.py --trials {trials}')}"
+    figure = plot(points)
+    if args.quick:
+        print(text)
+        return
+    save_figure(figure, "dynamic")
+    text += "\n\n![Time against t for the three products](figures/dynamic.png)"
+    publish("dynamic-shapes.md", "dynamic", text)
+
+
+if __name__ == "__main__":
+    main()

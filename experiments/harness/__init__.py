@@ -1,0 +1,1 @@
+"""What the benchmarks against other libraries share. Nothing here is run directly."""

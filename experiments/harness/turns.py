@@ -1,0 +1,186 @@
+"""Time rival functions in turns, so that a machine's drift hits them all alike.
+
+Each library lives in a `Host`, a process of its own that is stopped outside its turns. So no
+thread pool spins while another is timed, and no two copies of LLVM or OpenMP meet.
+"""
+
+import importlib
+import itertools
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import time
+import timeit
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+SAMPLE_SECONDS = 0.005
+SAMPLES_PER_TURN = 3
+
+
+class Side(NamedTuple):
+    """`time(n)` makes n calls back to back, and gives the seconds of one. `output` is checked."""
+
+    time: Callable[[int], float]
+    output: np.ndarray | None = None
+
+
+def from_python(function, output):
+    return Side(lambda calls: timeit.timeit(function, number=calls) / calls, output)
+
+
+def aligned(shape):
+    """Every library gets its arrays from here, so that alignment and page size are the same."""
+    count = int(np.prod(shape))
+    raw = np.zeros(count + 16, np.float32)
+    first = -raw.ctypes.data % 64 // 4
+    return raw[first : first + count].reshape(shape)
+
+
+def arguments(shapes):
+    """Inputs that are the same in every process, and an output. `shapes` ends with the output's."""
+    rng = np.random.default_rng(0)
+    *inputs, output = map(aligned, shapes)
+    for array in inputs:
+        rng.standard_normal(dtype=np.float32, out=array)
+    output[...] = np.nan
+    return inputs, output
+
+
+class Host:
+    """A process that runs the functions of one module of this package with `threads` threads."""
+
+    def __init__(self, module, threads):
+        self.module = module
+        self._pipe, theirs = Pipe()
+        names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TVM_NUM_THREADS")
+        settings = dict.fromkeys(names, str(threads))
+        # PyTorch allocates most outputs in each call. Spare it the page faults of fresh memory.
+        settings |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "harness.turns", module, str(theirs.fileno())],
+            cwd=Path(__file__).resolve().parent.parent,
+            env=os.environ | settings,
+            pass_fds=[theirs.fileno()],
+            process_group=0,  # Linux ends a stopped group when its parent dies
+        )
+        theirs.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._pipe.close()
+        self._process.send_signal(signal.SIGCONT)
+        self._process.wait()
+
+    def _request(self, *request):
+        self._process.send_signal(signal.SIGCONT)
+        self._pipe.send(request)
+        error, result = self._pipe.recv()
+        self._process.send_signal(signal.SIGSTOP)
+        if error:
+            raise RuntimeError(f"in the process of {self.module}:\n{error}")
+        return result
+
+    def call(self, function, *args):
+        """The result of the module's `function`."""
+        return self._request("call", function, args)
+
+    def load(self, function, *args):
+        """Entrants for the sides that the module's `function` gives by name; earlier ones go."""
+        outputs = self._request("load", function, args)
+        return {name: Entrant(self, name, output) for name, output in outputs.items()}
+
+
+class Entrant(NamedTuple):
+    host: Host
+    name: str
+    output: np.ndarray | None
+
+    def turn(self):
+        return self.host._request("turn", self.name, ())
+
+
+def check_agreement(entrants, reference):
+    """Stop unless every output is that of `reference`, give or take the order of its sums."""
+    expected = entrants[reference].output
+    slack = 1e-4 * np.sqrt(np.mean(np.square(expected, dtype=np.float64)))
+    for name, entrant in entrants.items():
+        found = entrant.output
+        if found is not None and not (
+            found.shape == expected.shape and np.allclose(found, expected, rtol=1e-4, atol=slack)
+        ):
+            raise AssertionError(f"the result of {name} is not that of {reference}")
+
+
+def alternate(entrants, seconds, least=5, most=25):
+    """Raw times by name, from `least` to `most` rounds in shuffled order, for about `seconds`."""
+    names, rng = list(entrants), np.random.default_rng(0)
+    times = {name: [] for name in names}
+    deadline = time.perf_counter() + seconds
+    for done in itertools.count():
+        if done >= most or (done >= least and time.perf_counter() > deadline):
+            return times
+        for place in rng.permutation(len(names)):
+            times[names[place]] += entrants[names[place]].turn()
+
+
+def fastest_way(times, library):
+    """The name, among those that start with `library`, with the least median."""
+    ways = {name: median for name, median in medians(times).items() if name.startswith(library)}
+    return min(ways, key=ways.get, default=None)
+
+
+def medians(times):
+    return {name: statistics.median(raw) for name, raw in times.items()}
+
+
+def _turn(side, estimates, name):
+    """Warm the caches and wake the threads, then take a few samples."""
+    if name not in estimates:
+        calls = 1
+        while (estimate := side.time(calls)) * calls < SAMPLE_SECONDS / 10:
+            calls *= 10
+        estimates[name] = estimate
+    if estimates[name] > 10 * SAMPLE_SECONDS:  # a call this long warms itself
+        estimates[name] = side.time(1)
+        return [estimates[name]]
+    calls = round(SAMPLE_SECONDS / estimates[name]) or 1
+    side.time(calls)
+    count = 1 if estimates[name] > SAMPLE_SECONDS else SAMPLES_PER_TURN
+    samples = [side.time(calls) for _ in range(count)]
+    estimates[name] = min(samples)
+    return samples
+
+
+def _serve(module, pipe):
+    sides, estimates = {}, {}
+    while True:
+        kind, name, args = pipe.recv()
+        try:
+            if kind == "turn":
+                result = _turn(sides[name], estimates, name)
+            else:
+                result = getattr(importlib.import_module(f"harness.{module}"), name)(*args)
+            if kind == "load":
+                sides, estimates = result, {}
+                result = {name: side.output for name, side in sides.items()}
+        except Exception:
+            pipe.send((traceback.format_exc(), None))
+        else:
+            pipe.send((None, result))
+
+
+if __name__ == "__main__":
+    try:
+        _serve(sys.argv[1], Connection(int(sys.argv[2])))
+    except (EOFError, ConnectionError):
+        sys.exit()
