@@ -7,7 +7,7 @@ import math
 from abc import abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,13 @@ import metaschedule as ms
 
 ESTIMATE = "log_estimate"
 _CACHED_ROWS = 8192
+_CHUNK = 512  # records whose features are extracted at once
 _SCORED_SIZES = 3
 _FAILURE_PENALTY = math.log(2)  # beyond the slowest success of the task
 _LEAST_WEIGHT = 0.05
 
 Sizes = tuple[int, ...]
+_OfRows = Callable[[np.ndarray], np.ndarray]
 
 
 class DefaultFeatures(ms.FeatureExtractor):
@@ -102,24 +104,39 @@ class LearnedModel(ms.CostModel):
 
     def __init__(self, features: Any = None) -> None:
         self.features = DefaultFeatures if features is None else features
+        if isinstance(features, str):
+            ms.load_plugin("features", features)  # a wrong name is told before any trial
+        self._forget()
+
+    def _forget(self) -> None:
         self._extractor: ms.FeatureExtractor | None = None
         self._cache: dict[tuple[Any, ...], np.ndarray] = {}
         self._names: list[str] = []
         self._task_numbers: dict[str, int] = {}
-        self._rows, self._seconds, self._tasks = array("f"), array("d"), array("q")
+        self._rows = np.zeros((0, 0), "float32")  # with room to spare
+        self._seconds, self._tasks = array("d"), array("q")
         self._seen = 0  # rows at the last fit
         self._trained = False
 
     def update(self, records: Sequence[ms.Record]) -> None:
-        points = [(record, sizes) for record in records for sizes in _all_sizes(record.candidate)]
-        if not points:
-            return
-        self._rows.frombytes(self._extract([(r.candidate, at) for r, at in points]).tobytes())
-        for record, sizes in points:
-            task = f"{record.candidate.workload.key} {record.candidate.target.key} {sizes}"
-            self._tasks.append(self._task_numbers.setdefault(task, len(self._task_numbers)))
-            ok = record.status == "ok"
-            self._seconds.append(record.seconds_at(sizes) / record.drift if ok else math.inf)
+        for first in range(0, len(records), _CHUNK):
+            chunk = records[first : first + _CHUNK]
+            points = [(r, sizes) for r in chunk for sizes in _all_sizes(r.candidate)]
+            self._remember(
+                self._extract([(r.candidate, sizes) for r, sizes in points]),
+                [r.seconds_at(at) / r.drift if r.status == "ok" else math.inf for r, at in points],
+                [f"{r.candidate.workload.key} {r.candidate.target.key} {at}" for r, at in points],
+            )
+
+    def _remember(self, rows: np.ndarray, seconds: Iterable[float], tasks: Iterable[str]) -> None:
+        count, needed = len(self._seconds), len(self._seconds) + len(rows)
+        if needed > len(self._rows):
+            self._rows = np.resize(self._rows, (needed * 3 // 2, rows.shape[1]))
+        if len(rows):
+            self._rows[count:needed] = rows
+        self._seconds.extend(seconds)
+        numbers = self._task_numbers
+        self._tasks.extend(numbers.setdefault(task, len(numbers)) for task in tasks)
 
     def predict(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         """The log of speed, up to a constant for each workload."""
@@ -144,7 +161,8 @@ class LearnedModel(ms.CostModel):
         """Fit if there are new rows. False while no two of one task differ in speed."""
         if len(self._seconds) > self._seen:
             examples = self._examples()
-            if examples.behind(examples.speed).any() and len(examples.varying()):
+            differ = examples.behind(examples.speed).any()
+            if differ and (self._trained or len(examples.varying())):
                 self._fit(examples)
                 self._trained = True
             self._seen = len(examples)
@@ -160,10 +178,9 @@ class LearnedModel(ms.CostModel):
         fastest, slowest = (np.where(np.isfinite(end), end, 0.0) for end in (fastest, slowest))
         # A time of zero is below the clock's resolution: as fast as any, not infinitely faster.
         untimed = np.where(seconds == 0, fastest[tasks], slowest[tasks] - _FAILURE_PENALTY)
-        features = np.array(self._rows, "float32").reshape(len(seconds), -1)
-        return Examples(features, np.where(timed, speed, untimed), tasks)
+        return Examples(self._rows[: len(seconds)], np.where(timed, speed, untimed), tasks)
 
-    def _mean_over_sizes(self, candidates: Sequence[ms.Candidate], function: Any) -> np.ndarray:
+    def _mean_over_sizes(self, candidates: Sequence[ms.Candidate], function: _OfRows) -> np.ndarray:
         if not len(candidates):
             return np.zeros(0)
         if not any(each.workload.size_names for each in candidates):
@@ -200,13 +217,20 @@ class LearnedModel(ms.CostModel):
         if len(names) != matrix.shape[1]:
             names = [f"feature_{column}" for column in range(matrix.shape[1])]
         if self._names and names != self._names:
+            # A saved model outlives the adding of features.
+            if names[0] != "feature_0" and set(self._names) <= set(names):
+                return _finite(matrix[:, [names.index(name) for name in self._names]])
             raise ms.PluginError(
                 f"{kind} gives {len(names)} features ({names[0]}, ...) that are not the "
                 f"{len(self._names)} this model learned from ({self._names[0]}, ...). "
                 "Use the same extractor, or train a new model."
             )
         self._names = names
-        return np.nan_to_num(matrix, posinf=1e30, neginf=-1e30)
+        return _finite(matrix)
+
+
+def _finite(matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(np.clip(np.nan_to_num(matrix), -1e30, 1e30))
 
 
 def _bound(candidate: ms.Candidate, sizes: Sizes) -> ms.Candidate:

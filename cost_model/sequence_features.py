@@ -46,9 +46,11 @@ _ANSOR = {
 }  # fmt: skip
 # Spatial loops are cut into more levels than reductions. Of each, the last few tiles are kept.
 _TILES = {"deep": (5, 4), "shallow": (4, 2)}
+_SIZES = 2  # of a dynamic workload
 
 
 def _names() -> Iterator[str]:
+    yield from (f"size_{i}" for i in range(_SIZES))
     yield "instructions"
     for kind, (count, width) in _SLOTS.items():
         yield f"{kind}_count"
@@ -66,8 +68,13 @@ class SequenceFeatures(ms.FeatureExtractor):
     names = tuple(_names())
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        rows = [_row(each.trace) for each in candidates]
+        rows = [_sizes(each) + _row(each.trace) for each in candidates]
         return np.array(rows, "float32").reshape(len(rows), len(self.names))
+
+
+def _sizes(candidate: ms.Candidate) -> list[float]:
+    sizes = [candidate.sizes.get(name, 0) for name in candidate.workload.size_names]
+    return _padded([math.log2(1 + size) for size in sizes], _SIZES)
 
 
 def _row(trace: ms.Trace) -> list[float]:
@@ -118,7 +125,7 @@ def _factors(instruction: Any) -> list[float]:
 def _arguments(kind: str, instruction: Any, places: dict[Any, int]) -> list[float]:
     """An instruction's decision if it has one, else its numbers and how deep its loop lies."""
     if instruction.decision is not None:
-        return list(_numbers(instruction.decision))
+        return list(_numbers(_decided(instruction)))
     given = (*instruction.inputs, *instruction.attrs.values())
     if kind in ("fuse", "reorder"):
         return [
@@ -128,6 +135,14 @@ def _arguments(kind: str, instruction: Any, places: dict[Any, int]) -> list[floa
         places[each] for each in given if getattr(each, "letter", "") == "l" and each in places
     ]
     return [*loops, *_numbers(given)]
+
+
+def _decided(instruction: Any) -> Any:
+    """A categorical decision is an index, and it is the value there that means something."""
+    options = next(iter((*instruction.inputs, *instruction.attrs.values())), None)
+    index = instruction.decision
+    listed = isinstance(options, tuple) and isinstance(index, int) and 0 <= index < len(options)
+    return options[index] if listed and options and list(_numbers(options[index])) else index
 
 
 def _numbers(value: Any) -> Iterator[float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 import metaschedule as ms
 from cost_model.learned import Examples, LearnedModel
 
-_GROWTH = 1.06  # a refit waits for this many more rows, so that its cost per trial stays level
+_GROWTH = 1.06  # a refit waits until some task has grown by this factor
 _MAX_DEVIATIONS = 6
 
 
@@ -24,19 +25,22 @@ class SklearnModel(LearnedModel):
     """
 
     def __init__(self, regressor: Any, features: Any = None) -> None:
-        if not all(hasattr(regressor, name) for name in ("fit", "predict", "get_params")):
-            raise ms.ArgumentError(f"not a scikit-learn regressor: {regressor!r:.60}")
+        methods = all(hasattr(regressor, name) for name in ("fit", "predict", "get_params"))
+        if not methods or isinstance(regressor, type):
+            raise ms.ArgumentError(
+                f"give a scikit-learn regressor, such as Ridge(), not {regressor!r:.60}"
+            )
         super().__init__(features)
         self._regressor = regressor
-        self._settled = 0
+        self._settled = np.zeros(0, int)  # the rows of each task at the last refit
 
     def _fit(self, examples: Examples) -> None:
         from sklearn.base import clone
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.utils.validation import has_fit_parameter
-        from threadpoolctl import threadpool_limits
 
-        if len(examples) < _GROWTH * self._settled:
+        counts = np.bincount(examples.tasks)
+        if len(counts) == len(self._settled) and (counts < _GROWTH * self._settled).all():
             return
         prior, weights = self._prior(examples.features), examples.weights(examples.speed)
         self._slope, self._columns = examples.slope(prior), examples.varying()
@@ -45,18 +49,19 @@ class SklearnModel(LearnedModel):
         labels = examples.centred(examples.speed - self._slope * prior, weights)
         self._fitted = clone(self._regressor)
         weighted = has_fit_parameter(self._fitted, "sample_weight")
-        with warnings.catch_warnings(), threadpool_limits(1):
+        with warnings.catch_warnings(), _one_thread():
             warnings.simplefilter("ignore", ConvergenceWarning)
             options = {"sample_weight": weights} if weighted else {}
             self._fitted.fit(self._inputs(examples.features), labels, **options)
-        self._settled = len(examples)
+        self._settled = counts
 
     def _inputs(self, features: np.ndarray) -> np.ndarray:
         standard = (features[:, self._columns] - self._centre) / self._scale
         return np.asarray(np.clip(standard, -_MAX_DEVIATIONS, _MAX_DEVIATIONS), "float32")
 
     def _scores(self, features: np.ndarray) -> np.ndarray:
-        learned = np.ravel(self._fitted.predict(self._inputs(features)))
+        with _one_thread():
+            learned = np.ravel(self._fitted.predict(self._inputs(features)))
         return np.asarray(self._slope * self._prior(features) + learned)
 
     @property
@@ -83,18 +88,31 @@ class SklearnModel(LearnedModel):
         return np.asarray(np.std([tree.predict(inputs) for tree in self._fitted], axis=0))
 
     def _reported(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray(self._fitted.predict(self._inputs(features), return_std=True)[1])
+        with _one_thread():
+            return np.asarray(self._fitted.predict(self._inputs(features), return_std=True)[1])
 
 
-def random_forest(features: Any = None, trees: int = 40, seed: int = 0) -> SklearnModel:
+def _one_thread() -> Any:
+    """The idle threads of BLAS and OpenMP spin, on the cores where kernels are timed next."""
+    return _thread_pools().limit(limits=1)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def random_forest(features: Any = None, trees: int = 32, seed: int = 0) -> SklearnModel:
+    """A random forest, whose uncertainty is the spread between its trees."""
     from sklearn.ensemble import RandomForestRegressor
 
-    return SklearnModel(
-        RandomForestRegressor(trees, max_features=0.25, random_state=seed), features
-    )
+    regressor = RandomForestRegressor(trees, max_features=0.25, random_state=seed)
+    return SklearnModel(regressor, features)
 
 
-def mlp(features: Any = None, width: int = 96, epochs: int = 60, seed: int = 0) -> SklearnModel:
+def mlp(features: Any = None, width: int = 96, epochs: int = 40, seed: int = 0) -> SklearnModel:
     """A perceptron with two hidden layers of `width`."""
     from sklearn.neural_network import MLPRegressor
 

@@ -7,25 +7,19 @@ gets wrong on the newest rows and on the fastest of their tasks.
 
 from __future__ import annotations
 
-import json
 import os
-import zipfile
-import zlib
-from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import metaschedule as ms
 from cost_model.learned import Examples, LearnedModel
+from cost_model.model_file import ModelFile
+from cost_model.trees import Trees
 
-if TYPE_CHECKING:
-    from xgboost import Booster
-
-FORMAT_VERSION = 1
+# One thread, since OpenMP's idle threads spin on the cores where kernels are timed.
+_FIXED: dict[str, Any] = {"nthread": 1, "booster": "gbtree", "base_score": 0.0}
 _OBJECTIVES: dict[str, dict[str, Any]] = {
     "regression": {"objective": "reg:squarederror"},
     "ranking": {
@@ -45,27 +39,13 @@ _ROUNDS_PER_STAGE = 10
 _FOREST_ROWS = 2048
 _FOREST_TREES = 12
 _LEAST_UNCERTAINTY = 0.02
-_MAX_FILE_BYTES = 2**31
-
-
-@dataclass(frozen=True)
-class _Layer:
-    """Trees over some of the columns, whose output is in log speed once divided by `scale`."""
-
-    booster: Booster
-    columns: np.ndarray
-    scale: float
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        chosen = np.ascontiguousarray(features[:, self.columns])
-        found = self.booster.inplace_predict(chosen, predict_type="margin", validate_features=False)
-        return np.asarray(found, float) / self.scale
 
 
 class XGBoostModel(LearnedModel):
     """The default cost model. `objective` is "regression" or "ranking".
 
-    Until it has data it ranks by the analytic estimate. `params` go to XGBoost as they are.
+    Until it has data it ranks by the analytic estimate. `params` go to XGBoost as they are, and
+    `path` is a saved model to start from.
     """
 
     def __init__(
@@ -74,15 +54,20 @@ class XGBoostModel(LearnedModel):
         objective: str = "regression",
         seed: int = 0,
         params: dict[str, Any] | None = None,
+        path: str | os.PathLike[str] | None = None,
     ) -> None:
         if objective not in _OBJECTIVES:
             raise ms.ArgumentError(f'objective is "regression" or "ranking", not {objective!r}')
+        if not isinstance(seed, int) or not isinstance(params, dict | None):
+            raise ms.ArgumentError("seed is a whole number, and params a dict of XGBoost's options")
         super().__init__(features)
         self._objective, self._seed, self._params = objective, seed, dict(params or {})
         self._slope = 1.0
-        self._layers: list[_Layer] = []
+        self._layers: list[Trees] = []
         self._settled = 0  # rows that the first layer was fitted to
         self._forest: _Forest | None = None
+        if path is not None:
+            self.load(path)
 
     def uncertainty(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         """A standard deviation for each score, from a small random forest fitted on demand."""
@@ -100,85 +85,31 @@ class XGBoostModel(LearnedModel):
         self._ready()
         gains = np.zeros(len(self._names))
         for layer in self._layers:
-            for name, gain in layer.booster.get_score(importance_type="total_gain").items():
-                gains[layer.columns[int(name[1:])]] += gain
+            nodes = np.concatenate(layer.nodes())
+            splits = nodes[nodes["column"] >= 0]
+            np.add.at(gains, splits["column"], splits["gain"])
         order = np.argsort(-gains, kind="stable")
         return {self._names[i]: float(gains[i] / gains.sum()) for i in order if gains[i] > 0}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the trees and the rows they came from, as NumPy arrays and JSON in a zip file."""
+        """Write the trees and the rows that they came from, as numbers and JSON in a zip file."""
         self._ready()
-        header = {
-            "version": FORMAT_VERSION,
-            "objective": self._objective,
-            "seed": self._seed,
-            "params": self._params,
-            "features": self._names,
-            "tasks": list(self._task_numbers),
-            "slope": self._slope,
-            "settled": self._settled,
-            "layers": [[layer.columns.tolist(), layer.scale] for layer in self._layers],
-        }
-        arrays: dict[str, Any] = {
-            "header": np.frombuffer(json.dumps(header).encode(), "uint8"),
-            "rows": np.array(self._rows, "float32"),
-            "seconds": np.array(self._seconds, "float64"),
-            "tasks": np.array(self._tasks, "int64"),
-        }
-        for number, layer in enumerate(self._layers):
-            arrays[f"trees{number}"] = np.frombuffer(layer.booster.save_raw("json"), "uint8")
-        partial = Path(f"{os.fspath(path)}.partial")
-        try:
-            with partial.open("wb") as file:
-                np.savez_compressed(file, **arrays)
-            partial.replace(path)
-        except OSError as error:
-            partial.unlink(missing_ok=True)
-            raise ms.ArgumentError(f"cannot write the model to {path}: {error.strerror}") from None
+        settings = self._objective, self._slope, self._settled
+        labels = self._names, list(self._task_numbers)
+        rows = self._rows[: len(self._seconds)], np.array(self._seconds), np.array(self._tasks)
+        ModelFile(*settings, *labels, self._layers, *rows).write(path)
 
     def load(self, path: str | os.PathLike[str]) -> XGBoostModel:
         """Become the model saved at `path`, ready to learn more. It needs the same `features`."""
-        fresh = XGBoostModel(self.features)
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > _MAX_FILE_BYTES:
-                    raise ms.FormatError(f"{path} unpacks to more than a model's limit of 2 GiB")
-            with np.load(path, allow_pickle=False) as arrays:
-                fresh._restore(arrays, path)
-        except OSError as error:
-            raise ms.FormatError(f"cannot read the model {path}: {error.strerror}") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
-            raise ms.FormatError(f"{path} is not a saved model: {error!s:.100}") from None
-        vars(self).update(vars(fresh))
+        saved = ModelFile.read(path)
+        if saved.objective not in _OBJECTIVES:
+            raise ms.FormatError(f"{path} has the unknown objective {saved.objective!r:.40}")
+        self._forget()
+        self._objective, self._slope, self._settled = saved.objective, saved.slope, saved.settled
+        self._names, self._layers, self._forest = saved.names, saved.layers, None
+        self._remember(saved.features, saved.seconds, [saved.task_names[i] for i in saved.tasks])
+        self._seen, self._trained = len(saved.seconds), bool(saved.layers)
         return self
-
-    def _restore(self, arrays: Any, path: str | os.PathLike[str]) -> None:
-        import xgboost
-
-        header = json.loads(arrays["header"].tobytes())
-        if header["version"] != FORMAT_VERSION:
-            raise ms.FormatError(f"{path} has format {header['version']}. Upgrade metaschedule.")
-        self._objective, self._seed = header["objective"], int(header["seed"])
-        self._params, self._slope = dict(header["params"]), float(header["slope"])
-        self._names = [str(name) for name in header["features"]]
-        self._task_numbers = {task: number for number, task in enumerate(header["tasks"])}
-        self._rows = array("f", arrays["rows"].astype("float32").tobytes())
-        self._seconds = array("d", arrays["seconds"].astype("float64").tobytes())
-        self._tasks = array("q", arrays["tasks"].astype("int64").tobytes())
-        for number, (columns, scale) in enumerate(header["layers"]):
-            booster = xgboost.Booster({"nthread": 1})
-            booster.load_model(bytearray(arrays[f"trees{number}"].tobytes()))
-            self._layers.append(_Layer(booster, np.array(columns, int), float(scale)))
-        self._seen, self._settled = len(self._seconds), int(header["settled"])
-        self._trained = bool(self._layers)
-        if not (
-            self._objective in _OBJECTIVES
-            and len(self._rows) == self._seen * len(self._names)
-            and len(self._tasks) == self._seen
-            and set(self._tasks) == set(self._task_numbers.values())
-            and all(set(each.columns) <= set(range(len(self._names))) for each in self._layers)
-        ):
-            raise ValueError("its parts do not fit together")
 
     def _scores(self, features: np.ndarray) -> np.ndarray:
         scores = self._slope * self._prior(features)
@@ -192,13 +123,14 @@ class XGBoostModel(LearnedModel):
             self._slope = examples.slope(self._prior(examples.features))
             self._layers, self._settled = [], len(examples)
         else:
-            newest = min(len(examples) - self._settled, _SMALL * 2 // 3)
-            examples = examples.take(_relevant(examples, newest, _SMALL))
+            limit = max(_SMALL, (len(examples) - self._seen) * 3 // 2)
+            newest = min(len(examples) - self._settled, limit * 2 // 3)
+            examples = examples.take(_relevant(examples, newest, limit))
             del self._layers[1:]
         if len(examples.varying()):
             self._layers.append(self._boost(examples))
 
-    def _boost(self, examples: Examples) -> _Layer:
+    def _boost(self, examples: Examples) -> Trees:
         """Trees for what the present layers get wrong."""
         import xgboost
 
@@ -206,9 +138,7 @@ class XGBoostModel(LearnedModel):
         before, columns = self._scores(examples.features), examples.varying()
         rounds = int(np.clip(3 * (len(examples) / _SMALL) ** 0.65, 3, 50)) * _ROUNDS_PER_STAGE
         params = {
-            "nthread": 1,
             "seed": self._seed,
-            "base_score": 0.0,
             "tree_method": "hist",
             "max_bin": 32 if len(examples) < 4 * _SMALL else 64,
             "max_depth": 5 if len(examples) < 4 * _SMALL else 7,
@@ -216,13 +146,13 @@ class XGBoostModel(LearnedModel):
             "min_child_weight": 1.0,
             "colsample_bytree": 1.0 if len(columns) < 24 else 0.5,
             "disable_default_eval_metric": True,
-        } | (_OBJECTIVES[self._objective] | self._params)
+        } | (_OBJECTIVES[self._objective] | self._params | _FIXED)
         matrix = xgboost.DMatrix(examples.features[:, columns], nthread=1)
         if self._objective == "ranking":
             matrix.set_label(np.exp(-examples.behind(examples.speed)))
             matrix.set_group(np.bincount(examples.tasks))
             matrix.set_base_margin(_LOG_ODDS * before)
-            return _Layer(xgboost.train(params, matrix, rounds), columns, _LOG_ODDS)
+            return Trees(xgboost.train(params, matrix, rounds), columns, _LOG_ODDS)
         booster = xgboost.Booster(params, [matrix])
         weights, learned = examples.weights(examples.speed), np.zeros(len(examples))
         for turn in range(rounds):
@@ -237,7 +167,7 @@ class XGBoostModel(LearnedModel):
                 matrix.set_label(learned + errors)
                 matrix.set_weight(weights)
             booster.update(matrix, turn)
-        return _Layer(booster.copy(), columns, 1.0)  # a copy lets go of the training buffers
+        return Trees(booster.copy(), columns)  # a copy lets go of the training buffers
 
 
 def ranking(features: Any = None, seed: int = 0) -> XGBoostModel:
@@ -261,10 +191,8 @@ class _Forest:
 
         weights = examples.weights(examples.speed)
         labels = examples.centred(examples.speed - prior, weights)
-        params = {
-            "nthread": 1,
+        params = _FIXED | {
             "seed": seed,
-            "base_score": 0.0,
             "num_parallel_tree": _FOREST_TREES,
             "subsample": 0.63,
             "colsample_bynode": 0.5,

@@ -1,0 +1,132 @@
+"""A saved model: a zip file of JSON and little-endian numbers. It names no code.
+
+header.json   version, objective, slope, settled, the names of features and tasks, and for each
+              layer the number of nodes in each of its trees
+nodes         all trees, one after another (see `trees.NODE`)
+features      float32, a row for each example        seconds   float64        tasks   int64
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import metaschedule as ms
+from cost_model.trees import NODE, Trees
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2**30
+MAX_NODES = 2_000_000
+MAX_TREES = 20_000
+_MAX_HEADER_BYTES = 2**25
+_MALFORMED = (
+    zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, OverflowError,
+    RuntimeError,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """The trees, and the examples that they came from, so that learning can go on."""
+
+    objective: str
+    slope: float
+    settled: int
+    names: list[str]
+    task_names: list[str]
+    layers: list[Trees]
+    features: np.ndarray
+    seconds: np.ndarray
+    tasks: np.ndarray
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        layers = [layer.nodes() for layer in self.layers]
+        header = {
+            "version": FORMAT_VERSION,
+            "objective": self.objective,
+            "slope": self.slope,
+            "settled": self.settled,
+            "features": self.names,
+            "tasks": self.task_names,
+            "layers": [[len(tree) for tree in layer] for layer in layers],
+        }
+        members = {
+            "header.json": json.dumps(header).encode(),
+            "nodes": b"".join(tree.tobytes() for layer in layers for tree in layer),
+            "features": self.features.astype("<f4").tobytes(),
+            "seconds": self.seconds.astype("<f8").tobytes(),
+            "tasks": self.tasks.astype("<i8").tobytes(),
+        }
+        if sum(map(len, members.values())) > MAX_BYTES:
+            raise ms.ArgumentError("a saved model holds at most 1 GiB. Train it on fewer records.")
+        partial = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+        try:
+            with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+                for name, data in members.items():
+                    archive.writestr(name, data)
+            partial.replace(path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            raise ms.ArgumentError(f"cannot write the model to {path}: {error.strerror}") from None
+
+    @staticmethod
+    def read(path: str | os.PathLike[str]) -> ModelFile:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return _parse(archive)
+        except OSError as error:
+            raise ms.FormatError(f"cannot read the model {path}: {error.strerror}") from None
+        except _MALFORMED as error:
+            raise ms.FormatError(f"{path} is not a saved model: {error!s:.100}") from None
+
+
+def _parse(archive: zipfile.ZipFile) -> ModelFile:
+    def member(name: str) -> bytes:
+        info = archive.getinfo(name)
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name} is compressed in an unknown way")
+        with archive.open(info) as file:
+            return file.read(info.file_size)  # never more than was declared
+
+    unpacked = sum(each.file_size for each in archive.infolist())
+    if unpacked > MAX_BYTES or archive.getinfo("header.json").file_size > _MAX_HEADER_BYTES:
+        raise ValueError("it unpacks to more than the limit of 1 GiB, or of 32 MiB for its header")
+    header = json.loads(member("header.json"))
+    if header["version"] != FORMAT_VERSION:
+        raise ms.FormatError(
+            f"{archive.filename} has format {header['version']!r:.20}. Upgrade metaschedule."
+        )
+    names, task_names = ([str(name) for name in header[key]] for key in ("features", "tasks"))
+    slope, settled = float(header["slope"]), int(header["settled"])
+    counts = [[int(count) for count in layer] for layer in header["layers"]]
+    flat = [count for layer in counts for count in layer]
+    if len(counts) > 2 or len(flat) > MAX_TREES or sum(flat) > MAX_NODES:
+        raise ValueError(f"it has more than 2 layers, {MAX_TREES} trees or {MAX_NODES} nodes")
+    nodes = np.frombuffer(member("nodes"), NODE)
+    seconds = np.frombuffer(member("seconds"), "<f8")
+    tasks = np.frombuffer(member("tasks"), "<i8")
+    features = np.frombuffer(member("features"), "<f4").reshape(len(seconds), len(names))
+    if not (
+        sum(flat) == len(nodes)
+        and all(layer and min(layer) > 0 and names for layer in counts)
+        and 0 <= settled <= len(seconds) == len(tasks)
+        and (names or not len(seconds))
+        and np.array_equal(np.unique(tasks), np.arange(len(set(task_names))))
+        and len(set(task_names)) == len(task_names)
+        and 0 <= slope <= 2
+        and (seconds >= 0).all()
+        and all((np.abs(each) < 1e31).all() for each in (features, nodes["value"], nodes["gain"]))
+    ):
+        raise ValueError("its parts do not fit together")
+    trees = iter(np.split(nodes, np.cumsum(flat, dtype=int)))
+    layers = [Trees.from_nodes([next(trees) for _ in layer], len(names)) for layer in counts]
+    objective = str(header["objective"])
+    return ModelFile(objective, slope, settled, names, task_names, layers, features, seconds, tasks)

@@ -1,0 +1,79 @@
+"""`metaschedule collect`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from metaschedule.cli import options, output
+from metaschedule.research.collect import DEFAULT_REPEATS, collect
+
+_INTERRUPTED = 130
+
+
+def command(
+    words: options.Words,
+    trials: Annotated[int, typer.Option(help="Records of each workload. A rerun resumes.")] = 256,
+    repeats: Annotated[
+        int, typer.Option(min=1, help="How often every candidate is timed.")
+    ] = DEFAULT_REPEATS,
+    db: options.DbOption = options.DEFAULT_DB,
+    shapes: options.ShapesOption = None,
+    space: Annotated[
+        str, typer.Option(help="A name, or file.py:function of a workload and a target.")
+    ] = "default",
+    target: options.TargetOption = None,
+    seed: options.SeedOption = 0,
+    run: Annotated[
+        str | None, typer.Option(help="The run's name. [default: collect/space/seed]")
+    ] = None,
+    pin: options.PinOption = False,
+    spin_us: options.SpinOption = options.DEFAULT_SPIN_US,
+    cluster: options.ClusterOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Measure random samples of workloads, as a data set for cost models.
+
+    \b
+    metaschedule collect GMM C1D softmax m=64 n=512 --trials 400 --db data.db
+    metaschedule collect matmul --shapes layers.csv
+    """
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        work = options.parse_workloads(words, shapes)
+        how = options.measurement_options(cluster, pin, spin_us, repeats)
+        how |= {"repeats": repeats} if cluster is None else {}
+        how |= {"seed": seed, "space": space, "target": target, "run": run}
+        try:
+            rows = collect(work, trials, db, progress=counter("records"), **how)
+        except KeyboardInterrupt:
+            print(f"\nInterrupted. {db} has what was measured; the same command resumes.")
+            raise typer.Exit(_INTERRUPTED) from None
+    if as_json:
+        output.print_json(rows)
+        return
+    labels = {w.key: output.label(w) for w in (work if isinstance(work, list) else work.tasks())}
+    lines = [
+        [labels[row["key"]], row["records"], row["new"], row["failed"]]
+        + [output.duration(row[key]) for key in ("best_seconds", "median_seconds")]
+        + ["-" if row["spread"] is None else f"{row['spread']:.1%}"]
+        for row in rows
+    ]
+    header = ["workload", "records", "new", "failed", "best", "median", "spread"]
+    output.open_console().print(output.table(header, lines))
+
+
+def counter(unit: str) -> Callable[[int, int], None]:
+    """Progress on standard error: one line on a terminal, and at most twenty in a pipe."""
+
+    def progress(done: int, total: int) -> None:
+        text = f"{done} of {total} {unit}"
+        if sys.stderr.isatty():
+            print(f"{text}\r", end=" " * len(text) + "\r" if done == total else "", file=sys.stderr)
+        elif done * 20 // total > (done - 1) * 20 // total:
+            print(text, file=sys.stderr, flush=True)
+
+    return progress

@@ -1,0 +1,100 @@
+"""`metaschedule score`."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from metaschedule.cli import options, output
+from metaschedule.cli.collect import counter
+from metaschedule.errors import ArgumentError
+from metaschedule.research import scores
+from metaschedule.research.score import DEFAULT_MODELS, score
+from metaschedule.research.splits import HOLD_OUTS
+
+_FIRST_TABLE = 7  # columns, so that each table fits a terminal
+
+
+def _several(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{text} Repeat it, or use commas, for more.")
+
+
+def command(
+    databases: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DATABASE | LOG]...", help="[default: tuning.db]"),
+    ] = None,
+    db: Annotated[list[Path] | None, typer.Option("--db", help="One more database.")] = None,
+    cost_model: Annotated[
+        list[str] | None,
+        _several("--cost-model", "NAME", f"Or file.py:Class. Default: {','.join(DEFAULT_MODELS)}."),
+    ] = None,
+    hold_out: Annotated[
+        list[str] | None,
+        _several("--hold-out", "WHAT", f"One of {', '.join(HOLD_OUTS)}. Default: workloads."),
+    ] = None,
+    folds: Annotated[int, typer.Option(help="Each fold is held out once.")] = 4,
+    fine_tune: Annotated[
+        list[str] | None,
+        _several("--fine-tune", "N", "Also score after N records of each held-out workload."),
+    ] = None,
+    learning_curve: Annotated[
+        list[str] | None,
+        _several("--learning-curve", "N", "Also score after training on only N records."),
+    ] = None,
+    seed: options.SeedOption = 0,
+    out: Annotated[Path, typer.Option(help="The folder for splits and scores.")] = Path("scores"),
+    as_json: options.JsonOption = False,
+) -> None:
+    """Benchmark cost models on records that they have not seen.
+
+    \b
+    metaschedule score data.db --hold-out workloads,families --fine-tune 32
+    metaschedule score data.db --cost-model xgboost --cost-model my_model.py:Model
+    """
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        rows = score(
+            [*(databases or ()), *(db or ())] or options.DEFAULT_DB,
+            _split(cost_model) or None,
+            hold_out=[each.lower() for each in _split(hold_out)] or "workloads",
+            folds=folds,
+            fine_tune=_counts("--fine-tune", fine_tune),
+            learning_curve=_counts("--learning-curve", learning_curve),
+            seed=seed,
+            out=out,
+            note=lambda text: print(f"note: {output.printable(text)}", file=sys.stderr),
+            progress=counter("fits"),
+        )
+    if as_json:
+        output.print_json(rows)
+        return
+    console = output.open_console()
+    for kind in dict.fromkeys(row["hold_out"] for row in rows):
+        own = [row for row in rows if row["hold_out"] == kind]
+        tested = f"{own[0]['test_records']} records of {own[0]['workloads']} workloads"
+        console.print(f"Held-out {kind}: {tested}")
+        header, lines = scores.table(own)
+        for columns in (slice(1, _FIRST_TABLE), slice(_FIRST_TABLE, None)):
+            cells = [[line[0], *line[columns]] for line in lines]
+            console.print(output.table([header[0], *header[columns]], cells), "")
+    console.print(f"For the plots: metaschedule report {output.printable(shlex.quote(str(out)))}")
+
+
+def _split(specs: list[str] | None) -> list[str]:
+    """`a,b` is two items, but in `a:x=1,y=2` the comma parts options."""
+    parts = [[spec] if "=" in spec else spec.split(",") for spec in specs or ()]
+    return [name.strip() for part in parts for name in part]
+
+
+def _counts(flag: str, texts: list[str] | None) -> list[int]:
+    words = _split(texts)
+    for word in words:
+        if not re.fullmatch(r"0|[1-9][0-9]{0,17}", word):  # 1,000 is not 1 and 0
+            raise ArgumentError(f"{flag} takes whole numbers such as 16,1000, not {word!r:.40}")
+    return [int(word) for word in words]

@@ -1,0 +1,182 @@
+"""`ms.report`: one page about a database, a comparison, scores or a benchmark log."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from metaschedule.database.database import Database
+from metaschedule.errors import ArgumentError, FormatError
+from metaschedule.research import benchmark_log, figures, report_records, scores
+from metaschedule.research.experiment import INDEX, PHASES, Experiment
+from metaschedule.research.page import Page
+from metaschedule.research.report_records import MAX_PANELS, describe, microseconds
+from metaschedule.research.splits import by_configuration
+from metaschedule.tuning.plugins import load_plugin
+
+
+def report(
+    source: Database | str | os.PathLike[str],
+    out: str | os.PathLike[str] = "report",
+    *,
+    cost_model: Any = "xgboost",
+) -> Path:
+    """Write `index.html` and its figures, as PNG and PDF, into `out`. Gives the page's path.
+
+    `source` is a database, a benchmark log, or the folder that `compare` or `score` wrote.
+    `cost_model` is the one whose predictions and features are shown for a database.
+    """
+    if not isinstance(source, Database | str | os.PathLike):
+        raise ArgumentError(f"a report is of a database or a path, not {source!r:.60}")
+    load_plugin("cost model", cost_model)
+    path = source.path if isinstance(source, Database) else Path(source)
+    page = Page(path.resolve().name)
+    if not path.exists():
+        raise ArgumentError(f"there is no file or folder {str(path)!r}")
+    if path.is_dir():
+        if not (path / INDEX).is_file() and not (path / scores.SCORES).is_file():
+            raise ArgumentError(f"{str(path)!r} holds no finished run of compare or score")
+        if (path / INDEX).is_file():
+            _comparison(page, Experiment.load(path), cost_model)
+        if (path / scores.SCORES).is_file():
+            _checked(path, _scores, page, scores.Scores.load(path))
+    elif benchmark_log.is_log(path):
+        _checked(path, _benchmarks, page, benchmark_log.read(path))
+    else:
+        with Database(path, create=False) as database:
+            report_records.add(page, database, cost_model)
+    return page.write(Path(out))
+
+
+def _checked(path: Path, section: Any, page: Page, data: Any) -> None:
+    """A section drawn from a file's JSON alone, so that whatever goes wrong is the file's fault."""
+    try:
+        section(page, data)
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        raise FormatError(f"{path} is damaged: {error!r:.100}") from None
+
+
+def _comparison(page: Page, experiment: Experiment, cost_model: Any) -> None:
+    page.heading("Comparison")
+    if experiment.database is None:
+        _arms(page, experiment)
+        return
+    with Database(experiment.database, create=False) as database:
+        mixed = [
+            workload.name
+            for workload, target in database.tasks()
+            if len(by_configuration(database.records(workload, target))) > 1
+        ]
+        if mixed:
+            page.text(
+                f"The runs of {', '.join(mixed)} were measured under unlike hardware or runtime "
+                "configurations, so the arms are not ranked. Each configuration follows on its own."
+            )
+        else:
+            _arms(page, experiment)
+        report_records.add(page, database, cost_model, curves=bool(mixed))
+
+
+def _arms(page: Page, experiment: Experiment) -> None:
+    header, lines = experiment.table()
+    page.text(
+        "Times are geometric means over seeds, with 95% intervals. p tests an arm against the "
+        "first of its workload. Only the arms of one workload compare with each other."
+    )
+    for workload, own in _grouped(lines, lambda line: line[0]).items():
+        page.heading(workload, 3)
+        page.table(header[1:], [line[1:] for line in own])
+    rows = experiment.summary()
+    workloads = list(dict.fromkeys(row["workload"] for row in rows))
+    curves = experiment.curves()
+    for first in range(0, len(workloads), MAX_PANELS):
+        shown = [each for each in curves if each.workload in workloads[first : first + MAX_PANELS]]
+        page.figure("best-by-trials", figures.curves(shown, "trials"))
+        page.figure("best-by-time", figures.curves(shown, "seconds"))
+    if arms := _grouped(rows, lambda row: row["arm"]):
+        parts = {
+            phase: [sum(row[f"{phase}_seconds"] for row in own) for own in arms.values()]
+            for phase in PHASES
+        }
+        unit = "seconds for one seed, over all workloads"
+        page.figure("time-spent", figures.bars("Where the time went", list(arms), parts, unit))
+
+
+def _scores(page: Page, found: scores.Scores) -> None:
+    page.text(
+        "Top-k is a workload's best time over the best among the k ranked first. The noise ceiling "
+        "ranks by one measurement and is judged by another. Predict times are for one candidate."
+    )
+    for kind, rows in _grouped(found.rows, lambda row: row["hold_out"]).items():
+        page.heading(f"Held-out {kind}")
+        page.text(f"{rows[0]['test_records']} records of {rows[0]['workloads']} workloads.")
+        page.table(*scores.table([row for row in rows if row["limit"] is None]))
+        plots = {each["model"]: each for each in found.plots if each["hold_out"] == kind}
+        points = {name: each["points"] for name, each in plots.items()}
+        page.figure("predicted-against-measured", figures.predictions(points))
+        if tables := {name: p["reliability"] for name, p in plots.items() if p["reliability"]}:
+            page.figure("calibration", figures.reliability(tables))
+        if any(row["limit"] for row in rows):
+            own = [row for row in rows if not row["fine_tune"]]
+            figure = figures.learning_curves(own, "train_records", "records trained on")
+            page.figure("learning-curves", figure)
+        if any(row["fine_tune"] for row in rows):
+            own = [row for row in rows if row["limit"] is None]
+            label = "records of each held-out workload"
+            page.figure("fine-tuning", figures.learning_curves(own, "fine_tune", label))
+        own = [e for e in found.workloads if e["hold_out"] == kind and not e["fine_tune"]]
+        models = list(_grouped(own, lambda each: each["model"]).items())
+        with page.folded("Top-1 / top-5 for each workload"):
+            lines = [
+                [f"{each[0]['workload']} ({each[0]['key']:.8}) {each[0]['sizes'] or ''}"]
+                + [each[0]["target"], each[0]["records"]]
+                + [f"{one['top1']:.2f} / {one['top5']:.2f}" for one in each]
+                for each in zip(*(results for _, results in models))
+            ]
+            page.table(["Workload", "Target", "Records", *dict(models)], sorted(lines), left=2)
+
+
+def _benchmarks(page: Page, entries: list[dict[str, Any]]) -> None:
+    groups = benchmark_log.comparable(entries)
+    if len(groups) > 1:
+        page.text(
+            f"This log has {len(groups)} hardware or runtime configurations. "
+            "Entries are ranked only within one."
+        )
+    for number, group in enumerate(groups, 1):
+        page.heading(f"{number}. {group[0]['hardware']}")
+        for part in ("hardware_config", "runtime_config"):
+            page.text(f"{part}: {describe(group[0].get(part))}")
+        lines = []
+        for own in _grouped(group, _benchmarked).values():
+            own.sort(key=lambda entry: entry["runtime_ms_mean"])
+            least = own[0]["runtime_ms_mean"]
+            for entry in own:
+                mean, deviation = entry["runtime_ms_mean"], entry.get("runtime_ms_std")
+                named = [entry["workload"], describe(entry.get("workload_args"))]
+                lines.append(
+                    [
+                        *(named if entry is own[0] else ["", ""]),
+                        entry["engine"],
+                        describe(entry.get("engine_config")),
+                        microseconds(mean / 1e3),
+                        microseconds(deviation and deviation / 1e3),
+                        f"{mean / least:.2f}" if least and len(own) > 1 else "-",
+                    ]
+                )
+        header = ["Workload", "Arguments", "Engine", "Its settings", "Mean, µs", "Deviation, µs"]
+        page.table([*header, "÷ the fastest"], lines, left=4)
+
+
+def _benchmarked(entry: dict[str, Any]) -> str:
+    return json.dumps([entry["workload"], entry.get("workload_args")], sort_keys=True)
+
+
+def _grouped(items: Iterable[Any], key: Any) -> dict[Any, list[Any]]:
+    groups: dict[Any, list[Any]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

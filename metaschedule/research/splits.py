@@ -1,0 +1,212 @@
+"""Records as ranking problems, and their division into training and test sets."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from metaschedule.database.record import Record
+from metaschedule.errors import ArgumentError, suggest
+from metaschedule.ir.workload import digest
+
+HOLD_OUTS = ("records", "workloads", "families", "targets", "sizes")
+MIN_RECORDS = 20
+
+
+def _configuration(record: Record) -> str:
+    """Times compare only where this is equal: the target, the hardware and the runtime options."""
+    hardware, runtime = (record.environment.get(part) for part in ("hardware", "runtime"))
+    if isinstance(hardware, Mapping):  # the like machines of a cluster differ by a few pages
+        hardware = {key: value for key, value in hardware.items() if key != "memory_bytes"}
+    parts = {"target": record.candidate.target.key, "hardware": hardware, "runtime": runtime}
+    return json.dumps(parts, sort_keys=True, default=str)
+
+
+class Group(NamedTuple):
+    """One ranking problem. `sizes` are those that its candidates are bound to, if any."""
+
+    workload: str
+    target: str
+    configuration: str
+    sizes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """A program in its group: its first record, and a second if it was measured twice.
+
+    `place` orders programs at random, whatever order the records came in.
+    """
+
+    group: Group
+    place: str
+    record: Record
+    twin: Record | None = None
+
+    @property
+    def timed(self) -> bool:
+        return self.record.status == "ok" and self.record.cost > 0
+
+
+class Fold(NamedTuple):
+    held_out: list[str]
+    train: list[Item]
+    test: list[Item]
+
+
+class _RecordAt(Record):
+    """A record of a candidate that is bound to one size, with the timings of no other."""
+
+    @property
+    def seconds(self) -> float | None:
+        return self.seconds_at(next(iter(self.timings))) if self.status == "ok" else None
+
+
+def by_configuration(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """A trial that never ran has no configuration of its own, and goes with its run's."""
+
+    def source(record: Record) -> tuple[int, str]:
+        return id(record.environment), record.candidate.target.key
+
+    texts = {key: _configuration(each) for key, each in {source(r): r for r in records}.items()}
+    of_run = {(r.run, r.candidate.target.key): texts[source(r)] for r in records if r.environment}
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        key = texts[source(record)]
+        if not record.environment and record.status != "ok":
+            key = of_run.get((record.run, record.candidate.target.key), key)
+        groups.setdefault(key, []).append(record)
+    return groups
+
+
+def gather(records: Iterable[Record], seed: int, note: Callable[[str], object]) -> list[Item]:
+    """An item for each program of each group that has enough of them."""
+    groups: dict[Group, dict[str, list[Record]]] = {}
+    for key, alike in by_configuration(list(records)).items():
+        for record in alike:
+            group = Group(record.candidate.workload.key, record.candidate.target.key, key)
+            groups.setdefault(group, {}).setdefault(record.candidate.key, []).append(record)
+    items: list[Item] = []
+    for group, programs in groups.items():
+        own = [
+            Item(group, digest([seed, group.workload, key]), *_first_two(copies))
+            for key, copies in programs.items()
+        ]
+        if (count := sum(each.timed for each in own)) >= MIN_RECORDS:
+            items += own
+        else:
+            name = own[0].record.candidate.workload.name
+            note(
+                f"skipped {name} ({group.workload:.8}) on {group.target}: "
+                f"{count} timed programs, and it takes {MIN_RECORDS}"
+            )
+    if not items:
+        raise ArgumentError(
+            f"no workload has {MIN_RECORDS} timed programs. Make more with metaschedule collect."
+        )
+    return sorted(items, key=lambda each: (each.place, each.group))
+
+
+def _first_two(copies: list[Record]) -> tuple[Record, Record | None]:
+    """The same record may come from two databases, and is then no second measurement."""
+    first, *rest = sorted(copies, key=lambda each: (each.status != "ok", each.timestamp))
+    again = (r for r in rest if r.status == "ok" and r.run_secs[:1] != first.run_secs[:1])
+    return first, next(again, None)
+
+
+def by_group(items: Iterable[Item]) -> dict[Group, list[Item]]:
+    groups: dict[Group, list[Item]] = {}
+    for item in items:
+        groups.setdefault(item.group, []).append(item)
+    return groups
+
+
+def split(items: Sequence[Item], hold_out: str, folds: int, seed: int) -> list[Fold]:
+    """Cross-validation: every unit is held out once, and no program is on both sides of a fold."""
+    if hold_out not in HOLD_OUTS:
+        raise ArgumentError(f"cannot hold out {hold_out!r:.40}. {suggest(hold_out, HOLD_OUTS)}")
+    if hold_out == "sizes":
+        items = [bound for item in items for bound in _at_each_size(item)]
+    units = _units(items, hold_out)
+    # Dealt in turn, workload by workload, so that the folds get even shares of each.
+    listed = {unit for unit in units if unit is not None}
+    ordered = sorted(listed, key=lambda unit: (unit[0], digest([seed, unit])))
+    if len(ordered) < 2:
+        have = "no dynamic workload with two sizes" if hold_out == "sizes" else "only one"
+        raise ArgumentError(
+            f"cannot hold out {hold_out}: the records have {have}. Hold out records instead."
+        )
+    count, result = min(folds, len(ordered)), []
+    for number in range(count):
+        held = set(ordered[number::count])
+        train = [item for item, unit in zip(items, units) if unit not in held]
+        test = [item for item, unit in zip(items, units) if unit in held]
+        # A program measured on both sides, at two sizes or on two targets, goes to one of them.
+        shared = sorted({each.place for each in train} & {each.place for each in test})
+        trained, tested = set(shared[number % 2 :: 2]), set(shared[1 - number % 2 :: 2])
+        names = [] if hold_out == "records" else sorted(" ".join(u).strip() for u in held)
+        train = [each for each in train if each.place not in tested]
+        test = [each for each in test if each.place not in trained and each.timed]
+        result.append(Fold(names, train, test))
+    return result
+
+
+def _units(items: Sequence[Item], hold_out: str) -> list[tuple[str, str] | None]:
+    """For each item, its stratum and what it is held out with. None always trains."""
+    if hold_out == "records":
+        return [(each.group.workload, each.place) for each in items]
+    if hold_out == "sizes":
+        return [(g.workload, str(g.sizes)) if g.sizes else None for g in (i.group for i in items)]
+    if hold_out == "targets":
+        return [("", each.group.target) for each in items]
+    if hold_out == "workloads":
+        return [("", each.group.workload) for each in items]
+    family = families(each.record.candidate.workload for each in items)
+    return [("", family[each.group.workload]) for each in items]
+
+
+def families(workloads: Iterable[Any]) -> dict[str, str]:
+    """The family of each workload, by key: those that share a structure or an operator's name.
+
+    A convolution with padding has another structure than one without, and is no stranger to it.
+    """
+    found: list[tuple[set[str], list[Any]]] = []
+    for workload in {each.key: each for each in workloads}.values():
+        marks, members = {f"structure {workload.family}"}, [workload]
+        if workload.name != "main":
+            marks.add(f"name {workload.name}")
+        for other in [each for each in found if each[0] & marks]:
+            found.remove(other)
+            marks, members = marks | other[0], members + other[1]
+        found.append((marks, members))
+    labels = {}
+    for _, members in found:
+        names = sorted({each.name for each in members} - {"main"})
+        label = "+".join(names) or f"main {members[0].family}"
+        labels |= {each.key: label for each in members}
+    return labels
+
+
+def _at_each_size(item: Item) -> list[Item]:
+    workload = item.record.candidate.workload
+    if len(workload.tuning_sizes) < 2:
+        return [item]
+
+    def bound(record: Record, sizes: tuple[int, ...]) -> Record:
+        fields = {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
+        fields["candidate"] = record.candidate.at(**dict(zip(workload.size_names, sizes)))
+        fields["timings"] = {sizes: record.timings[sizes]} if record.status == "ok" else {}
+        return _RecordAt(**fields)
+
+    return [
+        Item(
+            item.group._replace(sizes=sizes),
+            item.place,
+            bound(item.record, sizes),
+            item.twin and bound(item.twin, sizes),
+        )
+        for sizes in workload.tuning_sizes
+    ]
