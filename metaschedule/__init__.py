@@ -45,6 +45,9 @@ _HOMES = {
 }
 
 
+__all__ = [name for names in _HOMES.values() for name in names.split()]
+
+
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
