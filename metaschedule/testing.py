@@ -7,7 +7,6 @@ through with a note of what was being tried. Nothing is compiled: times are the 
 from __future__ import annotations
 
 import contextlib
-import copy
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -24,7 +23,7 @@ from metaschedule.space.base import Space
 from metaschedule.space.candidate import Candidate
 from metaschedule.space.design import design_space
 from metaschedule.tuning.interfaces import CostModel, SearchContext
-from metaschedule.tuning.plugins import is_object, load_plugin, name_of
+from metaschedule.tuning.plugins import name_of, new_plugin
 
 __all__ = ["check_cost_model", "check_strategy"]
 
@@ -43,8 +42,8 @@ def check_strategy(strategy: Any, cost_model: Any = None) -> None:
     history[0] = _failure(history[0].candidate)
 
     def drive(space: Space, **how: Any) -> list[str]:
-        model = _StandIn() if cost_model is None else _new("cost model", cost_model)
-        return _drive(_new("strategy", strategy), model, space, **how)
+        model = _StandIn() if cost_model is None else new_plugin("cost model", cost_model)
+        return _drive(new_plugin("strategy", strategy), model, space, **how)
 
     with _trying(strategy, "a plain run"):
         proposals = drive(static)
@@ -82,12 +81,12 @@ def check_cost_model(cost_model: Any) -> None:
     asked = [*candidates[:3], others[0].candidate, others[1].candidate.at(m=5)]
     for name, diet in diets.items():
         with _trying(cost_model, f"learning from {name}"):
-            model = _new("cost model", cost_model)
+            model = new_plugin("cost model", cost_model)
             model.update(diet)
             _scores(model, candidates[:1])
             _scores(model, asked)
     with _trying(cost_model, "learning in several batches"):
-        model = _new("cost model", cost_model)
+        model = new_plugin("cost model", cost_model)
         for batch in (records[:32], [], records[32:]):
             model.update(batch)
             scores = _scores(model, candidates)
@@ -99,7 +98,7 @@ def check_cost_model(cost_model: Any) -> None:
         with _trying(cost_model, "saving and loading"), tempfile.TemporaryDirectory() as folder:
             _require(hasattr(model, "save") and hasattr(model, "load"), "it has only one of them")
             model.save(Path(folder, "model"))
-            fresh = _new("cost model", cost_model)
+            fresh = new_plugin("cost model", cost_model)
             loaded = _scores(fresh.load(Path(folder, "model")) or fresh, candidates)
             _require(np.allclose(loaded, scores, 1e-4, 1e-6), "the loaded model scores otherwise")
 
@@ -133,10 +132,6 @@ def _trying(plugin: Any, case: str) -> Iterator[None]:
     except Exception as error:
         error.add_note(f"while checking {name_of(plugin)} on {case}")
         raise
-
-
-def _new(kind: str, spec: Any) -> Any:
-    return copy.deepcopy(spec) if is_object(kind, spec) else load_plugin(kind, spec)
 
 
 def _spaces() -> tuple[Space, Space]:

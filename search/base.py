@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import metaschedule as ms
 from search.tree import Node, walk
 
 _ADOPTED = 48  # how many of the best earlier records a search builds on
 _REPEATS = 20  # this many known samples in a row mean that the space is running out
-_PATIENCE = 5000  # and this many known paths in a row, that it has
+_PATIENCE = 2000  # and this many known paths in a row, that it has
 
 
 class Explorer(ms.SearchStrategy):
@@ -71,8 +73,8 @@ class Explorer(ms.SearchStrategy):
     def fresh(self, n: int) -> list[ms.Candidate]:
         """Claim `n` random new candidates; fewer only if the space has no more."""
         found: list[ms.Candidate] = []
-        while len(found) < n and (candidate := self._draw()):
-            found += candidate
+        while len(found) < n and (drawn := self._draw()):
+            found += drawn
         return found
 
     def _draw(self) -> list[ms.Candidate]:
@@ -97,10 +99,11 @@ def cost_at(record: ms.Record, sizes: tuple[int, ...] | None) -> float:
     return float(record.seconds_at(sizes) / record.drift)
 
 
-def check_option(name: str, value: object, low: float, high: float = math.inf) -> None:
+def check_option(name: str, value: Any, low: float, high: float = math.inf) -> None:
     """Refuse an option outside its range. It must be a whole number if `low` is an int."""
-    kinds, kind = (int, "a whole number") if isinstance(low, int) else (int | float, "a number")
-    if not isinstance(value, kinds) or not low <= value <= high or value == math.inf:  # type: ignore[operator]
+    whole = isinstance(low, int)
+    kinds, kind = (numbers.Integral, "a whole number") if whole else (numbers.Real, "a number")
+    if not isinstance(value, kinds) or not low <= float(value) <= high or math.isinf(value):
         limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise ms.ArgumentError(f"the option {name} must be {kind} {limits}, not {value!r}")
 

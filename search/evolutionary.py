@@ -1,12 +1,16 @@
-"""Evolutionary search, guided by the cost model."""
+"""Evolutionary search, guided by the cost model.
+
+Making and scoring a candidate costs a thirtieth to a sixtieth of measuring one. So the population
+is small and lives on between batches, and every step costs the same however long the run has been.
+"""
 
 from __future__ import annotations
 
-import heapq
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,11 +20,17 @@ from search.base import Explorer, check_option, cost_at
 _GENERATIONS = 3
 _FIRST_EFFORT = 3  # the first batch has nothing to build on, so it looks at more
 _ELITES = 12
+_RANKED = 48  # measured candidates to choose the elites from
+_SKETCHES = 4  # how many sketches keep a parent, however far behind
 _KEPT = 4  # unmeasured candidates kept for the next round, for each trial of this one
 _SAMPLED = 0.25  # the shares of new candidates that are fresh samples,
 _CROSSED = 0.2  # and crosses of two parents
+_TOURNAMENT = 3  # a wholly random kernel can run for as long as the rest of its batch
 _SHARE = 4  # the trials that a part of a dynamic range gets at a time
-_STEADY_DESCENT = 0.25  # the share of every batch for neighbours of the best
+_STEADY_DESCENT, _FINAL_DESCENT = 0.25, 0.75  # the shares of a batch for neighbours of the best
+
+Scored: TypeAlias = list[tuple[float, ms.Candidate]]  # higher is better, and comes first
+_score = operator.itemgetter(0)
 
 
 @dataclass(eq=False)
@@ -30,17 +40,18 @@ class Goal:
     sizes: tuple[int, ...] | None
     weight: float
     turns: int = 0
-    ranked: list[tuple[float, ms.Candidate]] = field(default_factory=list)  # measured, best first
+    ranked: Scored = field(default_factory=list)  # measured, and scored by their real speed
+    elites: list[ms.Candidate] = field(default_factory=list)  # the parents among those
     pool: list[ms.Candidate] = field(default_factory=list)  # promising, not measured
 
 
 class EvolutionarySearch(Explorer):
     """Breeds candidates from the best known, and measures those that the model ranks first.
 
-    `effort` new candidates are scored for each trial. A share `epsilon` of the trials is random.
-    `diversity` is the penalty on resembling the rest of a batch. The last `descent` of the budget
-    goes to the neighbours of the best candidates. On a dynamic workload, the parts of the range
-    take turns as the goal, each with its own parents.
+    `effort` new candidates are scored for each trial. A share `epsilon` of the trials goes to fresh
+    samples. `diversity` is the penalty on resembling the rest of a batch. The last `descent` of the
+    budget goes mostly to the neighbours of the best candidates. On a dynamic workload, the parts of
+    the range take turns as the goal, each with its own parents.
     """
 
     def __init__(
@@ -56,10 +67,11 @@ class EvolutionarySearch(Explorer):
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
         parts = context.workload.tuning_sizes
-        self._goals = [Goal(None, 1 / 3)]
+        self._goals = [Goal(None, 1 / 3, pool=list(self.seeds))]
         if len(parts) > 1:
             self._goals += [Goal(sizes, weight) for sizes, weight in parts.items()]
         self._neighbors: dict[str, list[ms.Candidate]] = {}
+        self._openers = [*self.seeds[:1], *_default(self.space), *self.seeds[1:6]]
         self._rank()
 
     def tell(self, records: Sequence[ms.Record]) -> None:
@@ -68,18 +80,23 @@ class EvolutionarySearch(Explorer):
 
     def ask(self, n: int) -> list[ms.Candidate]:
         finishing = self.progress > 1 - self.descent
-        batch = self.claim(self.seeds, (n + 1) // 2)
-        if not finishing:
-            batch += self.fresh(int(self.rng.binomial(n - len(batch), self.epsilon)))
+        batch = self.claim(self._openers, (n + 1) // 2)
+        if self._goals[0].ranked and not finishing:
+            batch += self._explore(int(self.rng.binomial(n - len(batch), self.epsilon)))
+        share = _FINAL_DESCENT if finishing else _STEADY_DESCENT if self.descent else 0.0
         for goal, count in self._share(n - len(batch)).items():
-            share = 1.0 if finishing else _STEADY_DESCENT if self.descent else 0.0
             near = self._descend(goal, int(count * share + self.rng.random()))
             batch += near + self._evolve(goal, count - len(near))
         return batch + self.fresh(n - len(batch))
 
     def score(self, candidates: Sequence[ms.Candidate], goal: Goal) -> np.ndarray:
         """How much each candidate is worth measuring."""
-        return np.asarray(self.context.cost_model.predict(self.bind(candidates, goal)), float)
+        model = self.context.cost_model
+        scores = np.asarray(model.predict(self.bind(candidates, goal)), float)
+        if scores.shape != (len(candidates),) or not np.isfinite(scores).all():
+            name = type(model).__name__
+            raise ms.PluginError(f"{name}.predict must give one finite score for each candidate")
+        return scores
 
     def bind(self, candidates: Sequence[ms.Candidate], goal: Goal) -> list[ms.Candidate]:
         """The candidates at the goal's sizes."""
@@ -89,9 +106,15 @@ class EvolutionarySearch(Explorer):
         return [candidate.at(**sizes) for candidate in candidates]
 
     def _rank(self) -> None:
-        for goal in self._goals:
-            new = [(cost_at(record, goal.sizes), member) for member, record in self.measured]
-            goal.ranked = heapq.nsmallest(4 * _ELITES, goal.ranked + new, operator.itemgetter(0))
+        for goal in self._goals if self.measured else ():
+            new = [(-cost_at(record, goal.sizes), member) for member, record in self.measured]
+            ranked = sorted(goal.ranked + new, key=_score, reverse=True)
+            leaders = _best_of_each_sketch(ranked)[:_SKETCHES]
+            goal.ranked = ranked[:_RANKED] + [p for p in leaders if p not in ranked[:_RANKED]]
+            # The fastest soon differ only in what does not matter, and would breed nothing new.
+            varied = self._spread([(-place, each) for place, (_, each) in enumerate(goal.ranked)])
+            chosen = [each for _, each in zip(range(_ELITES), varied)]
+            goal.elites = list(dict.fromkeys([*chosen, *(each for _, each in leaders)]))
         self.measured.clear()
 
     def _share(self, n: int) -> Counter[Goal]:
@@ -99,45 +122,60 @@ class EvolutionarySearch(Explorer):
         shares: Counter[Goal] = Counter()
         for dealt in range(0, n, _SHARE):
             goal = min(self._goals, key=lambda each: (each.turns + 0.5) / each.weight)
-            goal.turns += 1
+            # Until something is measured, the parts have nothing of their own to pursue.
+            goal = goal if goal.ranked else self._goals[0]
+            goal.turns += bool(goal.ranked)
             shares[goal] += min(_SHARE, n - dealt)
         return shares
+
+    def _explore(self, n: int) -> list[ms.Candidate]:
+        batch: list[ms.Candidate] = []
+        for _ in range(n):
+            entrants = self._unique(self.space.sample(self.rng) for _ in range(_TOURNAMENT))
+            batch += self.claim((each for _, each in self._sorted(entrants, self._goals[0])), 1)
+        return batch
 
     def _descend(self, goal: Goal, n: int) -> list[ms.Candidate]:
         """Claim neighbours of the best; when it has none left, of the next best."""
         batch: list[ms.Candidate] = []
-        for _, centre in goal.ranked[:_ELITES]:
-            if len(batch) >= n:
+        listed = 0
+        for centre in goal.elites:
+            if len(batch) >= n or listed > n * self.effort:
                 break
             if centre.key not in self._neighbors:
                 self._neighbors[centre.key] = self.space.neighbors(centre)
-            left = self._unique(self._neighbors[centre.key])
-            self._neighbors[centre.key] = left
+                listed += len(self._neighbors[centre.key])
+            left = self._neighbors[centre.key] = self._unique(self._neighbors[centre.key])
             batch += self.claim((each for _, each in self._sorted(left, goal)), n - len(batch))
-        leaders = {each.key for goal in self._goals for _, each in goal.ranked[:_ELITES]}
+        leaders = {each.key for goal in self._goals for each in goal.elites}
         self._neighbors = {key: left for key, left in self._neighbors.items() if key in leaders}
         return batch
 
     def _evolve(self, goal: Goal, n: int) -> list[ms.Candidate]:
         if n <= 0:
             return []
-        elites = [each for _, each in goal.ranked[:_ELITES]]
-        brood = -(-n * self.effort * (1 if elites else _FIRST_EFFORT) // _GENERATIONS)
-        scored: list[tuple[float, ms.Candidate]] = []
+        first = not goal.ranked
+        brood = -(-n * self.effort * (_FIRST_EFFORT if first else 1) // _GENERATIONS)
+        scored: Scored = []
         waiting = goal.pool
         for _ in range(_GENERATIONS):
-            hopes = [each for _, each in scored[:_ELITES]]
-            children = [self._child(elites, hopes) for _ in range(brood)]
-            new = self._unique([*waiting, *children], {each.key for _, each in scored})
-            scored = sorted(scored + self._sorted(new, goal), key=lambda pair: -pair[0])
+            hopes = scored[:_ELITES] + (_best_of_each_sketch(scored)[:_ELITES] if first else [])
+            families = [each for each in (goal.elites, [each for _, each in hopes]) if each]
+            children = [self._child(families) for _ in range(brood)]
+            new = self._unique([*waiting, *children], [each.key for _, each in scored])
+            scored = sorted(scored + self._sorted(new, goal), key=_score, reverse=True)
             waiting = []
-        batch = self.claim(self._spread(scored[: 2 * _KEPT * n]), n)
-        goal.pool = self._unique(each for _, each in scored)[: _KEPT * n]
+        # Before any measurement, the model's taste in sketches is only a guess.
+        leaders = _best_of_each_sketch(scored) if first else []
+        batch = self.claim((each for _, each in leaders), n // 2)
+        left = [pair for pair in scored if self.is_new(pair[1])]
+        batch += self.claim(self._spread(left[: 2 * _KEPT * n]), n - len(batch))
+        goal.pool = self._unique(each for _, each in left)[: _KEPT * n]
         return batch
 
-    def _child(self, elites: list[ms.Candidate], hopes: list[ms.Candidate]) -> ms.Candidate:
+    def _child(self, families: list[list[ms.Candidate]]) -> ms.Candidate:
         """A new candidate from the best measured and the best predicted."""
-        rng, families = self.rng, [each for each in (elites, hopes) if each]
+        rng = self.rng
 
         def parent() -> ms.Candidate:
             family = families[int(rng.random() * len(families))]
@@ -160,20 +198,13 @@ class EvolutionarySearch(Explorer):
             found.pop(key, None)
         return list(found.values())
 
-    def _sorted(
-        self, candidates: list[ms.Candidate], goal: Goal
-    ) -> list[tuple[float, ms.Candidate]]:
-        if not candidates:
-            return []
-        scores = self.score(candidates, goal)
-        if scores.shape != (len(candidates),) or not np.isfinite(scores).all():
-            name = type(self.context.cost_model).__name__
-            raise ms.PluginError(f"{name} must give one finite score for each candidate")
-        return sorted(zip(scores.tolist(), candidates), key=lambda pair: -pair[0])
+    def _sorted(self, candidates: list[ms.Candidate], goal: Goal) -> Scored:
+        scores = self.score(candidates, goal).tolist() if candidates else []
+        return sorted(zip(scores, candidates), key=_score, reverse=True)
 
-    def _spread(self, scored: list[tuple[float, ms.Candidate]]) -> Iterator[ms.Candidate]:
+    def _spread(self, scored: Scored) -> Iterator[ms.Candidate]:
         """The candidates by score, each held back by its likeness to those before it."""
-        scores = np.array([score for score, _ in scored])
+        scores = np.array([score for score, _ in scored], float)
         merit = scores / (scores.std() or 1.0) if scored else scores
         for _ in scored:
             place = int(merit.argmax())
@@ -182,6 +213,21 @@ class EvolutionarySearch(Explorer):
             apart = np.array([_distance(chosen, each) for _, each in scored])
             merit -= self.diversity * 0.5 ** (apart - 1.0)
             merit[place] = -np.inf
+
+
+def _default(space: Any) -> list[ms.Candidate]:
+    """The space's untuned choice, so that tuning never ends below it."""
+    try:
+        found = space.default() if hasattr(space, "default") else None
+    except ms.InvalidCandidate:
+        return []
+    return [] if found is None else [found]
+
+
+def _best_of_each_sketch(scored: Scored) -> Scored:
+    """A space's first decision is the sketch."""
+    best = {pair[1].decisions[:1]: pair for pair in reversed(scored)}
+    return sorted(best.values(), key=_score, reverse=True)
 
 
 def _distance(first: ms.Candidate, second: ms.Candidate) -> int:

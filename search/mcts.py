@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import metaschedule as ms
 from search.base import Explorer, check_option
@@ -13,22 +14,27 @@ _WALKS = 50  # for one new candidate, before a random one is taken
 
 
 class MonteCarloTreeSearch(Explorer):
-    """Descends by upper confidence bounds, and by the priors where the tree ends.
+    """Descends by upper confidence bounds, and at random where the tree ends.
 
     An option is worth the speed of the best candidate below it, as a share of the best overall,
     plus `exploration` times the usual bonus for being seldom tried. A choice visited v times has
-    at most 1 + v ** `widening` of its options open, since a tile may have hundreds.
+    at most 1 + v ** `widening` of its options open, since a tile may have hundreds. As in RAVE,
+    what an option achieved in other branches counts where it is untried: its prior is multiplied
+    by that share to the power `bias`.
     """
 
-    def __init__(self, exploration: float = 0.2, widening: float = 0.5) -> None:
+    def __init__(self, exploration: float = 0.2, widening: float = 0.5, bias: float = 12.0) -> None:
         check_option("exploration", exploration, 0.0)
         check_option("widening", widening, 0.0, 1.0)
-        self.exploration, self.widening = exploration, widening
+        check_option("bias", bias, 0.0, 100.0)
+        self.exploration, self.widening, self.bias = exploration, widening, bias
 
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
         self._root = Node()
         self._waiting: dict[str, list[Node]] = {}
+        self._achieved: dict[tuple[str, Any], float] = {}  # the least cost with each option
+        self._least = math.inf
         for candidate, record in self.measured:
             path = [self._root]
             for choice, value in zip(self.space.choices(candidate), candidate.decisions):
@@ -36,6 +42,7 @@ class MonteCarloTreeSearch(Explorer):
             for node in path:
                 node.visits += 1
             _back_up(path, record.cost)
+        self._credit()
 
     def ask(self, n: int) -> list[ms.Candidate]:
         batch: list[ms.Candidate] = []
@@ -47,6 +54,16 @@ class MonteCarloTreeSearch(Explorer):
         super().tell(records)
         for record in records:
             _back_up(self._waiting.pop(record.candidate.key, []), record.cost)
+        self._credit()
+
+    def _credit(self) -> None:
+        for candidate, record in self.measured:
+            cost = max(record.cost, 1e-12)
+            self._least = min(self._least, cost)
+            for choice, value in zip(self.space.choices(candidate), candidate.decisions):
+                option = choice.name, value
+                self._achieved[option] = min(self._achieved.get(option, cost), cost)
+        self.measured.clear()
 
     def _descend(self) -> list[ms.Candidate]:
         for _ in range(_WALKS):
@@ -66,7 +83,10 @@ class MonteCarloTreeSearch(Explorer):
         tried = [place for place in places if place in node.children]
         untried = [place for place in places if place not in node.children]
         if untried and (not tried or len(tried) < node.visits**self.widening + 1):
-            return draw(choice, untried, self.rng)
+            costs = (self._achieved.get((choice.name, option)) for option in choice.options)
+            shares = [self._least / cost if cost else 1.0 for cost in costs]
+            prior = tuple(p * share**self.bias for p, share in zip(choice.prior, shares))
+            return draw(choice._replace(prior=prior), untried, self.rng)
 
         def bound(place: int) -> float:
             child = node.children[place]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 import sys
 import tomllib
@@ -10,11 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from metaschedule.cli import options
+from metaschedule.cli import options, output
 from metaschedule.errors import ArgumentError, FormatError, suggest
 from metaschedule.research.compare import compare
 from metaschedule.research.experiment import Experiment
@@ -97,7 +93,7 @@ def command(
         settings |= options.measurement_options(cluster, pin, spin_us)
     rows = compare([*live, *replayed], progress=_progress, **settings)
     if as_json:
-        print(json.dumps(rows, indent=2))
+        output.print_json(rows)
     else:
         _show(Experiment.load(settings["out"]))
         print(f"For the curves: metaschedule report {shlex.quote(settings['out'])}")
@@ -141,17 +137,11 @@ def _progress(done: int, total: int) -> None:
 def _show(experiment: Experiment) -> None:
     """Two tables for each workload, narrow enough for a terminal: results, then time."""
     header, rows = experiment.table()
-    console = Console()
-    if not console.is_terminal:
-        console.width = 200
+    console = output.open_console()
     timing = header.index("At trial")
     for workload in dict.fromkeys(row[0] for row in rows):
-        console.print(Text(workload, "bold"))
-        for columns in (range(2, timing), range(timing, len(header))):
-            shown = Table("Arm", box=None)
-            for column in columns:
-                shown.add_column(header[column], justify="right")
-            for row in rows:
-                if row[0] == workload:
-                    shown.add_row(*(Text(row[column]) for column in (1, *columns)))
-            console.print(shown, "")
+        console.print(output.printable(workload), style="bold")
+        lines = [header, *(row for row in rows if row[0] == workload)]
+        for columns in (slice(2, timing), slice(timing, None)):
+            titles, *cells = ([line[1], *line[columns]] for line in lines)
+            console.print(output.table(titles, cells), "")

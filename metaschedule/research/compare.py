@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
+import functools
+import inspect
 import itertools
 import math
 import numbers
@@ -14,20 +15,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record
-from metaschedule.errors import ArgumentError
+from metaschedule.database.record import Record, best_of
+from metaschedule.errors import ArgumentError, TuningError
 from metaschedule.ir.workload import digest
 from metaschedule.measurement.trials import load_runner
 from metaschedule.research.experiment import DATABASE, PHASES, RUNS, Experiment, Run
 from metaschedule.research.replay import ReplaySpace
 from metaschedule.space.base import Space
-from metaschedule.target import Runtime, TargetLike, as_target
-from metaschedule.tuning.plugins import is_object, load_plugin, name_of
+from metaschedule.target import Runtime, TargetLike, as_runtime, as_target
+from metaschedule.tuning.plugins import load_plugin, name_of, new_plugin, user_file
 from metaschedule.tuning.tune import tune
+from metaschedule.version import __version__
 
 
 class _Arm(NamedTuple):
-    """All of a run but its seed. `names` are those of its strategy, model and space."""
+    """All of a run but its seed. `names` are those of its strategy, model and space.
+
+    `identity` covers whatever else would make a stored run no longer this arm's.
+    """
 
     label: str
     workload: Any
@@ -60,11 +65,11 @@ def compare(
     a count or a list. With the folder `out`, the same call resumes. `progress(done, total)` is
     told of each run.
     """
-    seeds = _check_settings(seeds, trials, threshold)
+    seeds = _check_settings(seeds, trials, batch_size, threshold)
     strategies, cost_models = _named(strategies, "strategy"), _named(cost_models, "cost model")
     for kind, specs in (("strategy", strategies), ("cost model", cost_models)):
         for spec in specs.values():
-            load_plugin(kind, spec)  # a wrong name or option is told now, not hours later
+            new_plugin(kind, spec)  # a wrong name or option is told now, not hours later
     cases = _cases(_labelled(workloads), _named(spaces, "space"))
     replayed = {
         label: [each.cost if each.status == "ok" else None for each in space.records]
@@ -80,13 +85,20 @@ def compare(
     for label, workload, space_name, space in cases:
         machine = space.target if isinstance(space, Space) else live["target"]
         how = {"builder": space.builder, "runner": space.runner} if label in replayed else live
-        identity = digest([workload.key, machine.key, replayed.get(label)])
+        options = as_runtime(getattr(how["runner"], "runtime", runtime))
+        timing = replayed.get(label) or options.as_json()
+        setting = digest(
+            [__version__, workload.key, machine.key, timing, _fingerprint(space), batch_size]
+        )
         for strategy, model in itertools.product(strategies, cost_models):
             plugins = {"strategy": strategies[strategy], "cost_model": cost_models[model]}
+            identity = digest([setting, *map(_fingerprint, plugins.values())])
             plugins |= how | {"space": space, "target": machine, "batch_size": batch_size}
             arms.append(_Arm(label, workload, (strategy, model, space_name), plugins, identity))
 
     folder = None if out is None else Path(out)
+    if folder is not None and folder.exists() and not folder.is_dir():
+        raise ArgumentError(f"out names the folder of a comparison, and {str(out)!r} is a file")
     with contextlib.ExitStack() as stack:
         database = None
         if folder is not None:
@@ -109,19 +121,25 @@ def _run(
     arm: _Arm, seed: int, trials: int, folder: Path | None, database: Database | None
 ) -> tuple[str, Run]:
     """A run and the name of its file: read if it has finished, and else made or resumed."""
-    name = "/".join([*arm.names, f"batch={arm.plugins['batch_size']}", f"seed={seed}"])
-    file = f"{digest([arm.identity, name])}.json"
+    name = "/".join([*arm.names, arm.identity[:12], f"seed={seed}"])
+    file = f"{digest(name)}.json"
     path = None if folder is None else folder / RUNS / file
     run = Run.load(path) if path is not None and path.exists() else None
-    if run is None or run.budget < trials:
+    replay = isinstance(arm.plugins["space"], ReplaySpace)
+    # A strategy may plan by its budget, so a replay, which is cheap, is not cut from a longer one.
+    if run is None or run.budget < trials or (replay and run.budget > trials):
         plugins = dict(arm.plugins)
-        for option in ("strategy", "cost_model"):
-            if is_object(option.replace("_", " "), plugins[option]):
-                plugins[option] = copy.deepcopy(plugins[option])
-        replay = isinstance(plugins["space"], ReplaySpace)
-        store = None if replay else database
-        result = tune(arm.workload, trials, store, seed=seed, run=name, warm_start=False, **plugins)
-        run = Run(arm.label, *arm.names, seed, trials, **_columns(result.records, replay))
+        plugins["strategy"] = new_plugin("strategy", plugins["strategy"])
+        plugins["cost_model"] = new_plugin("cost model", plugins["cost_model"])
+        plugins |= {"seed": seed, "run": name, "warm_start": False}
+        if replay:
+            records: list[Record] = []
+            # Drawing only failures is bad luck here, and counts against the arm.
+            with contextlib.suppress(TuningError):
+                tune(arm.workload, trials, callbacks=[lambda _, r: records.append(r)], **plugins)
+        else:
+            records = tune(arm.workload, trials, database, **plugins).records
+        run = Run(arm.label, *arm.names, seed, trials, **_columns(records, replay))
         if path is not None:
             run.save(path)
     return file, dataclasses.replace(run.first(trials), workload=arm.label)
@@ -130,7 +148,9 @@ def _run(
 def _columns(records: Sequence[Record], replay: bool) -> dict[str, Any]:
     phases = {phase: [each.phases.get(phase, 0.0) for each in records] for phase in PHASES}
     charged = itertools.accumulate(map(sum, zip(phases["build"], phases["run"])))
+    winner = best_of(records)
     return {
+        "winner": records.index(winner) if winner and winner.final else None,
         "seconds": [each.seconds for each in records],
         "references": [each.reference for each in records],
         "elapsed": [each.elapsed + replay * charge for each, charge in zip(records, charged)],
@@ -138,15 +158,38 @@ def _columns(records: Sequence[Record], replay: bool) -> dict[str, Any]:
     }
 
 
-def _check_settings(seeds: Any, trials: Any, threshold: Any) -> list[int]:
+def _fingerprint(spec: Any) -> Any:
+    """The code and plain settings of a user's plug-in, so that an edited one runs again."""
+    if isinstance(spec, str):
+        file = user_file(spec)
+        return [spec, file.read_bytes().hex() if file and file.is_file() else None]
+    if isinstance(spec, functools.partial):
+        return [_fingerprint(spec.func), _plain(dict(enumerate(spec.args)) | spec.keywords)]
+    made = not (inspect.isclass(spec) or inspect.isroutine(spec))
+    code = type(spec) if made else spec
+    settings = _plain(getattr(spec, "__dict__", {})) if made else {}
+    try:
+        ours = code.__module__.startswith(("metaschedule.", "search.", "cost_model."))
+        return [code.__qualname__, settings, None if ours else inspect.getsource(code)]
+    except (OSError, TypeError):  # typed at a prompt
+        return [code.__qualname__, settings]
+
+
+def _plain(settings: Mapping[Any, Any]) -> dict[str, Any]:
+    public = {str(name): value for name, value in settings.items() if not str(name).startswith("_")}
+    return {name: value for name, value in public.items() if isinstance(value, str | int | float)}
+
+
+def _check_settings(seeds: Any, trials: Any, batch_size: Any, threshold: Any) -> list[int]:
     def whole(value: Any, least: int) -> bool:
-        return isinstance(value, numbers.Integral) and int(value) >= least
+        return isinstance(value, numbers.Integral) and value is not True and int(value) >= least
 
     listed = list(range(seeds) if whole(seeds, 1) else seeds if isinstance(seeds, Iterable) else ())
     if not listed or not all(whole(seed, 0) for seed in listed) or len(set(listed)) < len(listed):
         raise ArgumentError(f"seeds is a count, or distinct whole numbers, not {seeds!r:.60}")
-    if not whole(trials, 1):
-        raise ArgumentError(f"trials must be a whole number of at least 1, not {trials!r:.60}")
+    for name, value in (("trials", trials), ("batch_size", batch_size)):
+        if not whole(value, 1):
+            raise ArgumentError(f"{name} must be a whole number of at least 1, not {value!r:.60}")
     if not isinstance(threshold, int | float) or not 1 <= threshold < math.inf:
         raise ArgumentError(
             f"threshold is a multiple of the best time, such as 1.05, not {threshold!r:.60}"
@@ -166,7 +209,8 @@ def _named(specs: Any, kind: str) -> dict[str, Any]:
         for spec in _listed(specs):
             if name_of(spec) in named:
                 raise ArgumentError(
-                    f"the {kind} {name_of(spec)!r} is given twice. If they differ, name them in a dict."
+                    f"the {kind} {name_of(spec)!r} is given twice. "
+                    "If they differ, name them in a dict."
                 )
             named[name_of(spec)] = spec
     if not named:
@@ -191,7 +235,7 @@ def _labelled(workloads: Any) -> dict[str, Any]:
 
 
 def _cases(workloads: dict[str, Any], spaces: dict[str, Any]) -> list[tuple[str, Any, str, Any]]:
-    """For each workload and space: the workload's label, the workload, the space's name, the space."""
+    """Each workload with each space, as label, workload, name of the space, and space."""
     if any(isinstance(each, ReplaySpace) for each in spaces.values()):
         raise ArgumentError("give a replayed space in place of its workload, not among the spaces")
     cases = []

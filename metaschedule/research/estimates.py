@@ -38,7 +38,7 @@ def expected_random(costs: Sequence[float], trials: int) -> np.ndarray:
 
 
 def p_values(baseline: np.ndarray, others: Sequence[np.ndarray]) -> list[float]:
-    """Two-sided Mann-Whitney tests of each of `others` against `baseline`, with Holm's correction."""
+    """Two-sided Mann-Whitney tests of `others` against `baseline`, with Holm's correction."""
     from scipy.stats import mannwhitneyu
 
     raw = np.nan_to_num([mannwhitneyu(baseline, each).pvalue for each in others], nan=1.0)

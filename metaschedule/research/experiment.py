@@ -34,7 +34,8 @@ class Run:
     """One arm on one workload with one seed. `budget` is the trials that it was allowed.
 
     Each list has an entry for each trial. `seconds` is None for a failure, and `references` is the
-    untuned kernel's time at the same moment, if the runner took it.
+    untuned kernel's time at the same moment, if the runner took it. `winner` is the trial that won
+    when the finalists were measured again, if they were.
     """
 
     workload: str
@@ -47,11 +48,14 @@ class Run:
     references: list[float | None]
     elapsed: list[float]
     phases: dict[str, list[float]]
+    winner: int | None = None
 
     def __post_init__(self) -> None:
         times = [self.seconds, self.references, self.elapsed, *(self.phases[p] for p in PHASES)]
         if np.array(times, float).ndim != 2 or not isinstance(self.budget, int):
             raise ValueError("a run has one number for each trial")
+        if self.winner not in (None, *range(len(self.seconds))):
+            raise ValueError("its winner is none of its trials")
 
     def save(self, path: Path) -> None:
         _write(path, vars(self))
@@ -71,6 +75,7 @@ class Run:
             references=self.references[:trials],
             elapsed=self.elapsed[:trials],
             phases={name: each[:trials] for name, each in self.phases.items()},
+            winner=self.winner if self.winner in range(trials) else None,
         )
 
 
@@ -225,6 +230,8 @@ def _arm(name: str, runs: list[Run], usual: float, length: int) -> _Arm:
             math.inf if seconds is None else seconds * (usual / reference if reference else 1.0)
             for seconds, reference in zip(run.seconds, run.references)
         ]
+        if run.winner is not None:  # a single measurement that seems faster still was lucky
+            costs[row] = np.maximum(costs[row], costs[row, run.winner])
         elapsed[row, : len(run.elapsed)] = run.elapsed
     return _Arm(name, runs, np.minimum.accumulate(costs, 1), np.maximum.accumulate(elapsed, 1))
 

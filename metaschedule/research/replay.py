@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metaschedule.database.database import Database
 from metaschedule.database.logs import read_records
 from metaschedule.database.record import Record
 from metaschedule.errors import ArgumentError, InvalidCandidate
@@ -26,7 +24,7 @@ class _Fork:
 
 
 class ReplaySpace(Space):
-    """The candidates of `records`, with a `builder` and a `runner` that give back what was recorded.
+    """The candidates of `records`, with a `builder` and a `runner` that repeat what they hold.
 
     `records` are those of one workload, target and space, or the path of a database or of a file
     that `metaschedule import` reads. Sampling is uniform over the candidates, failed ones included.
@@ -35,7 +33,8 @@ class ReplaySpace(Space):
     """
 
     def __init__(self, records: Iterable[Record] | str | os.PathLike[str]) -> None:
-        found = _read(Path(records)) if isinstance(records, str | os.PathLike) else list(records)
+        given = read_records(records) if isinstance(records, str | os.PathLike) else records
+        found = list(given)
         if not all(isinstance(each, Record) for each in found):
             raise ArgumentError("a replayed space is made of records, as ms.measure gives them")
         if not any(each.status == "ok" for each in found):
@@ -54,7 +53,7 @@ class ReplaySpace(Space):
                 "a search log of another tuner covers too little of its space to be replayed. "
                 "Use it with `metaschedule score`."
             )
-        by_key = {each.candidate.key: each for each in reversed(found)}
+        by_key = {each.candidate.key: each for each in reversed(found)}  # the first of repeats
         self.records = sorted(by_key.values(), key=lambda each: _order(each.candidate.decisions))
         self.builder: Builder = _ReplayBuilder(by_key)
         self.runner: Runner = _ReplayRunner(by_key)
@@ -153,10 +152,3 @@ def _order(value: Any) -> tuple[int, Any]:
     if isinstance(value, tuple):
         return 2, tuple(map(_order, value))
     return (0, value) if isinstance(value, int | float) else (1, str(value))
-
-
-def _read(path: Path) -> list[Record]:
-    if path.suffix in (".db", ".sqlite") and path.is_file():
-        with Database(path) as database:
-            return list(database.records())
-    return list(read_records(path))

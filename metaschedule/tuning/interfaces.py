@@ -88,11 +88,15 @@ class Task:
     records: list[Record] = field(default_factory=list)
     history: list[Record] = field(default_factory=list, repr=False)
     done: bool = False
+    _leader: tuple[int, Record | None] = field(default=(0, None), init=False, repr=False)
 
     @property
     def best(self) -> Record | None:
         """The run's best; the best from earlier runs while it has none."""
-        return best_of(self.records) or best_of(self.history)
+        seen, leader = self._leader  # callbacks ask after every trial, so look only at the new
+        leader = best_of(filter(None, [leader, *self.records[seen:]]))
+        self._leader = len(self.records), leader
+        return leader or best_of(self.history)
 
 
 class TaskScheduler(ABC):

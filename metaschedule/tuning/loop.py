@@ -17,7 +17,7 @@ from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.trials import confirm, run_trials
 from metaschedule.space.candidate import Candidate
 from metaschedule.tuning.interfaces import Callback, CostModel, Task, TaskScheduler
-from metaschedule.tuning.search import Search
+from metaschedule.tuning.search import Search, finalists, set_drift, usual_reference
 
 _FINALS_SHARE = 0.08  # of a time limit, kept for measuring the finalists again
 
@@ -55,6 +55,7 @@ class Loop:
         self._deadline = self.started + (self.time_limit or math.inf) * (1 - _FINALS_SHARE)
         self._left = (math.inf if self.trials is None else self.trials) - len(earlier)
         self._learning = 0.0
+        self._changed: set[Task] = set()
         self._background = ThreadPoolExecutor(1)
         for callback in self.callbacks:
             callback.on_start(self.tasks, self.trials)
@@ -130,16 +131,18 @@ class Loop:
         return consume()
 
     def _store(self, batch: _Batch) -> list[Record]:
-        task, stored = batch.search.task, []
+        search, task, stored = batch.search, batch.search.task, []
         shares = {"search": batch.search_seconds / batch.size, "model": self._learning / batch.size}
         for record in batch.records:
             record.run, record.order = self.run, len(task.records)
             record.elapsed = time.perf_counter() - self._origin
             record.phases = {**shares, **record.phases}
-            batch.search.correct(record)
+            search.baseline = search.baseline or record.reference
+            set_drift(record, search.baseline)
             if self.database is not None:
                 self.database.add([record])
             task.records.append(record)
+            self._changed.add(task)
             stored.append(record)
             for callback in self.callbacks:
                 callback.on_record(task, record)
@@ -151,17 +154,24 @@ class Loop:
         self.cost_model.update(records)
         batch.search.tell(records)
         self._learning = time.perf_counter() - began
+        for record in records:  # the bulk of a record, and made again on demand
+            vars(record.candidate).pop("plan", None)
 
     def _confirm(self) -> None:
         if getattr(self.runner, "exact", False):
             return
-        for task in self.tasks:
-            if task not in self.searches and any(record.final for record in task.records):
+        # The tasks that matter most go first, in case the time runs out.
+        shares = {task: task.weight * task.best.cost for task in self.tasks if task.best}
+        for task in sorted(shares, key=lambda each: -shares[each]):
+            if time.perf_counter() > self.started + (self.time_limit or math.inf):
+                return
+            if task not in self._changed and any(record.final for record in task.records):
                 continue
-            search = self.searches.get(task) or self.start(task)
-            if finalists := search.finalists():
-                confirm(finalists, self.builder, self.runner)
-                for record in finalists:
-                    search.correct(record)
+            if chosen := finalists(task):
+                baseline = usual_reference(task)
+                confirm(chosen, self.builder, self.runner)
+                task._leader = 0, None
+                for record in chosen:
+                    set_drift(record, baseline)
                 if self.database is not None:
-                    self.database.update(finalists)
+                    self.database.update(chosen)

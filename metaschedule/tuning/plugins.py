@@ -7,6 +7,8 @@ as in `annealing:temperature=0.2` or `my_search.py:Annealer:steps=10,greedy=true
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import importlib
 import importlib.metadata
@@ -16,9 +18,10 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from metaschedule.errors import PluginError, suggest
 from metaschedule.ir.workload import digest
@@ -35,32 +38,54 @@ _KINDS = {
 }
 
 
-def load_plugin(kind: str, spec: Any, *args: Any, **options: Any) -> Any:
+def load_plugin(kind: str, spec: Any, /, *args: Any, **options: Any) -> Any:
     """The plug-in of `kind` for `spec`: the object itself, or a new one made with `args`.
 
     The kinds are "strategy", "cost model", "features", "space", "builder", "runner" and
     "task scheduler".
     """
-    if kind not in _KINDS:
-        raise PluginError(f"unknown kind of plug-in {kind!r}. {suggest(kind, _KINDS)}")
-    if is_object(kind, spec):
-        return spec
-    factory = spec
-    if isinstance(spec, str):
-        factory, given = _find(kind, spec)
-        options = given | options
-    if is_object(kind, factory):
-        return factory
-    if not callable(factory):
-        raise PluginError(f"a {kind} is a name, a factory or an object with {_methods(kind)}, not {spec!r:.60}")
-    try:
-        inspect.signature(factory).bind(*args, **options)
-    except TypeError as error:
-        raise PluginError(f"cannot make the {kind} {name_of(spec)}: {error}") from None
-    plugin = factory(*args, **options)
+    found, options = resolve(kind, spec, *args, **options)
+    if is_object(kind, found):
+        return found
+    plugin = found(*args, **options)
     if not is_object(kind, plugin):
         raise PluginError(f"the {kind} {name_of(spec)} must have the methods {_methods(kind)}")
     return plugin
+
+
+def resolve(kind: str, spec: Any, /, *args: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """The object or factory that `spec` stands for, and its options. Nothing is made yet."""
+    if kind not in _KINDS:
+        raise PluginError(f"unknown kind of plug-in {kind!r}. {suggest(kind, _KINDS)}")
+    found, written = _find(kind, spec) if isinstance(spec, str) else (spec, {})
+    if is_object(kind, found):
+        if written:
+            raise PluginError(f"{spec} is a {kind} that is made already, so it takes no options")
+        return found, {}
+    if not callable(found):
+        raise PluginError(
+            f"a {kind} is a name, a factory or an object with {_methods(kind)}, not {spec!r:.60}"
+        )
+    try:
+        with contextlib.suppress(ValueError):  # a built-in may have no signature
+            inspect.signature(found).bind(*args, **(written | options))
+    except TypeError as error:
+        raise PluginError(f"cannot make the {kind} {name_of(spec)}: {error}") from None
+    return found, written | options
+
+
+def new_plugin(kind: str, spec: Any) -> Any:
+    """Like `load_plugin`, but an object is copied."""
+    plugin, _ = resolve(kind, spec)
+    if not is_object(kind, plugin):
+        return load_plugin(kind, spec)
+    try:
+        return copy.deepcopy(plugin)
+    except (TypeError, RuntimeError) as error:
+        raise PluginError(
+            f"each search needs its own {kind}, and {name_of(spec)} cannot be copied ({error}). "
+            "Give its class, or a function that makes one."
+        ) from None
 
 
 def is_object(kind: str, spec: Any) -> bool:
@@ -77,21 +102,45 @@ def name_of(spec: Any) -> str:
     return str(getattr(spec, "name", None) or getattr(spec, "__name__", type(spec).__name__))
 
 
+def user_file(spec: str) -> Path | None:
+    """The file that a name such as `my_search.py:Annealer` refers to."""
+    source = _parse(spec)[0].rpartition(":")[0]
+    return Path(source) if source.endswith(".py") else None
+
+
 def load_file(path: str | Path) -> ModuleType:
-    """Import a user's Python file once, under a name that hides no package."""
+    """Import a user's Python file, once for each edit, under a name that hides no package."""
     file = Path(path).resolve()
-    name = f"_metaschedule_file_{digest(str(file))}"
+    if not file.is_file():
+        raise PluginError(f"there is no Python file {str(path)!r}")
+    source = file.read_bytes()
+    name = f"_metaschedule_file_{digest([str(file), source.hex()])}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, file)
-        if not file.is_file() or spec is None or spec.loader is None:
-            raise PluginError(f"there is no Python file {str(path)!r}")
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        _Siblings.add(file.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file)
         try:
-            spec.loader.exec_module(module)
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+class _Siblings:
+    """Lets a user's file import the modules beside it, when nothing installed has their name."""
+
+    folders: ClassVar[list[str]] = []
+
+    @classmethod
+    def add(cls, folder: Path) -> None:
+        if not cls.folders:
+            sys.meta_path.append(cls)
+        cls.folders.insert(0, str(folder))
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return None if path else PathFinder.find_spec(name, cls.folders)
 
 
 def attribute(module: ModuleType, name: str) -> Any:
@@ -111,27 +160,36 @@ def _entry_points(kind: str) -> dict[str, importlib.metadata.EntryPoint]:
     return {entry.name: entry for entry in group}
 
 
-def _find(kind: str, spec: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _parse(spec: str) -> tuple[str, dict[str, Any]]:
     match = re.fullmatch(r"(.*?)(?::(\w+=.*))?", spec, re.DOTALL)
     assert match
-    name, options = match[1], {}
+    options = {}
     for pair in re.split(r",\s*(?=\w+=)", match[2]) if match[2] else []:
         key, _, text = pair.partition("=")
         try:
             options[key] = json.loads(text.lower() if text in ("True", "False") else text)
         except ValueError:
             options[key] = text
+    return match[1], options
+
+
+def _find(kind: str, spec: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+    name, options = _parse(spec)
     known = _entry_points(kind)
     if name in known:
         _check_not_hidden(known[name].module)
         return known[name].load(), options
     source, _, member = name.rpartition(":")
-    if source.endswith(".py"):
-        return attribute(load_file(source), member), options
+    if name.endswith(".py"):
+        raise PluginError(f"say which {kind} of the file to use, as in {name}:MyClass")
+    if file := user_file(name):
+        return attribute(load_file(file), member), options
     if all(part.isidentifier() for part in source.split(".")):
         try:
             return attribute(importlib.import_module(source), member), options
         except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):
+                raise  # the module is there, and an import of its own failed
             raise PluginError(f"cannot load the {kind} {name!r}: {error}") from None
     raise PluginError(f"unknown {kind} {name!r}. {suggest(name, known)} Or give file.py:Class.")
 
@@ -139,10 +197,11 @@ def _find(kind: str, spec: str) -> tuple[Callable[..., Any], dict[str, Any]]:
 def _check_not_hidden(module: str) -> None:
     """Researchers call their own files `search.py` and `cost_model.py`."""
     package = module.partition(".")[0]
-    if package in ("search", "cost_model"):
-        found = importlib.util.find_spec(package)
-        places = found.submodule_search_locations if found else None
-        if found and not any(Path(place).parent.joinpath("metaschedule").is_dir() for place in places or []):
-            raise PluginError(
-                f"{found.origin or places} hides metaschedule's package {package!r}. Rename it."
-            )
+    found = importlib.util.find_spec(package) if package in ("search", "cost_model") else None
+    if found is None:
+        return
+    places = [Path(place).resolve() for place in found.submodule_search_locations or ()]
+    if not any(place.with_name("metaschedule").joinpath("py.typed").exists() for place in places):
+        raise PluginError(
+            f"{found.origin or places[0]} hides metaschedule's package {package!r}. Rename it."
+        )

@@ -2,43 +2,37 @@
 
 from __future__ import annotations
 
+import dataclasses
+import heapq
 from collections.abc import Sequence
 
-from metaschedule.database.record import Record, best_of, rank
+from metaschedule.database.record import Record, best_of
 from metaschedule.errors import PluginError
 from metaschedule.space.candidate import Candidate
 from metaschedule.tuning.interfaces import SearchStrategy, Task
 
 _STALE_ROUNDS = 200
 _FINALISTS = 6
-_CONTENDER = 1.3
+_FINALISTS_AT_A_SIZE = 2
+_CONTENDER = 1.3  # times the best cost: a slower one does not owe its place to noise
 
 
 class Search:
     def __init__(self, task: Task, strategy: SearchStrategy) -> None:
         self.task, self.strategy = task, strategy
+        self.baseline = usual_reference(task)
         self._known = {each.candidate.key: each for each in (*task.history, *task.records)}
+        self._inherited = {each.candidate.key for each in task.history}
         self._waiting: dict[str, int] = {}  # how often each candidate in flight was asked for
         self._stale = 0
-        earlier = sorted(self._known.values(), key=lambda each: each.timestamp)
-        self._baseline = next((r.reference / r.drift for r in earlier if r.reference), None)
-
-    @property
-    def in_flight(self) -> int:
-        return len(self._waiting)
 
     def propose(self, count: int) -> list[Candidate]:
         """At most `count` candidates never measured before. Duplicates are answered at once."""
-        asked = list(self.strategy.ask(count))
-        name = type(self.strategy).__name__
-        if len(asked) > count:
-            raise PluginError(f"{name}.ask({count}) gave {len(asked)} candidates")
+        asked = self._ask(count)
         fresh, repeated = [], []
         for candidate in asked:
-            if not isinstance(candidate, Candidate) or candidate.workload.key != self.task.workload.key:
-                raise PluginError(f"{name}.ask must give candidates of its space, not {candidate!r:.60}")
             if candidate.key in self._known:
-                repeated.append(self._known[candidate.key])
+                repeated.append(self._earlier(candidate))
             else:
                 if candidate.key not in self._waiting:
                     fresh.append(candidate)
@@ -49,12 +43,6 @@ class Search:
         self.task.done = not self._waiting and (not asked or self._stale >= _STALE_ROUNDS)
         return fresh
 
-    def correct(self, record: Record) -> None:
-        """Set the record's drift from its reference time."""
-        if record.reference:
-            self._baseline = self._baseline or record.reference
-            record.drift = record.reference / self._baseline
-
     def tell(self, records: Sequence[Record]) -> None:
         told = []
         for record in records:
@@ -62,13 +50,50 @@ class Search:
             told += [record] * self._waiting.pop(record.candidate.key)
         self.strategy.tell(told)
 
-    def finalists(self) -> list[Record]:
-        """The records that could be best, overall or at some size, and the best of earlier runs."""
-        good = sorted((r for r in self.task.records if r.status == "ok"), key=lambda r: r.cost)
-        if not good:
-            return []
-        chosen = [each for each in good[:_FINALISTS] if each.cost <= _CONTENDER * good[0].cost]
-        for sizes in self.task.workload.tuning_sizes:
-            chosen += sorted(good, key=lambda each: each.seconds_at(sizes) / each.drift)[:2]
-        chosen += [min(good, key=rank), *filter(None, [best_of(self.task.history)])]
-        return list(dict.fromkeys(chosen))
+    def _ask(self, count: int) -> list[Candidate]:
+        given, name = self.strategy.ask(count), type(self.strategy).__name__
+        if not hasattr(given, "__iter__"):
+            raise PluginError(f"{name}.ask must give a list of candidates, not {given!r:.60}")
+        asked = list(given)
+        if len(asked) > count:
+            raise PluginError(f"{name}.ask({count}) gave {len(asked)} candidates")
+        own = self.task.workload.key, self.task.target.key
+        for each in asked:
+            if not isinstance(each, Candidate) or (each.workload.key, each.target.key) != own:
+                raise PluginError(f"{name}.ask must give candidates of its space, not {each!r:.60}")
+            if each.sizes:
+                raise PluginError(f"{name}.ask must give the candidate itself, not its .at(...)")
+        return asked
+
+    def _earlier(self, candidate: Candidate) -> Record:
+        """Another run may have reached the program in another space, by other decisions."""
+        record = self._known[candidate.key]
+        if candidate.key in self._inherited and record.candidate.decisions != candidate.decisions:
+            return dataclasses.replace(record, candidate=candidate)
+        return record
+
+
+def usual_reference(task: Task) -> float | None:
+    """The reference time that the task's drifts are relative to, once there is one."""
+    records = (*task.records, *task.history)
+    return next((each.reference / each.drift for each in records if each.reference), None)
+
+
+def set_drift(record: Record, baseline: float | None) -> None:
+    if record.reference and baseline:
+        record.drift = record.reference / baseline
+
+
+def finalists(task: Task) -> list[Record]:
+    """The run's records that could be best, overall or at some size, and earlier runs' best."""
+    good = [record for record in task.records if record.status == "ok"]
+    leaders = heapq.nsmallest(_FINALISTS, good, key=lambda each: each.cost)
+    if not leaders:
+        return []
+    chosen = [each for each in leaders if each.cost <= _CONTENDER * leaders[0].cost]
+    for sizes in task.workload.tuning_sizes:
+        chosen += heapq.nsmallest(
+            _FINALISTS_AT_A_SIZE, good, key=lambda each: each.seconds_at(sizes) / each.drift
+        )
+    chosen += filter(None, [best_of(good), best_of(task.history)])
+    return list(dict.fromkeys(chosen))

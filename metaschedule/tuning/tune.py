@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import numbers
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from metaschedule.database.database import DatabaseLike, opened
-from metaschedule.database.record import Record, best_of
+from metaschedule.database.database import Database, DatabaseLike, opened
+from metaschedule.database.foreign import ForeignTarget
+from metaschedule.database.record import Record
 from metaschedule.errors import ArgumentError, TuningError
 from metaschedule.measurement.trials import load_runner
-from metaschedule.space.base import Space
 from metaschedule.target import Runtime, TargetLike, as_target
 from metaschedule.tuning.interfaces import Callback, SearchContext, Task
 from metaschedule.tuning.loop import Loop
-from metaschedule.tuning.plugins import is_object, load_plugin, name_of
+from metaschedule.tuning.plugins import is_object, load_plugin, name_of, new_plugin, resolve
 from metaschedule.tuning.search import Search
 
 DEFAULT_TRIALS = 256
@@ -77,71 +76,108 @@ def tune(
     `time_limit` (seconds), the budget is 256 trials for each workload.
     """
     started = time.perf_counter()
-    for name, value, least in (("trials", trials, 0), ("seed", seed, 0), ("batch_size", batch_size, 1)):
-        if value is not None and (not isinstance(value, numbers.Integral) or value < least):
-            raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
-        raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
+    _check_numbers(trials, seed, batch_size, time_limit)
+    listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
+    watchers: list[Callback] = [_Watcher(each) for each in listed]
     run = run or "/".join([*map(name_of, (strategy, cost_model, space)), f"seed={seed}"])
     builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
-    if isinstance(space, Space) and target is None:
-        goal = space.target
-    else:
-        goal = as_target(getattr(runner, "target", None) if target is None else target)
-    tasks = [Task(each, goal, weight) for each, weight in _weights(workload).items()]
-    if trials is None and time_limit is None:
-        trials = DEFAULT_TRIALS * len(tasks)
-    model = load_plugin("cost model", cost_model)
+    if target is None:
+        target = getattr(space if is_object("space", space) else runner, "target", None)
+    goal: Any = target if isinstance(target, ForeignTarget) else as_target(target)
 
-    with opened(database) as store:
-        others: list[Record] = []
-        if store is not None:
-            for task in tasks:
-                known = store.records(task.workload, goal, None if warm_start else run)
-                task.records = [record for record in known if record.run == run]
-                task.history = [record for record in known if record.run != run]
-            if warm_start:
-                others = store.recent(goal, _TRANSFERRED_RECORDS, [task.workload for task in tasks])
-        model.update(others + [r for task in tasks for r in (*task.history, *task.records)])
+    def execute(work: Any, budget: int | None, began: float, limit: float | None) -> TuneResult:
+        tasks = [Task(each, goal, weight) for each, weight in _weights(work).items()]
+        if budget is None and limit is None:
+            budget = DEFAULT_TRIALS * len(tasks)
+        model = load_plugin("cost model", cost_model)
+        model.update(_recall(store, tasks, run, warm_start))
 
         def start(task: Task) -> Search:
             own = load_plugin("space", space, task.workload, goal)
             if own.workload.key != task.workload.key or own.target.key != goal.key:
                 raise ArgumentError(f"the space is not one of {task.workload.name} on {goal}")
-            shared = is_object("strategy", strategy) and len(tasks) > 1
-            searcher = copy.deepcopy(strategy) if shared else load_plugin("strategy", strategy)
-            rng = np.random.default_rng([seed, zlib.crc32(task.workload.key.encode()), len(task.records)])
-            left = None if trials is None else max(trials - sum(len(t.records) for t in tasks), 0)
+            shared = len(tasks) > 1 or work is not workload
+            searcher = (new_plugin if shared else load_plugin)("strategy", strategy)
+            # A resumed run must not draw again what it drew at its start.
+            entropy = [seed, zlib.crc32(task.workload.key.encode()), len(task.records)]
+            left = None if budget is None else max(budget - sum(len(t.records) for t in tasks), 0)
             related = store.nearest(task.workload, goal) if store is not None and warm_start else []
-            history = (*task.history, *task.records)
-            searcher.start(SearchContext(task.workload, goal, own, model, rng, history, left, related))
+            rng, history = np.random.default_rng(entropy), (*task.history, *task.records)
+            searcher.start(
+                SearchContext(task.workload, goal, own, model, rng, history, left, related)
+            )
             return Search(task, searcher)
 
         scheduler = load_plugin("task scheduler", task_scheduler)
-        watchers = [each if hasattr(each, "on_record") else _OnRecord(each) for each in callbacks]
         Loop(
-            run, tasks, start, scheduler, model, builder, runner, store, watchers,  # type: ignore[arg-type]
-            trials, time_limit, batch_size, started,
+            run, tasks, start, scheduler, model, builder, runner, store, watchers,
+            budget, limit, batch_size, began,
         ).execute()  # fmt: skip
+        for task in tasks:
+            _check_not_all_failed(task)
+        return TuneResult(run, tuple(tasks))
 
+    def tune_part(workloads: Any, trials: int) -> TuneResult:
+        """For a graph that measures its forms first. It gets at most half of the time left."""
+        now = time.perf_counter()
+        limit = time_limit and max(time_limit - (now - started), 1e-9) / 2
+        return execute(workloads, trials, now, limit)
+
+    # A mistake is told before it leaves an empty database behind.
+    resolve("strategy", strategy)
+    resolve("cost model", cost_model)
+    resolve("task scheduler", task_scheduler)
+    if not hasattr(workload, "tasks"):
+        _weights(workload)
+    with opened(database) as store:
+        whole = workload
+        if hasattr(workload, "_resolve"):
+            whole = workload._resolve(store, goal, tune_part)
+        return execute(whole, trials, started, time_limit)
+
+
+def _check_numbers(trials: Any, seed: Any, batch_size: Any, time_limit: Any) -> None:
+    counts = {"trials": (0 if trials is None else trials, 0), "seed": (seed, 0)}
+    for name, (value, least) in (counts | {"batch_size": (batch_size, 1)}).items():
+        if not isinstance(value, numbers.Integral) or int(value) < least:
+            raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if time_limit is not None and not (
+        isinstance(time_limit, numbers.Real) and 0 < float(time_limit) < math.inf
+    ):
+        raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
+
+
+def _recall(store: Database | None, tasks: list[Task], run: str, warm_start: bool) -> list[Record]:
+    """Give the tasks their stored records, and return all that the cost model may learn from."""
+    if store is None:
+        return []
     for task in tasks:
-        if task.records and not best_of(task.records + task.history):
-            (status, cause), count = Counter((r.status, r.error) for r in task.records).most_common(1)[0]
-            raise TuningError(
-                f"all {len(task.records)} trials of {task.workload.name} failed; "
-                f"{count} of them with {status}: {cause}"
-            )
-    return TuneResult(run, tuple(tasks))
+        known = store.records(task.workload, task.target, None if warm_start else run)
+        task.records = [record for record in known if record.run == run]
+        task.history = [record for record in known if record.run != run]
+    limit = _TRANSFERRED_RECORDS if warm_start else 0
+    others = store.recent(tasks[0].target, limit, [task.workload for task in tasks])
+    return others + [record for task in tasks for record in (*task.history, *task.records)]
 
 
-class _OnRecord(Callback):
-    def __init__(self, function: Any) -> None:
-        if not callable(function):
-            raise ArgumentError(f"a callback is an ms.Callback or a function, not {function!r:.60}")
-        self._function = function
+def _check_not_all_failed(task: Task) -> None:
+    if task.records and task.best is None:
+        causes = Counter((record.status, record.error) for record in task.records)
+        (status, cause), count = causes.most_common(1)[0]
+        raise TuningError(
+            f"all {len(task.records)} trials of {task.workload.name} failed; "
+            f"{count} of them with {status}: {cause}"
+        )
 
-    def on_record(self, task: Task, record: Record) -> None:
-        self._function(task, record)
+
+class _Watcher(Callback):
+    """A function, or any object with some of the methods of a callback."""
+
+    def __init__(self, given: Any) -> None:
+        methods = [name for name in ("on_start", "on_record", "on_finish") if hasattr(given, name)]
+        if isinstance(given, type) or not (methods or callable(given)):
+            raise ArgumentError(f"a callback is an ms.Callback or a function, not {given!r:.60}")
+        vars(self).update({name: getattr(given, name) for name in methods} or {"on_record": given})
 
 
 def _weights(work: Any) -> dict[Any, float]:
@@ -153,8 +189,11 @@ def _weights(work: Any) -> dict[Any, float]:
         pairs = [(each, 1.0) for each in (work if isinstance(work, list | tuple) else [work])]
     weights: dict[Any, float] = {}
     for each, weight in pairs:
-        if not hasattr(each, "tuning_sizes") or not 0 < weight < math.inf:
-            raise ArgumentError(f"tune takes a graph, or workloads with positive weights, not {each!r:.60}")
+        usable = isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf
+        if not hasattr(each, "tuning_sizes") or not usable:
+            raise ArgumentError(
+                f"tune takes a graph, or workloads with positive weights, not {each!r:.60}"
+            )
         weights[each] = weights.get(each, 0.0) + weight
     if not weights:
         raise ArgumentError("there is no workload to tune")
