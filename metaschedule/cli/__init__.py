@@ -11,11 +11,15 @@ from typing import Annotated
 
 import typer
 
+from metaschedule.cli.output import printable
 from metaschedule.errors import MetaScheduleError
 from metaschedule.version import __version__
 
-# The code that opens files on a command's behalf. Anything else in a traceback is a plug-in's.
-_NOT_PLUGINS = {"metaschedule", "search", "cost_model", "numpy", "matplotlib", "PIL", "onnx"}
+# Our packages and what they call. Anything else in a traceback is a plug-in's.
+_NOT_PLUGINS = sys.stdlib_module_names | {
+    "metaschedule", "search", "cost_model", "PIL", "click", "dask", "distributed", "llvmlite",
+    "matplotlib", "numpy", "onnx", "rich", "scipy", "sklearn", "tornado", "typer", "xgboost",
+}  # fmt: skip
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,10 +28,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in "tune show export import_ dump merge bench collect compare score report".split():
+for _name in ["tune", "show", "export", "import_", "dump", "merge", "bench", "collect", "compare", "score", "report"]:
     if importlib.util.find_spec(f"metaschedule.cli.{_name}"):
         try:
-            app.command(_name.rstrip("_"))(importlib.import_module(f"metaschedule.cli.{_name}").command)
+            app.command(_name.rstrip("_"))(
+                importlib.import_module(f"metaschedule.cli.{_name}").command
+            )
         except (ImportError, AttributeError, SyntaxError, NameError) as _error:
             print(f"({_name} is not ready: {_error})", file=sys.stderr)
 
@@ -51,18 +57,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. Our errors are one message; a plug-in's keep their traceback."""
     try:
         app(args=arguments, prog_name="metaschedule")
-    except MetaScheduleError as error:
-        message = str(error)
-    except OSError as error:
+    except (MetaScheduleError, OSError, MemoryError) as error:
         if _from_plugin(error):
             raise
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(1)
+        print(printable(f"error: {_message(error)}"), file=sys.stderr)
+        sys.exit(1)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
 
 
 def _from_plugin(error: BaseException) -> bool:
     """Whether foreign code ran between the command's function and the error."""
     frames = traceback.walk_tb(error.__traceback__)
     packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
-    return bool(packages - _NOT_PLUGINS - sys.stdlib_module_names - {"typer", "click", "rich"})
+    return bool(packages - _NOT_PLUGINS)

@@ -1,26 +1,30 @@
 """What the commands share: options, and the words that name workloads.
 
-    words ::= (operator setting*)+ | model.onnx setting*
-    operator ::= matmul | C2D | ... | file.py:function
-    setting ::= name=512 | name=1..2048 | name=8,16,64 | name=3x3 | name=other | name=true | ...
+words ::= (operator setting*)+ | model.onnx setting*
+operator ::= matmul | C2D | ... | file.py:function
+setting ::= name=512 | name=1..2048 | name=8,16,64 | name=3x3 | name=other | name=true | ...
 """
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-import re
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import metaschedule as ms
-from metaschedule import te
-from metaschedule.errors import ArgumentError, suggest
+from metaschedule import ops
+from metaschedule.errors import ArgumentError, MetaScheduleError, suggest
 from metaschedule.ir.workload import Workload
-from metaschedule.target import Runtime
+from metaschedule.research.shapes import read_shapes
+from metaschedule.target import Runtime, Target
 from metaschedule.tuning.plugins import attribute, load_file
+from metaschedule.words import parse_size, parse_value
 
 DEFAULT_DB = Path("tuning.db")
 DEFAULT_SPIN_US = Runtime().spin_us
@@ -40,6 +44,12 @@ ShapesOption = Annotated[
 TargetOption = Annotated[
     str | None, typer.Option("--target", help="Such as 'llvm -mcpu=znver3 -num-cores=2'.")
 ]
+WorkloadOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--workload", metavar="NAME", help="Only this name, or key as `show` prints it. Repeatable."
+    ),
+]
 SeedOption = Annotated[int, typer.Option("--seed", help="Seeds every random choice.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ClusterOption = Annotated[
@@ -50,9 +60,6 @@ PinOption = Annotated[bool, typer.Option("--pin", help="Bind each thread of a ke
 SpinOption = Annotated[
     int, typer.Option("--spin-us", help="How long an idle thread spins before it sleeps.")
 ]
-
-_WHOLE = r"[0-9]{1,18}"
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def measurement_options(
@@ -72,16 +79,47 @@ def measurement_options(
     return {"builder": ms.DaskBuilder(cluster), "runner": runner}
 
 
-def parse_workloads(words: Sequence[str], shapes: str | Path | None = None) -> Any:
-    """The list of workloads that `words` name, or their graph if they name a model."""
+def select_tasks(
+    pairs: Sequence[tuple[Any, Any]], names: Sequence[str] | None, target: str | None
+) -> list[tuple[Any, Any]]:
+    """A database's (workload, target) pairs that `--workload` and `--target` ask for."""
+    if target is not None:
+        stored = {goal.key for _, goal in pairs}
+        key = target if target in stored else Target(target).key  # foreign keys do not parse
+        if key not in stored:
+            raise ArgumentError(f"there are no records for {key!r}, only for {sorted(stored)}")
+        pairs = [(each, goal) for each, goal in pairs if goal.key == key]
+
+    def is_called(workload: Any, name: str) -> bool:
+        return workload.name == name or (len(name) >= 4 and workload.key.startswith(name))
+
+    for name in names or []:
+        if not any(is_called(each, name) for each, _ in pairs):
+            known = {each.name for each, _ in pairs}
+            raise ArgumentError(f"no workload has the name or key {name!r}. {suggest(name, known)}")
+    return [pair for pair in pairs if not names or any(is_called(pair[0], n) for n in names)]
+
+
+def parse_workloads(
+    words: Sequence[str], shapes: str | Path | None = None, repeats: bool = False
+) -> Any:
+    """The list of workloads that `words` name, or their graph if they name a model.
+
+    With `repeats`, a workload is listed as often as it is named.
+    """
     groups = _groups(words)
     if shapes is not None and (len(groups) > 1 or _is_model(groups[0][0])):
         raise ArgumentError("--shapes goes with one operator, as in: matmul --shapes layers.csv")
-    made = [each for name, settings in groups for each in _make(name, settings, shapes)]
+    made = []
+    for name, settings in groups:
+        with _located(name.rpartition(":")[0]):
+            made += _make(name, settings, shapes)
     if all(isinstance(each, Workload) for each in made):
-        return made
+        return made if repeats else list(dict.fromkeys(made))
     if len(made) > 1:
-        raise ArgumentError("a model is tuned on its own. Give the other workloads in another call.")
+        raise ArgumentError(
+            "a model is tuned on its own. Give the other workloads in another call."
+        )
     return made[0]
 
 
@@ -108,20 +146,35 @@ def _is_model(word: str) -> bool:
     return word.lower().endswith(".onnx")
 
 
+@contextlib.contextmanager
+def _located(file: str) -> Iterator[None]:
+    """Name the line of a user's file that defines a bad workload, in place of a traceback."""
+    try:
+        yield
+    except SyntaxError as error:
+        raise ArgumentError(f"{error.filename or file}, line {error.lineno}: {error.msg}") from None
+    except MetaScheduleError as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [each.lineno for each in frames if Path(each.filename) == Path(file).resolve()]
+        if not lines:
+            raise
+        raise ArgumentError(f"{file}, line {lines[-1]}: {error}") from None
+
+
 def _make(name: str, settings: Mapping[str, str], shapes: str | Path | None) -> list[Any]:
     if _is_model(name):
-        dims = {key: _size(key, text) for key, text in settings.items()}
+        dims = {key: parse_size(key, text) for key, text in settings.items()}
         return [ms.from_onnx(name, dims=dims)]
     operator = _operator(name)
     arguments = _arguments(name, operator, settings, complete=shapes is None)
     if shapes is not None:
-        from metaschedule.research.shapes import read_shapes
-
-        return list(read_shapes(shapes, operator, **arguments))
+        return list(Counter(read_shapes(shapes, operator, **arguments)).elements())
     result = operator(**arguments)
     made = list(result) if isinstance(result, list | tuple) else [result]
     if not made or not all(isinstance(each, Workload) or hasattr(each, "tasks") for each in made):
-        raise ArgumentError(f"{name} must give a workload, a list of them or a graph, not {result!r:.60}")
+        raise ArgumentError(
+            f"{name} must give a workload, a list of them or a graph, not {result!r:.60}"
+        )
     return made
 
 
@@ -132,8 +185,6 @@ def _operator(name: str) -> Callable[..., Any]:
         return found if callable(found) else lambda: found
     if name.endswith(".py"):
         raise ArgumentError(f"say which function of the file to call, as in {name}:dense")
-    from metaschedule import ops
-
     return ops.by_name(name)
 
 
@@ -153,59 +204,11 @@ def _arguments(
     # `m=1..128 n=m` uses one size in two places.
     shared = {key: text for key, text in settings.items() if text in settings and text != key}
     values = {
-        key: _value(key, text, named.get(key)) for key, text in settings.items() if key not in shared
+        key: parse_value(key, text, named.get(key))
+        for key, text in settings.items()
+        if key not in shared
     }
     for key, other in shared.items():
         if other in shared:
             raise ArgumentError(f"{key}={other} must name a parameter that has a value of its own")
     return values | {key: values[other] for key, other in shared.items()}
-
-
-def _value(key: str, text: str, parameter: inspect.Parameter | None) -> Any:
-    """`text` as the type that the parameter's annotation or default asks for, or as it looks."""
-    kind = _kind(parameter) if parameter else None
-    if kind == "str":
-        return text
-    if kind == "bool" or (kind is None and text.lower() in ("true", "false")):
-        if text.lower() not in _TRUTH:
-            raise ArgumentError(f"{key} is true or false, not {text!r:.60}")
-        return _TRUTH[text.lower()]
-    if kind == "float" or (kind is None and re.fullmatch(r"-?[0-9]*\.[0-9]+|.*[0-9]e-?[0-9]+", text)):
-        try:
-            return float(text)
-        except ValueError:
-            raise ArgumentError(f"{key} is a number, not {text!r:.60}") from None
-    if re.fullmatch(rf"-{_WHOLE}", text):
-        return int(text)
-    if re.fullmatch(rf"{_WHOLE}(x{_WHOLE})+", text):
-        return tuple(map(int, text.split("x")))
-    if kind is None and text[0].isalpha():
-        return text
-    size = _size(key, text)
-    if isinstance(size, int):
-        return size
-    return te.var(key, *size) if isinstance(size, tuple) else te.var(key, sizes=size)
-
-
-def _kind(parameter: inspect.Parameter) -> str | None:
-    if parameter.annotation is not parameter.empty:
-        name = getattr(parameter.annotation, "__name__", str(parameter.annotation))
-        return name.removesuffix(" | None")
-    if isinstance(parameter.default, str | int | float):
-        return type(parameter.default).__name__
-    return None
-
-
-def _size(key: str, text: str) -> int | tuple[int, int] | list[int]:
-    if re.fullmatch(_WHOLE, text):
-        return int(text)
-    if match := re.fullmatch(rf"({_WHOLE})\.\.({_WHOLE})", text):
-        return int(match[1]), int(match[2])
-    if re.fullmatch(rf"{_WHOLE}(,{_WHOLE})+", text):
-        if re.search(r",0[0-9]", text):
-            raise ArgumentError(f"{key}={text:.60} reads as a list. Write a number without commas.")
-        return [int(each) for each in text.split(",")]
-    raise ArgumentError(
-        f"{key}={text!r:.60} is not a size. Write a number, a range such as 1..2048, "
-        "or a list such as 8,16,64."
-    )

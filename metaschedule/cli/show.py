@@ -1,0 +1,113 @@
+"""`metaschedule show`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from metaschedule.cli import options, output
+from metaschedule.database.database import opened
+from metaschedule.database.record import Record, best_of
+from metaschedule.errors import ArgumentError, suggest
+from metaschedule.ir.workload import Workload
+from metaschedule.runtime.dispatch import choose
+
+_DETAILED_TASKS = 4
+_CAUSES = 10
+
+
+def command(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[DATABASE]", help="The same as --db.")
+    ] = None,
+    db: options.DbOption = options.DEFAULT_DB,
+    workload: options.WorkloadOption = None,
+    target: options.TargetOption = None,
+    run: Annotated[str | None, typer.Option(help="Only the records of this run.")] = None,
+    details: Annotated[
+        bool | None,
+        typer.Option(
+            "--details/--brief",
+            help="Print traces, loop nests, failures and dispatch rules. "
+            f"[default: for up to {_DETAILED_TASKS} workloads]",
+        ),
+    ] = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Print a database's workloads, best traces, loop nests, failures and dispatch rules."""
+    path = path or db
+    with opened(path, create=False) as store:
+        assert store is not None
+        pairs = options.select_tasks(store.tasks(), workload, target)
+        if details is None:
+            details = as_json or bool(workload) or len(pairs) <= _DETAILED_TASKS
+        if run is not None and run not in (known := list(store.runs())):
+            raise ArgumentError(f"{path} has no run {run!r}. {suggest(run, known)}")
+        found = (store.records(*pair, run) for pair in pairs)
+        tasks = [_describe(records, details) for records in found if records]
+    if as_json:
+        output.print_json({"database": str(path), "tasks": tasks})
+    elif not tasks:
+        print(f"{path} holds no {'such ' if pairs else ''}records.")
+    else:
+        _print_tasks(tasks, details, hint=not details and len(tasks) > _DETAILED_TASKS)
+
+
+def _describe(records: Sequence[Record], details: bool) -> dict[str, Any]:
+    workload, target = records[0].candidate.workload, records[0].candidate.target
+    best = best_of(records)
+    task = output.describe_task(workload, target, records, best)
+    task["runs"] = dict(Counter(each.run for each in records))
+    if not details:
+        return task
+    native = isinstance(workload, Workload)
+    task["definition"] = str(workload) if native else None
+    task["dispatch"] = choose(records).describe() if best and workload.size_names else None
+    if best is not None:
+        task["best"]["loop_nest"] = str(best.candidate.plan) if native else None
+        parameters = getattr(workload, "parameters", {})
+        task["best"]["configuration"] = dict(zip(parameters, best.candidate.decisions))
+    return task
+
+
+def _print_tasks(tasks: Sequence[dict[str, Any]], details: bool, hint: bool) -> None:
+    console = output.open_console()
+    for target in dict.fromkeys(task["target"] for task in tasks):
+        console.print(output.printable(f"Target: {target}"), style="bold", soft_wrap=True)
+        own = [task for task in tasks if task["target"] == target]
+        rows = [[task["label"], task["key"][:8], *output.result_cells(task)] for task in own]
+        console.print(output.table(["workload", "key", *output.RESULT_HEADER], rows, left=2))
+        for task in own if details else []:
+            heading = f"\n{task['label']} ({task['key'][:8]})"
+            console.print(output.printable(heading), style="bold", soft_wrap=True)
+            for title, text in _sections(task):
+                if text:
+                    section = f"  {title}:\n{textwrap.indent(text, '    ')}"
+                    console.print(output.printable(section), soft_wrap=True)
+        console.print()
+    if hint:
+        console.print("For traces, loop nests and failures, add --workload NAME or --details.")
+
+
+def _sections(task: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+    yield "Definition", task["definition"]
+    yield "Runs", "\n".join(f"{run}: {count} trials" for run, count in task["runs"].items())
+    if best := task["best"]:
+        yield "Best configuration", _pairs(best["configuration"], "\n")
+        yield "Best trace", best["trace"]
+        yield "Loop nest", best["loop_nest"]
+        times = [
+            f"{_pairs(at['at'], ' ')}: {output.duration(at['seconds'])}" for at in best["sizes"]
+        ]
+        yield "Its time at each size", "\n".join(times)
+    yield "Dispatch rule", task["dispatch"]
+    yield "Failures", "\n".join(output.failure_lines(task, _CAUSES))
+
+
+def _pairs(values: dict[str, Any], separator: str) -> str:
+    return separator.join(f"{name}={value}" for name, value in values.items())

@@ -1,0 +1,147 @@
+"""`metaschedule tune`."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from metaschedule.cli import options, output
+from metaschedule.cli.progress import Progress, estimate
+from metaschedule.errors import ArgumentError
+from metaschedule.tuning.tune import tune
+
+_INTERRUPTED = 130  # what a shell reports for Ctrl-C
+_CAUSES = 3
+
+
+class Combine(enum.StrEnum):
+    none = "none"
+    concat = "concat"
+    batch = "batch"
+    auto = "auto"
+
+
+def command(
+    words: options.Words,
+    trials: Annotated[
+        int | None,
+        typer.Option(help="The run's total, so a rerun resumes. [default: 256 a workload]"),
+    ] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop after this long.")
+    ] = None,
+    db: options.DbOption = options.DEFAULT_DB,
+    shapes: options.ShapesOption = None,
+    strategy: Annotated[
+        str, typer.Option(help="A name or file.py:Class, with options: annealing:temperature=0.2")
+    ] = "evolutionary",
+    cost_model: Annotated[str, typer.Option(help="A name or file.py:Class.")] = "xgboost",
+    space: Annotated[
+        str, typer.Option(help="A name, or file.py:function of a workload and a target.")
+    ] = "default",
+    task_scheduler: Annotated[
+        str, typer.Option(help="Shares the trials: gradient, round-robin or file.py:Class.")
+    ] = "gradient",
+    combine: Annotated[
+        Combine | None, typer.Option(help="How to combine a model's parallel dense layers.")
+    ] = None,
+    target: options.TargetOption = None,
+    seed: options.SeedOption = 0,
+    run: Annotated[
+        str | None, typer.Option(help="The run's name. [default: strategy/model/space/seed]")
+    ] = None,
+    warm_start: Annotated[bool, typer.Option(help="Learn from the database's other runs.")] = True,
+    batch_size: Annotated[int, typer.Option(help="Trials between updates of the model.")] = 16,
+    pin: options.PinOption = False,
+    spin_us: options.SpinOption = options.DEFAULT_SPIN_US,
+    cluster: options.ClusterOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Search for fast kernels, and store every measurement.
+
+    \b
+    metaschedule tune matmul m=512 n=512 k=512 --trials 256 --db tuning.db
+    metaschedule tune matmul m=1..2048 n=2304 k=768
+    metaschedule tune matmul --shapes layers.csv
+    metaschedule tune my_ops.py:dense --strategy my_search.py:Annealer
+    metaschedule tune model.onnx batch_size=1 sequence_length=8..128
+    """
+    started, interrupted = time.monotonic(), False
+    # What a plug-in prints must not end up inside the JSON.
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        work = options.parse_workloads(words, shapes, repeats=True)
+        measurement = options.measurement_options(cluster, pin, spin_us)
+        if combine is not None:
+            if isinstance(work, list):
+                raise ArgumentError("--combine applies to a model, and these are single workloads")
+            work = _combined(work, combine, db, target)
+        progress = Progress(output.open_console(), time_limit)
+        try:
+            run = tune(
+                work,
+                trials,
+                db,
+                strategy=strategy,
+                cost_model=cost_model,
+                space=space,
+                task_scheduler=task_scheduler,
+                target=target,
+                seed=seed,
+                run=run,
+                warm_start=warm_start,
+                time_limit=time_limit,
+                batch_size=batch_size,
+                callbacks=[progress],
+                **measurement,
+            ).run
+        except KeyboardInterrupt:
+            if not progress.tasks:
+                raise
+            interrupted = True
+            run = next((task.records[0].run for task in progress.tasks if task.records), run)
+    bests = {task: task.best for task in progress.tasks}
+    summary = {
+        "run": run,
+        "database": str(db),
+        "interrupted": interrupted,
+        "trials": sum(len(task.records) for task in bests),
+        "new_trials": progress.measured,
+        "elapsed": time.monotonic() - started,
+        "estimated_seconds": estimate(bests),
+        "tasks": [
+            output.describe_task(task.workload, task.target, task.records, best)
+            | {"weight": task.weight}
+            for task, best in bests.items()
+        ],
+    }
+    (output.print_json if as_json else _print_summary)(summary)
+    if interrupted:
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _combined(graph: Any, combine: Combine, db: Path, target: str | None) -> Any:
+    raise NotImplementedError
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    console, tasks = output.open_console(), summary["tasks"]
+    rows = [[task["label"], f"{task['weight']:g}", *output.result_cells(task)] for task in tasks]
+    console.print(output.table(["workload", "weight", *output.RESULT_HEADER], rows))
+    lines = [
+        f"{task['label']}: {line}" for task in tasks for line in output.failure_lines(task, _CAUSES)
+    ]
+    if len(tasks) > 1:
+        lines.append(f"Estimated total: {output.duration(summary['estimated_seconds'])}")
+    lines.append(
+        f"{summary['new_trials']} new trials in {summary['elapsed']:.1f} s; "
+        f"{summary['database']} holds the run's {summary['trials']}."
+    )
+    if summary["interrupted"]:
+        lines.append("Interrupted. The same command resumes the run.")
+    console.print(output.printable("\n".join(lines)), soft_wrap=True)
