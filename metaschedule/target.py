@@ -14,6 +14,8 @@ from metaschedule import host
 from metaschedule.errors import TargetError, suggest
 
 MAX_CORES = 256
+_MAX_TEXT = 2000
+_MAX_SPIN_US = 10_000_000
 
 
 class Isa(NamedTuple):
@@ -72,8 +74,10 @@ class Runtime:
     spin_us: int = 300
 
     def __post_init__(self) -> None:
-        if not isinstance(self.pin, bool) or type(self.spin_us) is not int or self.spin_us < 0:
-            raise TargetError("a runtime takes pin=True or False, and a whole spin_us >= 0")
+        if not isinstance(self.pin, bool):
+            raise TargetError(f"pin must be True or False, not {self.pin!r:.60}")
+        if type(self.spin_us) is not int or not 0 <= self.spin_us <= _MAX_SPIN_US:
+            raise TargetError(f"spin_us must be a whole number in 0..{_MAX_SPIN_US}")
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -104,6 +108,8 @@ class Target:
         native = mcpu in ("native", host.cpu_name())
         if native:
             mcpu, isa, l1, l2 = host.cpu_name(), supported_isas()[0], 32, 512
+        elif mcpu == "generic" and (arch or platform.machine()) == "x86_64":
+            isa, l1, l2 = _CPUS["x86-64"]
         elif mcpu in _CPUS:
             isa, l1, l2 = _CPUS[mcpu]
         elif "isa" in options and re.fullmatch(r"[\w.-]{1,40}", mcpu, re.ASCII):
@@ -116,9 +122,8 @@ class Target:
             raise TargetError(f"unknown instruction set {isa!r}. {suggest(isa, ISAS)}")
         if unknown := set(attributes) - {"", *(f"+{name}" for name in (isa, *ISAS[isa].features))}:
             raise TargetError(f"cannot honour -mattr={min(unknown)}. Use -isa: {', '.join(ISAS)}.")
-        if {arch or ISAS[isa].arch, ISAS[_CPUS.get(mcpu, (isa,))[0]].arch} != {
-            ISAS[isa].arch
-        } and mcpu != "generic":
+        usual = _CPUS[mcpu][0] if mcpu in _CPUS and mcpu != "generic" else isa
+        if len({arch, ISAS[usual].arch, ISAS[isa].arch} - {""}) > 1:
             raise TargetError(f"the CPU {mcpu!r} does not go with {arch or isa}")
         caches = host.cache_bytes(host.cores()[0]) if native else {}
         values = {
@@ -202,7 +207,9 @@ def _parse(spec: TargetLike) -> dict[str, Any]:
     if isinstance(spec, Target):
         spec = spec.as_json()
     if isinstance(spec, str):
-        kind, *flags = re.sub(r"(-[\w-]+)\s+(?=\w)", r"\1=", spec[:2000]).split() or [""]
+        if len(spec) > _MAX_TEXT:
+            raise TargetError(f"a target has at most {_MAX_TEXT} characters")
+        kind, *flags = re.sub(r"(\s-[\w-]+)\s+(?=\w)", r"\1=", spec).split() or [""]
         spec = {"kind": kind} | dict(flag.lstrip("-").partition("=")[::2] for flag in flags)
     if not isinstance(spec, Mapping | None):
         raise TargetError(f"a target is a string or a dict, not {spec!r:.60}")

@@ -36,6 +36,8 @@ def var(
 
     Listed among a workload's inputs, it becomes an integer argument.
     """
+    if isinstance(low, str):
+        raise WorkloadError(f"size {name!r} is always int64. For another type, use te.scalar.")
     if isinstance(low, Sequence):
         sizes, low = low, None
     if sizes is not None:
@@ -116,7 +118,7 @@ def reduce_axis(dom: Size | Sequence[Size], name: str = "k") -> Expr:
     bounds = list(dom) if isinstance(dom, Sequence) else [0, dom]
     if len(bounds) != 2:
         raise WorkloadError(f"axis {name!r} takes an extent or (low, high), not {dom!r}")
-    start, stop = map(expr.as_index, bounds)
+    start, stop = map(expr.as_size, bounds)
     return Expr(expr.ReduceAxis(name, start, (linear(stop) - linear(start)).node()))
 
 
@@ -182,7 +184,7 @@ def _whole(value: Any) -> Any:
 
 
 def _shape(shape: Size | Sequence[Size]) -> tuple[nodes.Node, ...]:
-    dimensions = tuple(map(expr.as_index, shape if isinstance(shape, Sequence) else [shape]))
+    dimensions = tuple(map(expr.as_size, shape if isinstance(shape, Sequence) else [shape]))
     if builtins.any((linear(each).static or 0) < 0 for each in dimensions):
         raise WorkloadError(f"the shape {shape} has a negative dimension")
     return dimensions

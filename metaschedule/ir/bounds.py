@@ -19,7 +19,7 @@ import numpy as np
 from metaschedule.errors import WorkloadError
 from metaschedule.ir import nodes, oracle
 from metaschedule.ir.linear import Linear, inequalities, linear
-from metaschedule.ir.nodes import Load, Node, const, op
+from metaschedule.ir.nodes import Load, Node, Var, const, op
 from metaschedule.ir.program import Program, Stage
 from metaschedule.ir.prove import contradictory
 
@@ -72,14 +72,14 @@ class _Checker:
         facts = [linear(nodes.cast(size, nodes.INDEX)) for size in self.program.sizes]
         for axis, extent in stage.extents.items():
             facts += [linear(axis), extent - linear(axis) - 1]
-        facts += [fact for condition in path for fact in inequalities(condition)]
-        # Arithmetic on data may wrap around, which the prover's integers do not.
-        facts = [fact for fact in facts if not _may_wrap(fact)]
+        bounded = {*stage.extents, *self.program.sizes}
+        facts += [fact for each in path for fact in inequalities(_opaque(each, bounded))]
         result = guarded
         for index, safe_index, extent in zip(access.args, guarded.args, access.buffer.shape):
             form = linear(index)
-            if not _may_wrap(form) and all(
-                contradictory([*facts, outside]) for outside in (form * -1 - 1, form - extent)
+            if any(
+                contradictory([*facts, each * -1 - 1]) and contradictory([*facts, each - extent])
+                for each in {linear(_opaque(index, bounded, summed)) for summed in (True, False)}
             ):
                 continue
             shape = ", ".join(map(str, access.buffer.shape))
@@ -127,7 +127,8 @@ class _Checker:
                 np.broadcast_to(oracle.value_of(outside, values), list(map(len, ranges)))
             )
             if not len(hits):
-                return whole and not self.program.sizes
+                fixed = len(axes) == len(used) and not any(extents[axis].terms for axis in axes)
+                return whole and fixed
             example = sizes | {a.name: int(r[i]) for a, r, i in zip(axes, ranges, hits[0])}
         if example is None:
             return False
@@ -137,9 +138,18 @@ class _Checker:
         )
 
 
-def _may_wrap(form: Linear) -> bool:
-    data = [each for each in form.terms if nodes.loads(each)]
-    return bool(data) and (len(data) > 1 or abs(form.terms[data[0]]) > 1)
+def _opaque(node: Node, bounded: set[Var], summed: bool = False) -> Node:
+    """`node`, with an unknown for each sum or product of data or scalars.
+
+    Those may wrap around, which the prover's integers do not: `0 <= a and a + 1 < n` holds for the
+    largest `a`. The outermost sum of an index can stay (`summed`): if small, it is exact.
+    """
+    if not nodes.loads(node) and bounded.issuperset(nodes.variables(node)):
+        return node
+    wraps = nodes.is_op(node, "add", "sub", "mul", "neg") and node.dtype == nodes.INDEX
+    if wraps and not summed:
+        return nodes.named(f"<{id(node)}>")
+    return nodes.with_args(node, tuple([_opaque(arg, bounded, wraps) for arg in node.args]))
 
 
 def _ends(count: int, length: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from metaschedule.ir import nodes
 from metaschedule.ir.encode import MAX_STAGES
 from metaschedule.ir.expr import check_dtype
 from metaschedule.ir.linear import SIZE_OPERATIONS, Linear, linear
-from metaschedule.ir.nodes import INDEX, Load, Node, Op, Var, is_float
+from metaschedule.ir.nodes import INDEX, Load, Node, Var, is_float
 from metaschedule.ir.program import MAX_EXTENT, Buffer, Domain, Program, Stage
 
 MAX_AXES = 24
@@ -118,14 +118,8 @@ class _Decoder:
     def _size(self, data: Any) -> Linear:
         node = self._node(data, ())
         for part in nodes.walk(node):
-            allowed = isinstance(part, Op) and part.name in (*SIZE_OPERATIONS, "cast")
-            if isinstance(part, Var):
-                allowed = part in self.sizes
-            if (
-                node.dtype != INDEX
-                or is_float(part.dtype)
-                or not (allowed or isinstance(part, nodes.Const))
-            ):
+            plain = isinstance(part, nodes.Const) or nodes.is_op(part, *SIZE_OPERATIONS, "cast")
+            if node.dtype != INDEX or not (part in self.sizes or (plain and part.dtype == INDEX)):
                 raise WorkloadError(f"a shape is arithmetic on sizes, unlike {nodes.show(node)}")
         size = linear(node)
         if not 0 <= (size.static or 0) <= MAX_EXTENT:

@@ -114,10 +114,7 @@ class _Encoder:
         reduced: tuple[ReduceAxis, ...] = ()
         if isinstance(body, Reduction):
             reducer, reduced = body.reducer if body.axes else None, body.axes
-            starts = {
-                a: nodes.op("add", a, a.start) for a in reduced if linear(a.start).static != 0
-            }
-            body = nodes.substitute(body.body, starts)
+            body = body.body
         assert body is not None
         axes = (*tensor._axes, *reduced)
         extents = [self._size(axis.extent, tensor) for axis in reduced]

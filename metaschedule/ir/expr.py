@@ -75,6 +75,19 @@ def as_index(value: Any) -> Node:
     return cast(node, INDEX)
 
 
+def as_size(value: Any) -> Node:
+    """An extent. It is worked out in int64, so that `2 * n` cannot wrap around for a narrow `n`."""
+
+    def widen(node: Node) -> Node:
+        if nodes.is_op(node, "cast") and not is_float(node.args[0].dtype):
+            return widen(node.args[0])
+        if isinstance(node, nodes.Op) and node.name in (*nodes.ARITHMETIC, "neg"):
+            return op(node.name, *map(widen, node.args))
+        return cast(node, INDEX)
+
+    return widen(as_index(value))
+
+
 def unify(left: Any, right: Any) -> tuple[Node, Node]:
     """Two operands in their common type: a float over an integer, else the wider."""
     if isinstance(left, Expr | Tensor):
@@ -173,11 +186,21 @@ class Expr:
         return nodes.show(self._node)
 
 
+def _from_zero(node: Node) -> Node:
+    """`node`, for reduction axes that count from zero. One may start at the value of another."""
+    starts = {
+        axis: op("add", axis, _from_zero(axis.start))
+        for axis in nodes.variables(node)
+        if isinstance(axis, ReduceAxis) and linear(axis.start).static != 0
+    }
+    return nodes.substitute(node, starts) if starts else node
+
+
 class Reduction:
     """What `te.sum`, `te.max` and `te.min` give: only good as the whole body of a stage."""
 
     def __init__(self, reducer: str, body: Node, axes: tuple[ReduceAxis, ...]) -> None:
-        self.reducer, self.body, self.axes = reducer, body, axes
+        self.reducer, self.body, self.axes = reducer, _from_zero(body), axes
 
     def _refuse(self, *_: object) -> Any:
         return as_node(self)

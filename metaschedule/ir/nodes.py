@@ -125,6 +125,8 @@ def op(name: str, *args: Node, dtype: str | None = None) -> Op:
 
 
 def cast(node: Node, dtype: str) -> Node:
+    if isinstance(node, Const) and not is_float(node.dtype) and not is_float(dtype):
+        return const(node.value, dtype)
     return node if node.dtype == dtype else op("cast", node, dtype=dtype)
 
 

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from metaschedule.errors import ArgumentError
-from metaschedule.ir.nodes import Const, Load, Node, Op, Var
+from metaschedule.ir.nodes import Const, Load, Node, Op, Var, loads
 from metaschedule.ir.program import Program, Stage
 
 _CHUNK = 1 << 19
+_MAX_DEPTH = 160
 
 
 def _in_double(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -78,6 +79,14 @@ class Oracle:
             shape = [self._extent(each.node()) for each in stage.buffer.shape]
             self._arrays[name] = np.zeros(shape, stage.buffer.dtype)
             self._known[name] = np.zeros(math.prod(shape), bool)
+        # Elements are computed on demand, by recursion, which a long chain of stages must cut.
+        depths: dict[str, int] = {}
+        for name, stage in self._stages.items():
+            below = [depths.get(each.buffer.name, 0) for each in loads(stage.body)]
+            depths[name] = max(below, default=0) + stage.body.depth + 2
+            if depths[name] > _MAX_DEPTH:
+                self.whole(name)
+                depths[name] = 0
 
     def whole(self, name: str) -> np.ndarray:
         array = self._arrays[name]

@@ -60,9 +60,11 @@ class Domain:
             raise WorkloadError(
                 f"a size needs whole numbers with 0 <= low <= high, not {self.low}..{self.high}"
             )
+        if len(set(self.listed)) != len(self.listed):
+            raise WorkloadError(f"the sizes {self.listed} repeat. List each once, with a weight.")
         if not all(self.low <= value <= self.high for value in self.listed):
             raise WorkloadError(f"the sizes {self.listed} are not within {self.low}..{self.high}")
-        if len(self.weights) != len(self.listed) or not all(0 < w < math.inf for w in self.weights):
+        if len(self.weights) != len(self.listed) or not all(1e-30 < w < 1e30 for w in self.weights):
             raise WorkloadError("give one positive weight for each size")
 
     def points(self, most: int = _SIZES_PER_RANGE) -> dict[int, float]:
@@ -96,8 +98,9 @@ class Program:
         """The combinations of sizes that candidates are timed at; the weights sum to 1."""
         most = _SIZES_PER_RANGE if len(self.sizes) == 1 else 3
         axes = [list(domain.points(most).items()) for domain in self.sizes.values()]
-        grid = list(itertools.product(*axes))
-        if len(axes) > 1 and len(grid) > _MAX_TUNING_SIZES:
+        if len(axes) == 1 or math.prod(map(len, axes)) <= _MAX_TUNING_SIZES:
+            grid = list(itertools.product(*axes))
+        else:
             # Latin-square style: every value of every size appears, in varied company.
             rows = max(_MAX_TUNING_SIZES, *map(len, axes))
             grid = [

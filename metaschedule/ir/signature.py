@@ -30,11 +30,15 @@ def as_scalar(value: Any, info: ArgInfo) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if is_float(info.dtype):
-        if isinstance(value, float | numbers.Real):
+        if isinstance(value, float) or (isinstance(value, numbers.Real) and _fits_double(value)):
             return float(value)
     elif isinstance(value, int | numbers.Integral) and value in _RANGES[info.dtype]:
         return int(value)
     raise ArgumentError(f"{info.name!r} must be a number that fits {info.dtype}, not {value!r:.60}")
+
+
+def _fits_double(value: Any) -> bool:
+    return not isinstance(value, int) or value.bit_length() < 1024
 
 
 class _Range:

@@ -19,7 +19,7 @@ _LIMITS = {"threads": 256, "unroll": 512, "prefetch": 4096}
 def count(state: State, block: BlockState, digit: Digit) -> Linear:
     """How often a digit's loop runs at most."""
     if digit.span is not None:
-        return Linear(digit.span // digit.stride)
+        return Linear(digit.span).ceildiv(digit.stride)
     if block.attach is None:
         return block.extents[digit.axis].ceildiv(digit.stride)
     return place_blocks(state)[block.name].region[digit.axis].ceildiv(digit.stride)

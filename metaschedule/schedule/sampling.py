@@ -121,11 +121,23 @@ def sample_tile(state: State, loop: LoopId, n: Any, max_innermost_factor: Any = 
 def sample_categorical(state: State, candidates: Any, probs: Any = None) -> Sample:
     if not isinstance(candidates, tuple) or not isinstance(probs, tuple | None):
         raise ScheduleError("sample_categorical takes a list of candidates, and of their weights")
-    return _categorical(candidates, probs)
+
+    def outputs(decision: Any) -> Sequence[Any]:
+        if type(decision) is not int or not 0 <= decision < len(candidates):
+            raise ScheduleError(
+                f"the decision must be an index below {len(candidates)}, not {decision!r:.60}"
+            )
+        value = candidates[decision]
+        return value if isinstance(value, tuple) else (value,)
+
+    return Sample(candidates, _categorical_prior(candidates, probs), outputs, indexed=True)
 
 
 @functools.lru_cache(maxsize=4096)
-def _categorical(candidates: tuple[Any, ...], probs: tuple[Any, ...] | None) -> Sample:
+def _categorical_prior(
+    candidates: tuple[Any, ...], probs: tuple[Any, ...] | None
+) -> tuple[float, ...]:
+    """Only the prior is cached: to a cache, the candidates (0, 1) and (False, True) are equal."""
     weights = (1.0,) * len(candidates) if probs is None else probs
     if (
         len(weights) != len(candidates)
@@ -137,16 +149,7 @@ def _categorical(candidates: tuple[Any, ...], probs: tuple[Any, ...] | None) -> 
         )
     if len({len(each) if isinstance(each, tuple) else None for each in candidates}) != 1:
         raise ScheduleError("the candidates must all be single values, or all tuples of one length")
-
-    def outputs(decision: Any) -> Sequence[Any]:
-        if type(decision) is not int or not 0 <= decision < len(candidates):
-            raise ScheduleError(
-                f"the decision must be an index below {len(candidates)}, not {decision!r:.60}"
-            )
-        value = candidates[decision]
-        return value if isinstance(value, tuple) else (value,)
-
-    return Sample(candidates, _normalized(weights), outputs, indexed=True)
+    return _normalized(weights)
 
 
 def sample_compute_location(state: State, name: str, inline: Any = 1.0, root: Any = 1.0) -> Sample:

@@ -20,6 +20,7 @@ from metaschedule.space.base import Choice, Chooser
 from metaschedule.target import Target, TargetLike, as_target
 
 _IMPLEMENTATIONS: dict[str, Any] = {**PRIMITIVES, **SAMPLERS}
+_TAKE_NO_BLOCK = ("get_block", "sample_categorical")
 
 
 class Schedule:
@@ -274,12 +275,13 @@ class Schedule:
         return block
 
     def _do(self, kind: str, *inputs: Any, decision: Any = None, **attrs: Any) -> list[Any]:
-        if inputs and isinstance(inputs[0], str) and kind != "get_block":
-            inputs = (self.get_block(inputs[0]), *inputs[1:])
         values = {key: frozen(value) for key, value in attrs.items()}
-        instruction = Instruction(kind, frozen(inputs), values, (), frozen(decision))
 
         def change(sch: Schedule) -> None:
+            given = inputs
+            if given and isinstance(given[0], str) and kind not in _TAKE_NO_BLOCK:
+                given = (sch.get_block(given[0]), *given[1:])
+            instruction = Instruction(kind, frozen(given), values, (), frozen(decision))
             results, taken = sch._evaluate(instruction, None)
             first = max(sch._values, default=-1) + 1
             outputs = tuple(_handle_for(kind, each)(first + i) for i, each in enumerate(results))
@@ -339,6 +341,8 @@ class Schedule:
         kind, inputs, attrs, outputs, _ = instruction
         if len(results) != len(outputs):
             raise ScheduleError(f"`{instruction}` gives {len(results)} results here")
+        if kind == "get_block" and inputs != tuple(results):  # the workload has other names
+            instruction = instruction._replace(inputs=tuple(results))
         for handle, value in zip(outputs, results):
             self._values[handle.number] = value
         self._instructions.append(

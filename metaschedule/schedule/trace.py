@@ -216,6 +216,7 @@ def _instruction(row: Any) -> Instruction:
                 lists
                 and isinstance(lists[0], tuple)
                 and lists[0]
+                and (decision is None or kind in SAMPLERS)
                 and all(isinstance(each, Handle) for each in result.outputs)
             ):
                 return result

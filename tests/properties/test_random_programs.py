@@ -1,0 +1,78 @@
+"""Random programs under random schedules compute what the oracle does.
+
+`METASCHEDULE_CASES=20000 pytest tests/properties/test_random_programs.py` is a long run, shared
+evenly among the tests. `METASCHEDULE_SEED` picks other cases. A kernel that touches an unmapped page
+kills the process: its case is then in `case.txt`, under pytest's temporary folder.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from fences import as_tuple, call, fenced_copy
+from hypothesis import given, note, seed, settings
+from hypothesis import strategies as st
+from random_programs import Program
+from random_schedules import random_schedule
+
+import metaschedule as ms
+from metaschedule.target import supported_isas
+
+CASES = int(os.environ.get("METASCHEDULE_CASES", 160))
+SEED = int(os.environ.get("METASCHEDULE_SEED", 0))
+
+
+def by_primitives(workload, target, number, effort):
+    return random_schedule(workload, target, number, effort).trace
+
+
+def by_design_space(workload, target, number, effort):
+    space, rng = ms.design_space(workload, target), np.random.default_rng(number)
+    candidate = space.sample(rng)
+    for _ in range(effort % 3):
+        candidate = space.mutate(candidate, rng)
+    return candidate.trace
+
+
+def check(schedule, symbolic, number, stages, effort, say=note):
+    rng, generator = random.Random(number), np.random.default_rng(number)
+    program = Program(number, stages, rng.choice((1, 1, 2)) if symbolic else 0)
+    workload, isas = program.workload, supported_isas()
+    target = ms.Target({"isa": rng.choice(isas[:1] + isas), "num-cores": rng.choice((1, 2, 3))})
+    say(f"{target}\n{workload}")
+    trace = schedule(workload, target, number, effort)
+    say(f"{trace}")
+    kernel = ms.build(workload, ms.Trace.from_json(trace.as_json()), target=target)
+    for turn in range(4 if symbolic else 2):
+        if symbolic or not turn:
+            sizes = program.draw_sizes(rng)
+            arguments = program.arguments(sizes, generator)
+            expected = as_tuple(workload.evaluate(*arguments.values()))
+        at_end = (turn + number) % 2 == 0
+        frozen = {name: fenced_copy(arguments[name], at_end).array for name in program.constants}
+        frozen = frozen if turn % 2 else {}
+        say(f"sizes {sizes}, frozen {list(frozen)}")
+        rest = [value for name, value in arguments.items() if name not in frozen]
+        results = call(kernel.freeze(**frozen) if frozen else kernel, rest, expected, at_end)
+        for result, right, error in zip(results, expected, program.errors, strict=True):
+            if error:
+                np.testing.assert_allclose(result, right, rtol=0, atol=error)
+            else:
+                np.testing.assert_array_equal(result, right)
+
+
+@pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])
+@pytest.mark.parametrize("schedule", [by_primitives, by_design_space])
+def test_a_kernel_computes_what_the_oracle_does(schedule, symbolic, tmp_path):
+    @seed(f"{SEED} {schedule.__name__} {symbolic}")
+    @settings(max_examples=CASES // 4, report_multiple_bugs=False)
+    @given(st.randoms(use_true_random=True), st.integers(1, 5), st.integers(0, 24))
+    def run(rng, stages, effort):
+        number = rng.getrandbits(40)
+        case = f"check({schedule.__name__}, {symbolic}, {number}, {stages}, {effort})"
+        (tmp_path / "case.txt").write_text(case)
+        note(case)
+        check(schedule, symbolic, number, stages, effort)
+
+    run()
