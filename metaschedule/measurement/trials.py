@@ -37,7 +37,9 @@ def measure(
     builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
     queue = list(candidates)
     if not all(isinstance(each, Candidate) for each in queue):
-        raise ArgumentError("measure takes candidates. Make one with ms.Candidate(workload, trace).")
+        raise ArgumentError(
+            "measure takes candidates. Make one with ms.Candidate(workload, trace)."
+        )
     if target is not None:
         goal = as_target(target)
         queue = [c if c.target == goal else Candidate(c.workload, c.trace, goal) for c in queue]
@@ -61,16 +63,24 @@ def load_runner(spec: Any, runtime: Runtime | None) -> Runner:
     return load_plugin("runner", spec, **options)  # type: ignore[no-any-return]
 
 
-def run_trials(candidates: Sequence[Candidate], builder: Builder, runner: Runner) -> Iterator[Record]:
+def run_trials(
+    candidates: Sequence[Candidate], builder: Builder, runner: Runner
+) -> Iterator[Record]:
     """A record for each candidate, in order, as soon as it is measured."""
     builds = list(_exactly(builder.build(candidates), len(candidates), "builder"))
     good = [build for build in builds if build.error is None]
     results = _exactly(runner.run(good) if good else [], len(good), "runner")
     for candidate, build in zip(candidates, builds):
-        found = next(results) if build.error is None else Measurement({}, "build_error", build.error)
+        found = (
+            next(results) if build.error is None else Measurement({}, "build_error", build.error)
+        )
         wanted = candidate.workload.tuning_sizes
-        if found.status not in STATUSES or (found.status == "ok" and not all(map(found.timings.get, wanted))):
-            raise PluginError(f"a runner must give a status among {STATUSES}, and times for {list(wanted)}")
+        if found.status not in STATUSES or (
+            found.status == "ok" and not all(map(found.timings.get, wanted))
+        ):
+            raise PluginError(
+                f"a runner must give a status among {STATUSES}, and times for {list(wanted)}"
+            )
         yield Record(
             candidate,
             found.status,
@@ -85,7 +95,9 @@ def run_trials(candidates: Sequence[Candidate], builder: Builder, runner: Runner
 
 def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner) -> None:
     """Measure records again in interleaved rounds, so that drift and luck hit them all alike."""
-    builds = _exactly(builder.build([each.candidate for each in finalists]), len(finalists), "builder")
+    builds = _exactly(
+        builder.build([each.candidate for each in finalists]), len(finalists), "builder"
+    )
     entrants = [(r, build) for r, build in zip(finalists, builds) if build.error is None]
     rounds: dict[Record, list[Measurement]] = {record: [] for record, _ in entrants}
     for turn in range(_FINAL_ROUNDS if entrants else 0):

@@ -1,0 +1,320 @@
+"""Inside the runner's worker: hold a workload's arguments, and check and time kernels on them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metaschedule.codegen.entry import lower
+from metaschedule.errors import ArgumentError, MetaScheduleError
+from metaschedule.ir.workload import Workload
+from metaschedule.measurement.builder import measurable
+from metaschedule.measurement.checking import POISON, Expected, consult_oracle
+from metaschedule.measurement.inputs import argument_bytes, inputs_with
+from metaschedule.runtime import pool
+from metaschedule.runtime.arrays import address, require_memory, slots_format
+from metaschedule.runtime.kernel import status_messages
+from metaschedule.runtime.loader import Library
+from metaschedule.space.default import default_candidate
+from metaschedule.target import Runtime, Target
+
+_CACHE_BYTES = 400 << 20
+_GUARD = 4096
+_HUGE_PAGES_FROM = 4 << 20  # as NumPy does, and so as users' arrays are
+_ORACLE_SECONDS, _ORACLE_ALONE_SECONDS = 0.015, 1.0
+
+# Timing, in seconds. A sample is the mean of as many calls as fill `_SAMPLE`.
+_SAMPLE = 200e-6
+_COLD = 1.5e-3  # what cold caches and a sleeping pool may add to the checked run
+_LONG = 10e-3  # from here on the checked run is warm-up enough
+_CONTENDER = 1.3  # within this factor of the best, a candidate gets `_BUDGET`
+_BUDGET = 3e-3
+
+
+class WrongResult(MetaScheduleError):
+    """A kernel's output, or the memory around it, is not as it must be."""
+
+
+class _Guarded:
+    """Memory between two stretches of poison. It may be used again for any size up to its own."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.capacity = self.nbytes = nbytes
+        mapping = mmap.mmap(-1, nbytes + 2 * _GUARD, mmap.MAP_PRIVATE)
+        if nbytes >= _HUGE_PAGES_FROM:
+            _libc.madvise(*_span(np.frombuffer(mapping, "uint8")), mmap.MADV_HUGEPAGE)
+        self._bytes = np.frombuffer(mapping, "uint8")
+        self.address = address(self._bytes) + _GUARD
+        self.poison(nbytes)
+
+    def array(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
+        return np.ndarray(shape, dtype, self._bytes, _GUARD)
+
+    def poison(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self._bytes[: nbytes + 2 * _GUARD].fill(POISON)
+
+    def protect(self) -> None:
+        """Make a write crash, since it would spoil the check of every later candidate."""
+        _libc.mprotect(*_span(self._bytes), mmap.PROT_READ)
+
+    def check(self, name: str) -> None:
+        before, after = self._bytes[:_GUARD], self._bytes[_GUARD + self.nbytes :][:_GUARD]
+        if min(before.min(), after.min()) != POISON:
+            self.poison(self.nbytes)
+            raise WrongResult(f"the kernel wrote outside {name}")
+
+
+def _span(memory: np.ndarray) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:
+    return ctypes.c_void_p(address(memory)), ctypes.c_size_t(memory.size)
+
+
+def _reused(spare: dict[Any, _Guarded], key: Any, nbytes: int) -> _Guarded:
+    """Poisoned memory, without the page faults of new memory."""
+    if key not in spare or spare[key].capacity < nbytes:
+        spare.pop(key, None)
+        require_memory(nbytes, "a buffer of the kernel's")
+        spare[key] = _Guarded(nbytes)
+    else:
+        spare[key].poison(nbytes)
+    return spare[key]
+
+
+class _Case(NamedTuple):
+    """A workload's arguments at one tuple of sizes. `constants` tells which memory those are in."""
+
+    cells: list[Any]
+    constants: tuple[Any, ...]
+    inputs: list[Any]
+    outputs: list[tuple[_Guarded, np.ndarray]]
+    expected: list[Expected]
+
+
+class _Loaded:
+    """A kernel with its constants prepared, in buffers from `spare`."""
+
+    def __init__(self, code: bytes, rig: Rig, spare: dict[Any, _Guarded]) -> None:
+        self._library, self._messages = Library(code), status_messages(rig.workload)
+        addresses = self._library.addresses
+        table = ctypes.cast(addresses["kernel_prepared"], ctypes.POINTER(ctypes.c_int64))
+        sizes = table[1 : 1 + table[0]]
+        pack = slots_format(rig.workload, len(sizes)).pack
+        self.entry, self.prepares = addresses["kernel"], bool(sizes)
+        self.unprepared = [pack(*case.cells, *[0] * len(sizes)) for case in rig.cases]
+        self.slots: list[bytes] = []
+        groups: dict[tuple[Any, ...], list[_Guarded]] = {}
+        for case in rig.cases:
+            fresh = case.constants not in groups
+            if fresh:
+                groups[case.constants] = [
+                    _reused(spare, (len(groups), i), nbytes) for i, nbytes in enumerate(sizes)
+                ]
+            buffers = groups[case.constants]
+            self.slots.append(pack(*case.cells, *(each.address for each in buffers)))
+            if fresh and buffers:
+                self._watched(addresses["kernel_prepare"], self.slots[-1])
+                for each in buffers:
+                    each.check("a prepared constant")
+
+    def time(self, slots: bytes, number: int) -> float:
+        return self._run(self.entry, slots, _options, number) / number
+
+    def check(self, case: _Case, slots: bytes) -> float:
+        """Run once on poisoned outputs and scratch, and give the seconds that it took."""
+        for (_, output), expected in zip(case.outputs, case.expected):
+            expected.poison(output)
+        seconds = self._watched(self.entry, slots)
+        _verify(case)
+        return seconds
+
+    def _watched(self, entry: int, slots: bytes) -> float:
+        scratch: list[tuple[_Guarded, float]] = []
+
+        def reserve(_: int, nbytes: int) -> int:
+            began = time.perf_counter()
+            try:
+                memory = _reused(_spare, "scratch", nbytes)
+            except (ArgumentError, OSError):
+                return 0
+            scratch.append((memory, time.perf_counter() - began))
+            return memory.address
+
+        callback = _RESERVE(reserve)
+        options = pool.Options(
+            _options.pin, _options.spin_us, ctypes.cast(callback, ctypes.c_void_p)
+        )
+        seconds = self._run(entry, slots, options, 1)
+        for memory, taken in scratch:
+            memory.check("its scratch space")
+            seconds -= taken
+        return max(seconds, 1e-9)
+
+    def _run(self, entry: int, slots: bytes, options: pool.Options, number: int) -> float:
+        taken = pool.native().time(entry, slots, ctypes.addressof(options), number)
+        if taken == -1:
+            raise MemoryError(self._messages[1])
+        if taken < 0:
+            raise WrongResult(self._messages.get(-taken, f"the kernel gave status {-taken}"))
+        return max(taken, 1) * 1e-9
+
+
+def _verify(case: _Case) -> None:
+    for (memory, output), expected in zip(case.outputs, case.expected):
+        memory.check(expected.name)
+        if fault := expected.fault(output):
+            raise WrongResult(fault)
+
+
+class Rig:
+    """A workload's cases, and its untuned kernel if `trust_untuned` and the oracle agrees with it."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        target: Target,
+        samples: Sequence[Mapping[str, Any]],
+        trust_untuned: bool,
+    ) -> None:
+        self.workload = workload
+        points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+        self.nbytes = 2 * sum(argument_bytes(workload, sizes) for sizes in points)
+        require_memory(self.nbytes, f"measuring {workload.name}")
+        self.cases: list[_Case] = []
+        seconds = _ORACLE_SECONDS if trust_untuned else _ORACLE_ALONE_SECONDS
+        for sizes, given in zip(points, samples):
+            try:
+                self._add_case(sizes, given, seconds)
+            except ArgumentError as error:
+                raise ArgumentError(
+                    f"cannot make inputs for {workload.name}: {error}. "
+                    "Give fitting ones with ms.Workload(..., samples={name: value})."
+                ) from None
+        self.untuned: _Loaded | None = None
+        self.untuned_seconds: list[float] = []
+        if trust_untuned:
+            plan = default_candidate(workload, target).plan
+            self.untuned = _Loaded(measurable(lower("kernel", [plan]), target), self, {})
+            for case, slots in zip(self.cases, self.untuned.slots):
+                self.untuned_seconds.append(self.untuned.check(case, slots))
+                pairs = zip(case.expected, case.outputs)
+                case.expected[:] = [each.completed(output) for each, (_, output) in pairs]
+
+    def _add_case(self, sizes: dict[str, int], given: Mapping[str, Any], seconds: float) -> None:
+        inputs = inputs_with(self.workload, sizes, given)
+        for position, value in enumerate(inputs):
+            if isinstance(value, np.ndarray):
+                inputs[position] = self._protected(position, value)
+        outputs = []
+        for info in self.workload._signature.outputs:
+            shape = info.shape_at(sizes)
+            memory = _Guarded(math.prod(shape) * np.dtype(info.dtype).itemsize)
+            outputs.append((memory, memory.array(shape, info.dtype)))
+        cells = [address(each) if isinstance(each, np.ndarray) else each for each in inputs]
+        named = zip(self.workload.args_info, cells)
+        constants = [cell for info, cell in named if info.name in self.workload._program.constants]
+        cells += [*(memory.address for memory, _ in outputs), *sizes.values()]
+        expected = consult_oracle(self.workload, inputs, set(given), seconds)
+        self.cases.append(_Case(cells, tuple(constants), inputs, outputs, expected))
+
+    def _protected(self, position: int, value: np.ndarray) -> np.ndarray:
+        """A read-only copy. Sizes share an input that is the same for them, such as a weight."""
+        if self.cases and np.array_equal(earlier := self.cases[-1].inputs[position], value):
+            return earlier  # type: ignore[no-any-return]
+        memory = _Guarded(value.nbytes)
+        array = memory.array(value.shape, value.dtype)
+        array[...] = value
+        memory.protect()
+        return array
+
+
+_libc = ctypes.CDLL(None)
+_RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_rigs: dict[str, Rig] = {}  # the one in use is last
+_spare: dict[Any, _Guarded] = {}
+_options = pool.Options()
+_checked: list[tuple[_Loaded, list[float]]] = []
+
+# The jobs of the worker.
+
+
+def select(key: str, runtime: Runtime, *description: Any) -> list[float]:
+    """Turn to a workload. Gives the seconds of its untuned kernel's checked runs, if it has one."""
+    global _options
+    _options = pool.Options.of(runtime)
+    _rigs[key] = _rigs.pop(key, None) or Rig(*description)
+    while len(_rigs) > 1 and sum(each.nbytes for each in _rigs.values()) > _CACHE_BYTES:
+        del _rigs[next(iter(_rigs))]
+        _spare.clear()
+    return _rigs[key].untuned_seconds
+
+
+def time_untuned() -> list[float]:
+    """One warm sample at each size."""
+    rig = next(reversed(_rigs.values()))
+    assert rig.untuned is not None
+    pairs = zip(rig.untuned.slots, rig.untuned_seconds)
+    return [_samples(rig.untuned, slots, first, repeats=1)[0] for slots, first in pairs]
+
+
+def check(code: bytes) -> float:
+    """Load a candidate and check it at every size. Gives the seconds that its runs took."""
+    rig = next(reversed(_rigs.values()))
+    _checked.clear()
+    kernel = _Loaded(code, rig, _spare)
+    _checked.append((kernel, [kernel.check(*pair) for pair in zip(rig.cases, kernel.slots)]))
+    return sum(_checked[0][1])
+
+
+def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[float, ...]]:
+    """The times of the candidate last checked, given the times to beat at each size."""
+    rig, (kernel, firsts) = next(reversed(_rigs.values())), _checked.pop()
+    results = []
+    for index, (case, first, best) in enumerate(zip(rig.cases, firsts, bests)):
+        bar = _CONTENDER * best
+        if repeats is None and first > bar + _COLD:
+            results.append((first,))
+            continue
+        budget = _BUDGET / math.sqrt(len(rig.cases))
+        results.append(_samples(kernel, kernel.slots[index], first, repeats, bar, budget))
+        # The pool may have slept through the checked run, which would hide a race.
+        _verify(case)
+        if kernel.prepares and min(results[-1]) < best:
+            kernel.check(case, kernel.unprepared[index])
+    return results
+
+
+def _samples(
+    kernel: _Loaded,
+    slots: bytes,
+    first: float,
+    repeats: int | None,
+    bar: float = math.inf,
+    budget: float = 0.0,
+) -> tuple[float, ...]:
+    """Warm up, then take `repeats` samples, or else as many as the kernel's speed earns it."""
+    once = first
+    if once < _LONG:
+        once = kernel.time(slots, 1)
+        if once < _SAMPLE:
+            once = kernel.time(slots, math.ceil(_SAMPLE / once))
+    fewest = 5 if once < _BUDGET else 3 if once < 5 * _LONG else 2
+    times: list[float] = []
+    spent = 0.0
+    while True:
+        number = math.ceil(_SAMPLE / min([once, *times]))
+        times.append(kernel.time(slots, number))
+        spent += number * times[-1]
+        if repeats is not None:
+            done = len(times) == repeats
+        elif min(times) > bar:
+            done = len(times) >= 3 or spent >= _BUDGET / 3
+        else:
+            done = len(times) >= fewest and spent >= budget
+        if done:
+            return tuple(times)

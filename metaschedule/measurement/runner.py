@@ -1,0 +1,155 @@
+"""Check and time builds in a worker process, one at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import pickle
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from metaschedule import host
+from metaschedule.errors import ArgumentError, MetaScheduleError, TuningError
+from metaschedule.ir.workload import Workload
+from metaschedule.measurement import rig
+from metaschedule.measurement.builder import check_count, check_timeout
+from metaschedule.measurement.inputs import samples_at
+from metaschedule.measurement.interfaces import Build, Measurement, Runner
+from metaschedule.measurement.worker import Failure, Worker, borrowed
+from metaschedule.runtime.pool import pinned_cores
+from metaschedule.target import Runtime, Target, as_runtime, require_runnable
+
+_SET_UP_SECONDS = 300
+_REFERENCE_SHARE = 0.08  # of the wall time
+_REFERENCE_SAMPLES = 9
+_REFERENCE_FRESH_SECONDS = 2.0
+_REFERENCE_CHEAP_SECONDS = 0.01
+
+
+class LocalRunner(Runner):
+    """Measures on this machine.
+
+    A candidate far behind the best so far is dropped after a run or two, and a close one is timed
+    for some milliseconds; with `repeats`, each gets that many samples. A run times out when it
+    takes `timeout` seconds longer than twice the untuned kernel.
+    """
+
+    def __init__(
+        self, runtime: Runtime | None = None, timeout: float = 10, repeats: int | None = None
+    ) -> None:
+        self.runtime = as_runtime(runtime)
+        self.timeout, self.repeats = check_timeout(timeout), check_count("repeats", repeats)
+        self._tasks: dict[tuple[str, str], _Task] = {}
+
+    def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
+        for build in builds:
+            began = time.perf_counter()
+            workload, target = build.candidate.workload, build.candidate.target
+            if (workload.key, target.key) not in self._tasks:
+                self._tasks[workload.key, target.key] = _Task(workload, target, self.runtime)
+            task = self._tasks[workload.key, target.key]
+            with borrowed("runner") as (worker,):
+                timings, status, error = self._measure(worker, task, build.code)
+            seconds = time.perf_counter() - began
+            yield Measurement(timings, status, error, task.reference, seconds, task.environment)
+
+    def _measure(self, worker: Worker, task: _Task, code: bytes) -> tuple[Any, str, str | None]:
+        task.select(worker, self.timeout)
+        task.follow_drift(worker, self.timeout)
+        try:
+            once = worker.call(self.timeout + 2 * task.untuned_total, rig.check, code)
+            patience = self.timeout + 3 * once * (self.repeats or 8)
+            times = worker.call(patience, rig.time_checked, task.times_to_beat(), self.repeats)
+        except Failure as failure:
+            return {}, failure.status, str(failure)
+        except rig.WrongResult as error:
+            worker.stop()  # it may have written anywhere
+            return {}, "wrong_result", str(error)
+        except MetaScheduleError as error:
+            return {}, "build_error", str(error)
+        task.note(times)
+        return dict(zip(task.workload.tuning_sizes, times)), "ok", None
+
+
+class _Task:
+    """What a runner knows of one workload on one target."""
+
+    def __init__(self, workload: Workload, target: Target, runtime: Runtime) -> None:
+        require_runnable(target)
+        self.workload, self._target, self._runtime = workload, target, runtime
+        self.environment = {**host.describe(), "runtime": runtime.as_json()}
+        if runtime.pin:
+            self.environment["runtime"]["pinned_cores"] = pinned_cores(runtime, target)
+        points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+        self._samples = [samples_at(workload, sizes) for sizes in points]
+        described = pickle.dumps((workload._text, target.as_json(), self._samples))
+        self._key = hashlib.sha256(described).hexdigest()
+        self._trust_untuned = True
+        self.untuned_total = 0.0
+        self.reference: float | None = None
+        self._history: deque[tuple[float, float]] = deque(maxlen=_REFERENCE_SAMPLES)
+        self._cost = self._due = 0.0
+        self._bests = [math.inf] * len(points)  # in units of the reference, so they follow drift
+
+    def select(self, worker: Worker, timeout: float) -> None:
+        """Have the worker hold this task. If the untuned kernel fails, the oracle alone judges."""
+        while worker.state is not self:
+            worker.start()
+            worker.state = None
+            description = self.workload, self._target, self._samples, self._trust_untuned
+            key = f"{self._key} {self._trust_untuned}"
+            try:
+                firsts = worker.call(
+                    timeout + _SET_UP_SECONDS, rig.select, key, self._runtime, *description
+                )
+            except ArgumentError:
+                raise
+            except (Failure, MetaScheduleError) as error:
+                if not self._trust_untuned:
+                    raise TuningError(f"cannot measure {self.workload.name}: {error}") from None
+                self._distrust(worker, error)
+            else:
+                worker.state, self.untuned_total = self, sum(firsts)
+
+    def follow_drift(self, worker: Worker, timeout: float) -> None:
+        """Time the untuned kernel when that is due. The reference is the median of recent times."""
+        fresh = max(_REFERENCE_FRESH_SECONDS, 5 * self._cost / _REFERENCE_SHARE)
+        while self._history and self._history[0][0] < time.perf_counter() - fresh:
+            self._history.popleft()
+        while self._trust_untuned and (
+            time.perf_counter() >= self._due
+            or (len(self._history) < 5 and self._cost < _REFERENCE_CHEAP_SECONDS)
+        ):
+            began = time.perf_counter()
+            try:
+                times = worker.call(timeout + 10 * self.untuned_total, rig.time_untuned)
+            except (Failure, MetaScheduleError):
+                # It has passed before, so the process was killed or starved: skip this sample.
+                worker.stop()
+                self.select(worker, timeout)
+                return
+            ended = time.perf_counter()
+            self._cost = min(ended - began, 1.5 * self._cost or math.inf)
+            self._due = ended + self._cost / _REFERENCE_SHARE
+            weights = self.workload.tuning_sizes.values()
+            self._history.append((ended, math.prod(t**w for t, w in zip(times, weights))))
+            self.reference = statistics.median(seconds for _, seconds in self._history)
+            if math.inf in self._bests:
+                # Until a candidate beats it, the untuned kernel sets the pace, loosely.
+                self.note([(2 * each,) for each in times])
+
+    def times_to_beat(self) -> list[float]:
+        return [each * (self.reference or 1.0) for each in self._bests]
+
+    def note(self, times: Sequence[Sequence[float]]) -> None:
+        medians = [statistics.median(each) / (self.reference or 1.0) for each in times]
+        self._bests = list(map(min, self._bests, medians))
+
+    def _distrust(self, worker: Worker, error: Exception) -> None:
+        worker.stop()
+        self._trust_untuned, self.reference = False, None
+        self._bests = [math.inf] * len(self._bests)
+        self.environment = self.environment | {"untuned_failure": str(error)}

@@ -1,0 +1,195 @@
+"""Child processes that run our functions, and may crash or hang without harm.
+
+They start with `subprocess`, so a script needs no `__main__` guard. They are shared by all builders
+and runners of the process, and end when it does, however it ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+from metaschedule import host
+from metaschedule.errors import MetaScheduleError, TuningError
+
+_BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_START_SECONDS = 300
+_JOBS_PER_LIFE = 5000  # LLVM keeps a little of every module
+_LAST_WORDS = 400
+
+
+class Failure(Exception):
+    """A job gave no result. `status` is "crash" or "timeout"."""
+
+    def __init__(self, status: str, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+class Worker:
+    """One process at a time: after a failure, `start` begins another.
+
+    `state` is for the caller to note what the present process holds.
+    """
+
+    def __init__(self) -> None:
+        self.state: Any = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cores: list[int] = []
+        self._jobs = 0
+        self._ready = self._busy = False
+
+    def start(self) -> None:
+        """Have a fit process, without waiting for it."""
+        fit = self._jobs < _JOBS_PER_LIFE and not self._busy and self._cores == host.cores()
+        if fit and self._process is not None and self._process.poll() is None:
+            return
+        self.stop()
+        self.connection, theirs = Pipe()
+        self._output = open(os.memfd_create("output"), "r+b")  # noqa: SIM115
+        path = [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *path],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | _ONE_THREAD,
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        self._cores, self._jobs, self._ready, self._busy = host.cores(), 0, False, False
+
+    def wait_until_ready(self) -> None:
+        if not self._ready:
+            try:
+                self.receive(_START_SECONDS)
+            except Failure as failure:
+                raise TuningError(f"cannot start a worker process: {failure}") from None
+            self._ready = True
+
+    def send(self, function: Callable[..., Any], *arguments: Any) -> None:
+        message = pickle.dumps((function, arguments))
+        self.wait_until_ready()
+        self._busy = True
+        self._jobs += 1
+        with contextlib.suppress(ConnectionError):  # `receive` says what became of it
+            self.connection.send_bytes(message)
+
+    def receive(self, timeout: float) -> Any:
+        """The job's result. An error of ours is raised as it is, any other as a `Failure`."""
+        try:
+            if not self.connection.poll(timeout):
+                raise Failure("timeout", f"no result within {timeout:.3g} s")
+            result = self.connection.recv()
+        except (EOFError, OSError):
+            raise Failure("crash", self._cause_of_death()) from None
+        except BaseException:
+            self.stop()
+            raise
+        self._busy = False
+        if isinstance(result, _Raised):
+            raise result.error if result.error else Failure("crash", result.text)
+        return result
+
+    def call(self, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+        self.send(function, *arguments)
+        return self.receive(timeout)
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._let_go()
+
+    def _let_go(self) -> None:
+        self._process = self.state = None
+        self.connection.close()
+        self._output.close()
+
+    def _cause_of_death(self) -> str:
+        assert self._process is not None
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.returncode or 0
+        self._output.seek(0)
+        words = self._output.read().decode(errors="replace").strip()[-_LAST_WORDS:]
+        self.stop()
+        how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
+        return f"the worker process ended with {how}" + (f": {words}" if words else "")
+
+
+class _Raised:
+    def __init__(self, error: Exception) -> None:
+        self.error = error if isinstance(error, MetaScheduleError) else None
+        self.text = f"{type(error).__name__}: {error}"
+
+
+_workers: dict[tuple[str, int], Worker] = {}
+_turn = threading.RLock()
+
+
+@contextlib.contextmanager
+def borrowed(role: str, count: int = 1) -> Iterator[list[Worker]]:
+    """Started workers. No other thread builds or times while they are borrowed."""
+    with _turn:
+        team = [_workers.setdefault((role, index), Worker()) for index in range(count)]
+        for each in team:
+            each.start()
+        try:
+            yield team
+        except BaseException:
+            for each in team:
+                if each._busy:
+                    each.stop()
+            raise
+
+
+def _disown() -> None:
+    """A forked child starts workers of its own, and must not keep its parent's alive."""
+    global _turn
+    _turn = threading.RLock()
+    for each in _workers.values():
+        if each._process is not None:
+            each._process.returncode = 0  # not ours to wait for
+            each._let_go()
+    _workers.clear()
+
+
+os.register_at_fork(after_in_child=_disown)
+
+
+def serve(descriptor: int) -> None:
+    """A worker's life."""
+
+    # Unlike PR_SET_PDEATHSIG, the socket outlives the thread that started us.
+    def end_with_parent() -> None:
+        watcher = select.poll()
+        watcher.register(descriptor, select.POLLHUP)
+        watcher.poll()
+        os._exit(0)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
+    result: Any = "ready"
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            connection.send(result)
+            message = connection.recv_bytes()
+            try:
+                function, arguments = pickle.loads(message)
+                result = function(*arguments)
+            except Exception as error:
+                result = _Raised(error)
+    os._exit(0)

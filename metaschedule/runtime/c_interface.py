@@ -1,0 +1,125 @@
+"""The C functions of an export: their names, their header, and their LLVM."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from metaschedule.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
+from metaschedule.ir.nodes import ITEM_BYTES, is_float
+from metaschedule.ir.workload import Workload, digest
+from metaschedule.runtime.kernel import status_messages
+from metaschedule.runtime.pool import Options
+from metaschedule.target import Runtime, Target
+
+HEADER_START = "/* Written by metaschedule"
+_FLOATS = {"float32": "float", "float64": "double"}
+_LONGEST_NAME = 60
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with `_2`, `_3` and so on after one that is taken."""
+    result: list[str] = []
+    for name in names:
+        unique, number = name, 1
+        while unique in result:
+            number += 1
+            unique = f"{name}_{number}"
+        result.append(unique)
+    return result
+
+
+def identifiers(prefix: str, names: Iterable[str]) -> list[str]:
+    """Distinct C names. The prefix keeps them clear of keywords, macros and the C library."""
+    return distinct(prefix + re.sub(r"[^A-Za-z0-9]+", "_", name)[:_LONGEST_NAME] for name in names)
+
+
+def header(functions: Mapping[str, Workload], target: Target) -> str:
+    guard = f"METASCHEDULE_{digest([[name, each.key] for name, each in functions.items()]).upper()}"
+    declarations = "\n".join(_declaration(name, each) for name, each in functions.items())
+    return f"""{HEADER_START} for {_comment(str(target))}.
+
+   Arrays are contiguous and row-major, and an output must overlap no other argument.
+   Each function gives 0 on success, and may be called from several threads. */
+#ifndef {guard}
+#define {guard}
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{declarations}
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def wrapper(function: str, symbol: str, workload: Workload, prepared: int, runtime: Runtime) -> str:
+    """A module in which `function` fills the slots of `symbol`, and calls it through the pool."""
+    parameters = _parameters(workload)
+    names = [info.name for info in parameters]
+    lines, cells = [], []
+    for position, info in enumerate(parameters):
+        kind, value = _llvm_type(info), f"%a{position}"
+        wide = {"ptr": "ptr", "float": "double", "double": "double"}.get(kind, "i64")
+        if kind != wide:
+            widen = "fpext" if kind == "float" else "zext" if info.dtype == "uint8" else "sext"
+            lines.append(f"%w{position} = {widen} {kind} {value} to {wide}")
+            value = f"%w{position}"
+        cells.append(f"{wide} {value}")
+    sizes = [cells[names.index(name)] for name in workload.size_names]
+    cells = [*cells[: len(workload.args_info)], *sizes, *["ptr null"] * prepared]
+    for index, cell in enumerate(cells):
+        lines += [f"%c{index} = getelementptr i64, ptr %slots, i64 {index}"]
+        lines += [f"store {cell}, ptr %c{index}"]
+    listed = ", ".join(f"{_llvm_type(info)} %a{i}" for i, info in enumerate(parameters))
+    options, body = Options.of(runtime), "\n  ".join(lines)
+    return f"""
+@options = private constant [3 x i64] [i64 {options.pin}, i64 {options.spin_us}, i64 0]
+declare i32 @{symbol}(ptr, ptr)
+declare i32 @metaschedule_call(ptr, ptr, ptr)
+define i32 @{function}({listed}) nounwind {{
+  %slots = alloca [{len(cells)} x i64]
+  {body}
+  %status = call i32 @metaschedule_call(ptr @{symbol}, ptr %slots, ptr @options)
+  ret i32 %status
+}}
+"""
+
+
+def _parameters(workload: Workload) -> list[ArgInfo]:
+    """The inputs, the outputs, then the sizes that are not inputs."""
+    given = {info.name for info in workload.args_info}
+    sizes = [ScalarInfo("int64", name) for name in workload.size_names if name not in given]
+    return [*workload.args_info, *sizes]
+
+
+def _declaration(function: str, workload: Workload) -> str:
+    parameters, inputs = _parameters(workload), len(workload._signature.inputs)
+    listed = []
+    for position, name in enumerate(identifiers("arg_", [info.name for info in parameters])):
+        info = parameters[position]
+        kind = _FLOATS.get(info.dtype, f"{info.dtype}_t")
+        if isinstance(info, TensorInfo):
+            listed.append(f"{'const ' * (position < inputs)}{kind} *{name}")
+        else:
+            listed.append(f"{kind} {name}")
+    notes = [repr(workload), *(f"{k}: {text}" for k, text in status_messages(workload).items())]
+    comment = "\n   ".join(map(_comment, notes))
+    return f"/* {comment} */\nint32_t {function}({', '.join(listed)});\n"
+
+
+def _comment(text: str) -> str:
+    """Text that can neither end a comment nor join lines."""
+    return re.sub(r"[^\w ()\[\],:.=+*/%<>'-]|(?<=\*)/|(?<=/)\*", "_", text, flags=re.ASCII)
+
+
+def _llvm_type(info: ArgInfo) -> str:
+    if isinstance(info, TensorInfo):
+        return "ptr"
+    return _FLOATS[info.dtype] if is_float(info.dtype) else f"i{8 * ITEM_BYTES[info.dtype]}"
