@@ -19,6 +19,7 @@ from metaschedule.database import rows, schema
 from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
 from metaschedule.database.record import Record, rank
 from metaschedule.database.rows import FIRST_SHARED, Row
+from metaschedule.database.stored_trace import plain_text
 from metaschedule.errors import ArgumentError, DatabaseError, FormatError
 from metaschedule.ir.workload import Workload
 from metaschedule.target import as_target
@@ -71,7 +72,7 @@ class Database:
         self, workload: Any = None, target: Any = None, run: str | None = None
     ) -> list[Record]:
         """The records in the order they were stored. What is left out is not filtered by."""
-        return [rows.from_row(row, workload) for row in self._matching(workload, target, run)]
+        return self._read(self._matching(workload, target, run), workload)
 
     def best(self, workload: Any, target: Any = None) -> Record | None:
         """The best record on `target`, by default this machine. None if none succeeded."""
@@ -84,7 +85,7 @@ class Database:
             f"task = ({task}) AND rank IS NOT NULL ORDER BY rank, id LIMIT ?",
             (_workload_key(workload), _target_key(target), max(int(k), 0)),
         )
-        return [rows.from_row(row, workload) for row in found]
+        return self._read(found, workload)
 
     def recent(
         self, target: Any, limit: int, exclude_workloads: Iterable[Any] = ()
@@ -97,7 +98,7 @@ class Database:
         )
         last = f"SELECT id FROM records WHERE task IN ({tasks}) ORDER BY id DESC LIMIT ?"
         values = (_target_key(target), excluded, max(int(limit), 0))
-        return [rows.from_row(row) for row in self._rows(f"id IN ({last}) ORDER BY id", values)]
+        return self._read(self._rows(f"id IN ({last}) ORDER BY id", values))
 
     def nearest(self, workload: Any, target: Any = None) -> list[Record]:
         """The best few records of the same computation at its nearest shapes, nearest first."""
@@ -110,7 +111,8 @@ class Database:
             (workload.family, _target_key(target), workload.key),
         )
         own = rows.shape_of(workload)
-        kin.sort(key=lambda task: sum(abs(a - b) for a, b in zip(own, json.loads(task[0]))))
+        with self._decoding("a task"):
+            kin.sort(key=lambda task: sum(abs(a - b) for a, b in zip(own, json.loads(task[0]))))
         others = [self._parse(rows.parse_workload, text) for _, text in kin[:_NEAREST_WORKLOADS]]
         return [record for each in others for record in self.top(each, target, _NEAREST_RECORDS)]
 
@@ -151,7 +153,8 @@ class Database:
     def setting(self, key: str) -> Any:
         """What `set_setting` stored under `key`, or None."""
         found = self._query("SELECT json FROM settings WHERE key = ?", (key,))
-        return json.loads(found[0][0]) if found else None
+        with self._decoding("a setting"):
+            return json.loads(found[0][0]) if found else None
 
     def set_setting(self, key: str, value: Any) -> None:
         """Keep a small choice, as JSON, beside the records that it follows from."""
@@ -167,6 +170,13 @@ class Database:
             raise schema.explain(self.path, error) from None
         except UnicodeEncodeError as error:
             raise DatabaseError(f"a database cannot hold the text {error.object!r:.60}") from None
+
+    @contextlib.contextmanager
+    def _decoding(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except rows.MALFORMED as error:
+            raise FormatError(f"cannot read {what} of {str(self.path)!r}: {error}") from None
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -185,22 +195,41 @@ class Database:
         return str(found[0][0])
 
     def _parse(self, parse: Any, number: int) -> Any:
-        try:
-            return parse(self._text(number))
-        except rows.MALFORMED as error:
-            raise FormatError(f"cannot read a task of {str(self.path)!r}: {error}") from None
+        text = self._text(number)
+        with self._decoding("a task"):
+            return parse(text)
+
+    def _last_id(self) -> int:
+        """Nothing is ever deleted, so this is also the number of records."""
+        return int(self._query("SELECT coalesce(max(id), 0) FROM records")[0][0])
+
+    def _read(self, found: Iterator[Row], workload: Any = None) -> list[Record]:
+        with self._lock:  # another thread could not write until this query ends
+            stored = list(found)
+        return [rows.from_row(row, workload) for row in stored]
 
     def _matching(
-        self, workload: Any = None, target: Any = None, run: str | None = None
+        self,
+        workload: Any = None,
+        target: Any = None,
+        run: str | None = None,
+        tasks: Iterable[tuple[Any, Any]] | None = None,
     ) -> Iterator[Row]:
         tests: dict[str, str] = {}
+        if tasks is not None:
+            keys = json.dumps([f"{each.key} {goal.key}" for each, goal in tasks])
+            tests["workload_key || ' ' || target_key IN (SELECT value FROM json_each(?))"] = keys
         if workload is not None:
             tests["workload_key = ?"] = _workload_key(workload)
         if target is not None:
             tests["target_key = ?"] = _target_key(target)
-        where = f"task IN (SELECT id FROM tasks WHERE {' AND '.join(tests)})" if tests else "1"
+        where = "1"
+        if tests:  # this way only numbers are sorted, and not whole rows
+            chosen = f"SELECT id FROM tasks WHERE {' AND '.join(tests)}"
+            where = f"id IN (SELECT id FROM records WHERE task IN ({chosen}))"
         if run is not None:
-            return self._rows(f"{where} AND run = ? ORDER BY id", (*tests.values(), run))
+            values = *tests.values(), plain_text(str(run))
+            return self._rows(f"{where} AND run = ? ORDER BY id", values)
         return self._rows(f"{where} ORDER BY id", tuple(tests.values()))
 
     def _rows(self, condition: str, values: Sequence[Any]) -> Iterator[Row]:
@@ -219,20 +248,25 @@ class Database:
 
     def _store(self, records: Iterable[Record], statement: str) -> int:
         """Rows are made outside the transactions, so that other writers get their turns."""
-        added, batch, size = 0, [], 0
-        for record in records:
-            if not record.timestamp and not isinstance(record.candidate, ForeignCandidate):
-                record.timestamp = time.time()
-            row = rows.to_row(record)
-            batch.append((record, row))
-            size += 1 + (len(row.sketch) + len(row.timings)) // 8192
-            if size >= _BATCH:
+        added, size = 0, 0
+        batch: list[tuple[Record, Row]] = []
+        try:
+            for record in records:
+                row = rows.to_row(record)
+                if not row.timestamp and not isinstance(record.candidate, ForeignCandidate):
+                    record.timestamp = time.time()
+                    row = row._replace(timestamp=record.timestamp)
+                batch.append((record, row))
+                size += 1 + (len(row.sketch) + len(row.timings)) // 8192
+                if size >= _BATCH:
+                    full, batch, size = batch, [], 0
+                    added += self._write(full, statement)
+        finally:  # what came before a bad record or a Ctrl-C is kept
+            if batch:
                 added += self._write(batch, statement)
-                batch, size = [], 0
-        return added + self._write(batch, statement) if batch else added
+        return added
 
     def _write(self, batch: list[tuple[Record, Row]], statement: str) -> int:
-        last = "SELECT coalesce(max(id), 0) FROM records"
         texts = {text: _hash(text) for text in {t for _, row in batch for t in row[FIRST_SHARED:]}}
         tasks: dict[tuple[str, str], tuple[int, float | None]] = {}
         values = []
@@ -246,15 +280,16 @@ class Database:
                     tasks[pair] = self._task(record, texts[row.workload], texts[row.target])
                 task, baseline = tasks[pair]
                 if row.reference and baseline:
-                    record.drift = min(max(row.reference / baseline, 1e-9), 1e9)
-                    row = row._replace(drift=record.drift)
+                    drift = min(max(row.reference / baseline, 1e-9), 1e9)
+                    if not math.isclose(drift, row.drift):
+                        record.drift, row = drift, row._replace(drift=drift)
                 score = rank(record)
                 shared = [texts[text] for text in row[FIRST_SHARED:]]
                 head = task, _identity(record, row), score if math.isfinite(score) else None
                 values.append((*head, *row[:FIRST_SHARED], *shared))
-            before = connection.execute(last).fetchone()[0]
+            before = self._last_id()
             connection.executemany(statement, values)
-            return int(connection.execute(last).fetchone()[0] - before)
+            return self._last_id() - before
 
     def _task(
         self, record: Record, workload_text: int, target_text: int
@@ -277,7 +312,7 @@ class Database:
             return self._task(record, workload_text, target_text)
         task, baseline = found[0]
         if record.reference and not baseline:
-            baseline = float(record.reference)
+            baseline = float(record.reference / record.drift)
             self._query("UPDATE tasks SET baseline = ? WHERE id = ?", (baseline, task))
         return task, baseline
 

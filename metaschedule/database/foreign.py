@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metaschedule.database.stored_trace import StoredTrace, as_tuples, to_text
+from metaschedule.database.stored_trace import StoredTrace, as_tuples, plain_text, to_text
 from metaschedule.errors import FormatError
+from metaschedule.ir.workload import digest
 from metaschedule.schedule.trace import MAX_INSTRUCTIONS, Block, Factor, Instruction, Loop
 from metaschedule.space.candidate import Candidate
 
 _HANDLE = re.compile(r"[blv][0-9]{1,9}")
+_KIND = re.compile(r"[A-Z]\w*", re.ASCII)  # never that of one of our own instructions
 _HANDLES = {kind.letter: kind for kind in (Block, Loop, Factor)}
 
 
@@ -32,6 +34,10 @@ class ForeignWorkload:
     parameters: Mapping[str, tuple[Any, ...]] = field(
         default_factory=dict, compare=False, repr=False
     )
+
+    def __post_init__(self) -> None:
+        for name in ("key", "name", "family"):
+            object.__setattr__(self, name, plain_text(getattr(self, name)))
 
     @property
     def size_names(self) -> tuple[str, ...]:
@@ -67,6 +73,9 @@ class ForeignTarget:
 
     key: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", plain_text(self.key))
+
     def as_json(self) -> dict[str, Any]:
         return {"foreign": self.key}
 
@@ -90,6 +99,19 @@ class ForeignCandidate(Candidate):
         return self
 
 
+def foreign_candidate(
+    workload: ForeignWorkload,
+    target: ForeignTarget,
+    decisions: list[Any],
+    steps: Sequence[Any] = (),
+    samples: Sequence[Any] = (),
+) -> ForeignCandidate:
+    """A candidate from JSON data. `samples` pairs the index of a step with its decision."""
+    trace = StoredTrace(to_text(steps), as_tuples(list(samples)), foreign_sketch).checked()
+    key = digest([trace.sketch, samples, decisions])
+    return ForeignCandidate(workload, target, trace, as_tuples(decisions), key)
+
+
 @functools.lru_cache(maxsize=512)
 def foreign_sketch(text: str) -> tuple[Instruction, ...]:
     """Read `[[kind, inputs, attrs, outputs], ...]`, the form of TVM's traces."""
@@ -101,7 +123,7 @@ def foreign_sketch(text: str) -> tuple[Instruction, ...]:
 
 def _instruction(row: Any) -> Instruction:
     match row:
-        case [str(kind), list(inputs), list(attrs), list(outputs)] if kind.isidentifier():
+        case [str(kind), list(inputs), list(attrs), list(outputs)] if _KIND.fullmatch(kind):
             named = {f"arg{place}": as_tuples(value) for place, value in enumerate(attrs)}
             return Instruction(kind, _operands(inputs), named, _operands(outputs))
     raise FormatError(f"not an instruction: {row!r:.100}")

@@ -70,8 +70,14 @@ class Record:
     def spread(self) -> float | None:
         """The standard deviation of the repeats over their mean, averaged over the sizes."""
         repeats = [times[-self.final :] for times in self.timings.values()]
-        shares = [statistics.stdev(r) / statistics.fmean(r) for r in repeats if len(r) > 1 and any(r)]
+        shares = [_variation(times) for times in repeats if len(times) > 1 and any(times)]
         return statistics.fmean(shares) if shares else None
+
+
+def _variation(times: tuple[float, ...]) -> float:
+    """`statistics.stdev` works in exact fractions, which is too slow for a million records."""
+    total, count = math.fsum(times), len(times)
+    return math.sqrt(sum((each / total * count - 1) ** 2 for each in times) / (count - 1))
 
 
 def rank(record: Record) -> float:

@@ -15,8 +15,8 @@ from metaschedule.database.foreign import (
     foreign_sketch,
 )
 from metaschedule.database.record import STATUSES, Record
-from metaschedule.database.stored_trace import StoredTrace, as_tuples, to_text
-from metaschedule.errors import FormatError, MetaScheduleError
+from metaschedule.database.stored_trace import StoredTrace, as_tuples, plain_text, to_text
+from metaschedule.errors import ArgumentError, FormatError, MetaScheduleError
 from metaschedule.ir.workload import Workload
 from metaschedule.space.candidate import Candidate
 from metaschedule.target import Target
@@ -26,7 +26,7 @@ MALFORMED = (
     MetaScheduleError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError,
     RecursionError,
 )  # fmt: skip
-_LARGEST = 1e15
+LARGEST = 1e15
 
 
 class Row(NamedTuple):
@@ -57,15 +57,41 @@ FIRST_SHARED = Row._fields.index("workload")
 
 
 def to_row(record: Record) -> Row:
+    """A record that could not be read back is refused: it would spoil its workload's queries."""
+    if not isinstance(record, Record):
+        raise ArgumentError(f"a database stores records, not {record!r:.60}")
+    try:
+        _check(record)
+        return _to_row(record)
+    except (FormatError, ValueError, TypeError) as error:
+        raise ArgumentError(f"cannot store a record of {record.candidate!r:.80}: {error}") from None
+
+
+def _check(record: Record) -> None:
+    if record.status not in STATUSES:
+        raise FormatError(f"unknown status {record.status!r:.60}")
+    wanted = record.candidate.workload.tuning_sizes
+    if record.status == "ok" and not all(map(record.timings.get, wanted)):
+        raise FormatError("it succeeded, but lacks timings")
+    own = record.order, record.final, record.reference or 0, record.elapsed, record.timestamp
+    for numbers in ((*own, record.drift), *record.timings.values()):
+        for number in numbers:
+            if not 0 <= number < LARGEST:
+                raise FormatError(f"{number!r:.40} is not a time or a count")
+    if not record.drift:
+        raise FormatError("its drift is zero")
+
+
+def _to_row(record: Record) -> Row:
     candidate = record.candidate
     trace = candidate._stored if isinstance(candidate, ForeignCandidate) else candidate._trace
     if not isinstance(trace, StoredTrace) or trace.renamed:
         trace = StoredTrace.of(candidate.trace)
     return Row(
-        record.run,
+        plain_text(record.run),
         int(record.order),
         record.status,
-        record.error,
+        None if record.error is None else plain_text(str(record.error)),
         candidate.key,
         int(record.final),
         record.reference and float(record.reference),
@@ -73,8 +99,8 @@ def to_row(record: Record) -> Row:
         float(record.elapsed),
         float(record.timestamp),
         _numbers_to_text([[sizes, times] for sizes, times in record.timings.items()]),
-        _numbers_to_text(dict(record.phases)),
-        _numbers_to_text(candidate.decisions),
+        _numbers_to_text({name: _finite(seconds) for name, seconds in record.phases.items()}),
+        _strictly_to_text(candidate.decisions),
         _numbers_to_text(trace.samples),
         candidate.workload._text,
         _target_text(candidate.target, *vars(candidate.target).values()),
@@ -100,48 +126,46 @@ def restore(row: Any, workload: Any = None) -> Record:
     if isinstance(stored, ForeignWorkload) != isinstance(target, ForeignTarget):
         raise FormatError("its workload and its target come from different tuners")
     if isinstance(stored, ForeignWorkload):
-        trace = StoredTrace(row.sketch, samples, foreign_sketch)
+        trace = StoredTrace(row.sketch, samples, foreign_sketch).checked()
         candidate: Candidate = ForeignCandidate(workload or stored, target, trace, decisions, key)
     else:
-        trace = StoredTrace(row.sketch, samples, renamed=workload and _renamed(stored, workload))
+        renamed = workload and _renamed(stored, workload)
+        trace = StoredTrace(row.sketch, samples, renamed=renamed).checked()
         candidate = Candidate._restore(workload or stored, trace, target, decisions, key)
     timings = {tuple(map(_whole, at)): tuple(map(amount, times)) for at, times in row.timings}
-    if row.status not in STATUSES:
-        raise FormatError(f"unknown status {row.status!r:.60}")
-    if row.status == "ok" and not all(map(timings.get, stored.tuning_sizes)):
-        raise FormatError("it succeeded, but lacks timings")
-    if not amount(row.drift):
-        raise FormatError("its drift is zero")
-    return Record(
+    record = Record(
         candidate,
         row.status,
         timings,
         None if row.error is None else plain_text(row.error),
         _whole(row.final),
         None if row.reference is None else amount(row.reference),
-        float(row.drift),
+        amount(row.drift),
         plain_text(row.run),
         _whole(row.order),
         amount(row.elapsed),
-        {name: amount(seconds) for name, seconds in row.phases.items()},
+        {name: _finite(seconds) for name, seconds in row.phases.items()},
         amount(row.timestamp),
         _environment(row.environment),
     )
+    _check(record)
+    return record
 
 
 def amount(value: Any) -> float:
-    if type(value) not in (float, int) or not 0 <= value < _LARGEST:
+    if type(value) not in (float, int) or not 0 <= value < LARGEST:
         raise FormatError(f"{value!r:.40} is not a time")
     return float(value)
 
 
-def plain_text(value: Any) -> str:
-    """Text that SQLite can hold: JSON can also spell half of a surrogate pair."""
-    return str.encode(value, errors="replace").decode()
+def _finite(value: Any) -> float:
+    if not -LARGEST < value < LARGEST:
+        raise FormatError(f"{value!r:.40} is not a time")
+    return float(value)
 
 
 def _whole(value: Any) -> int:
-    if type(value) is not int or not 0 <= value < _LARGEST:
+    if type(value) is not int or not 0 <= value < LARGEST:
         raise FormatError(f"{value!r:.40} is not a count")
     return value
 
@@ -181,10 +205,15 @@ def _renamed(stored: Workload, wanted: Workload) -> dict[str, str] | None:
 
 def _plain(value: Any) -> Any:
     """A plug-in may hand over NumPy's numbers, or any mapping."""
-    return dict(value) if isinstance(value, Mapping) else value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not hasattr(value, "tolist"):
+        raise FormatError(f"{value!r:.60} is not JSON data")
+    return value.tolist()
 
 
 _numbers_to_text = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+_strictly_to_text = json.JSONEncoder(separators=(",", ":"), default=_plain, allow_nan=False).encode
 
 
 def shape_of(workload: Workload) -> list[float]:

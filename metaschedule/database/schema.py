@@ -62,6 +62,8 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
         raise DatabaseError(f"{str(path)!r} is a folder. Name a database file.")
     if not create and not os.path.exists(path):
         raise DatabaseError(f"there is no database {str(path)!r}. Tune or import to make one.")
+    if os.path.isfile(path) and os.path.getsize(path) == 1:  # SQLite would take it for empty
+        raise DatabaseError(f"{str(path)!r} is not a database. Name another file.")
     connection = sqlite3.connect(
         _address(path), BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )

@@ -16,6 +16,11 @@ _MAX_DEPTH = 8
 to_text = json.JSONEncoder(separators=(",", ":")).encode
 
 
+def plain_text(value: Any) -> str:
+    """Text that SQLite can hold: JSON and file names can also spell half of a surrogate pair."""
+    return str.encode(value, errors="replace").decode()
+
+
 def as_tuples(data: Any, depth: int = 0) -> Any:
     """JSON data as a hashable value. An object becomes its text."""
     if isinstance(data, list) and depth < _MAX_DEPTH:

@@ -1,0 +1,177 @@
+"""Kernel Tuner's cache files, and results in the T4 format: spaces of named parameters."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metaschedule.database import files
+from metaschedule.database.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
+from metaschedule.database.record import Record
+from metaschedule.database.rows import MALFORMED, amount
+from metaschedule.database.stored_trace import as_tuples
+from metaschedule.errors import FormatError
+from metaschedule.ir.workload import digest
+
+SIGNATURE = re.compile(r'"(tune_params|tune_params_keys|cache|results)"\s*:')
+_FAILED_MILLISECONDS = 1e12  # early releases write 1e20 for a failure
+# The start of a cause, in either format. Any other is a crash.
+_STATUSES = {
+    "compil": "build_error",
+    "constraints": "build_error",
+    "invalid": "build_error",
+    "timeout": "timeout",
+    "correctness": "wrong_result",
+}
+# Files of the benchmark hub spell it with one l.
+_UNITS = {"seconds": 1, "milliseconds": 1e-3, "miliseconds": 1e-3, "microseconds": 1e-6}
+
+
+class Document(NamedTuple):
+    """Numbered items, which are lines or entries as `unit` says, and what makes each a record."""
+
+    unit: str
+    items: Iterator[tuple[int, Any]]
+    read: Callable[[Any], Record]
+
+
+def open_document(path: Path) -> Document:
+    text = files.whole(path)
+    try:
+        try:
+            data = json.loads(text)
+        except json.JSONDecodeError as error:
+            if found := _unfinished_cache(text):
+                return found
+            raise FormatError(f"line {error.lineno} is not JSON ({error.msg})") from None
+        match data:
+            case {"cache": dict(entries)}:
+                return Document("entry", enumerate(entries.values(), 1), _cache_reader(data))
+            case {"results": list(results)}:
+                return Document("entry", enumerate(results, 1), _t4_reader(data, path))
+        raise FormatError('it has neither a "cache" object nor a "results" list')
+    except MALFORMED as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise FormatError(f"cannot read {path} as a Kernel Tuner cache or T4 file: {why}") from None
+
+
+def _unfinished_cache(text: str) -> Document | None:
+    """Kernel Tuner adds an entry a line, and closes the brackets only when it ends by itself."""
+    opening = re.search(r'"cache"\s*:\s*\{', text)
+    if opening is None:
+        return None
+    head, body = text[: opening.end()], text[opening.end() :]
+    try:
+        read = _cache_reader(json.loads(head + "}}"))
+    except json.JSONDecodeError:
+        return None
+
+    def read_line(line: str) -> Record:
+        entry = line.partition('":')[2].lstrip()
+        try:
+            return read(json.JSONDecoder().raw_decode(entry)[0])
+        except json.JSONDecodeError:
+            raise FormatError("not a whole entry of the cache") from None
+
+    numbered = enumerate(body.split("\n"), head.count("\n") + 1)
+    return Document("line", (pair for pair in numbered if pair[1].strip(" \t},")), read_line)
+
+
+def _cache_reader(data: Any) -> Callable[[Any], Record]:
+    names = data.get("tune_params_keys") or list(data["tune_params"])
+    parameters = {str(name): as_tuples(list(data["tune_params"][name])) for name in names}
+    kernel = str(data.get("kernel_name", "kernel"))
+    key = digest(["kernel tuner", kernel, data.get("problem_size"), list(parameters.items())])
+    workload = _space(key, kernel, "Kernel Tuner", parameters)
+    target = ForeignTarget(str(data.get("device_name", "unknown")))
+    outcomes = ("__error__", data.get("objective", "time"), "time")
+
+    def read(entry: Any) -> Record:
+        record = Record(foreign_candidate(workload, target, [entry[name] for name in parameters]))
+        record.phases = {
+            "build": 1e-3 * amount(entry.get("compile_time", 0)),
+            "run": 1e-3 * amount(entry.get("benchmark_time", 0)),
+        }
+        record.timestamp = _timestamp(entry.get("timestamp"))
+        causes = [entry[name] for name in outcomes if isinstance(entry.get(name), str)]
+        if causes or entry["time"] >= _FAILED_MILLISECONDS:
+            return _failed(record, causes[0] if causes else "failed")
+        return _timed(record, entry.get("times") or [], entry["time"], 1e-3)
+
+    return read
+
+
+def _t4_reader(data: Any, path: Path) -> Callable[[Any], Record]:
+    if str(data.get("schema_version", "1")).split(".")[0] != "1":
+        raise FormatError(f"it has T4 version {data['schema_version']!r:.20}, not 1")
+    unit = (data.get("metadata") or {}).get("timeunit") or "milliseconds"
+    if unit.lower() not in _UNITS:
+        raise FormatError(f"its time unit {unit!r:.40} is none of {', '.join(_UNITS)}")
+    scale = _UNITS[unit.lower()]
+    values: dict[str, dict[Any, None]] = {}
+    first = None
+    for result in data["results"]:
+        with contextlib.suppress(*MALFORMED):
+            configuration = {name: as_tuples(v) for name, v in result["configuration"].items()}
+            values = values or {name: {} for name in configuration}
+            first = first or result
+            for name, seen in values.items():
+                seen[configuration[name]] = None
+    # The format names neither kernel nor device, so the first result stands for both.
+    key = digest(["t4", first])
+    parameters = {name: tuple(seen) for name, seen in values.items()}
+    workload = _space(key, path.name.partition(".")[0], "T4", parameters)
+    target = ForeignTarget(f"unnamed device {key[:8]}")
+
+    def read(result: Any) -> Record:
+        taken = [result["configuration"][name] for name in parameters]
+        record, times = Record(foreign_candidate(workload, target, taken)), result["times"]
+        repeats = [amount(each) for each in times.get("runtimes") or []]
+        building = times.get("compilation", times.get("compilation_time", 0))
+        record.phases = {"build": scale * amount(building), "run": scale * amount(sum(repeats))}
+        record.timestamp = _timestamp(result.get("timestamp"))
+        if result["invalidity"] != "correct":
+            return _failed(record, str(result["invalidity"]))
+        if result.get("correctness") == 0:
+            return _failed(record, "correctness")
+        stated = [
+            each["value"] for each in result.get("measurements", []) if each["name"] == "time"
+        ]
+        if not stated and not repeats:
+            raise FormatError("it is correct, but has no time")
+        return _timed(record, repeats, stated[0] if stated else sum(repeats) / len(repeats), scale)
+
+    return read
+
+
+def _space(key: str, name: str, source: str, parameters: dict[str, Any]) -> ForeignWorkload:
+    if not parameters:
+        raise FormatError("it has no tunable parameters")
+    return ForeignWorkload(key, name, name, source, parameters)
+
+
+def _failed(record: Record, cause: str) -> Record:
+    known = (status for start, status in _STATUSES.items() if cause.lower().startswith(start))
+    record.status, record.error = next(known, "crash"), cause
+    return record
+
+
+def _timed(record: Record, repeats: Any, verdict: Any, scale: float) -> Record:
+    """The tuner's own figure comes last and is final, so that `seconds` is the published time."""
+    record.timings = {(): tuple(scale * amount(each) for each in (*repeats, verdict))}
+    record.final = 1
+    return record
+
+
+def _timestamp(text: Any) -> float:
+    """Without a zone it is taken as UTC, so that a file gives the same records everywhere."""
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return 0.0
+    return max(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp(), 0.0)

@@ -1,0 +1,153 @@
+import contextlib
+import multiprocessing
+import os
+import resource
+import sqlite3
+import tempfile
+from pathlib import Path
+
+import pytest
+from sample_records import MATMUL, TARGET, numbered
+
+import metaschedule as ms
+
+_NOBODY = 65534
+
+
+def filled(path, count=3):
+    with ms.Database(path) as database:
+        database.add(numbered(count))
+    return path
+
+
+def execute(path, statement):
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def snapshot(folder):
+    return {each.name: each.read_bytes() for each in folder.iterdir()}
+
+
+def test_a_full_disk_loses_nothing_that_was_committed(tmp_path):
+    database, stored, records = ms.Database(tmp_path / "tuning.db"), 0, numbered(500)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        with pytest.raises(ms.DatabaseError, match="Earlier records are safe"):
+            for each in records:
+                stored += database.add([each])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert 0 < stored == len(ms.Database(database.path).records())
+    assert database.add(records) == 500 - stored
+    assert execute(database.path, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_database_that_cannot_grow_says_so(tmp_path):
+    database = ms.Database(filled(tmp_path / "tuning.db"))
+    database._query("PRAGMA max_page_count = 1")  # no more than it has
+    with pytest.raises(ms.DatabaseError, match="Free some space"):
+        database.add(numbered(500, "more"))
+    assert len(database.records()) == 3
+
+
+@contextlib.contextmanager
+def bound_by_permissions():
+    user = os.geteuid()
+    os.seteuid(user or _NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+@pytest.mark.parametrize(("file", "folder"), [(0o444, 0o555), (0o444, 0o777), (0o666, 0o555)])
+def test_a_read_only_database_is_read_and_left_as_it_is(file, folder):
+    more = numbered(1, "more")
+    with tempfile.TemporaryDirectory() as name:
+        path = filled(Path(name) / "tuning.db")
+        before = snapshot(path.parent)
+        path.chmod(file)
+        path.parent.chmod(folder)
+        with bound_by_permissions(), ms.Database(path) as database:
+            assert database.best(MATMUL, TARGET).seconds == 1.0
+            with pytest.raises(ms.DatabaseError, match="read-only"):
+                database.add(more)
+        assert snapshot(path.parent) == before
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.write_text("m,n,k\n" * 200), "not a database"),
+        (lambda path: path.write_text("m,n,k\n"), "not a database"),
+        (lambda path: path.write_text("x"), "not a database"),
+        (lambda path: execute(path, "CREATE TABLE notes (text)"), "another program's"),
+        (lambda path: execute(filled(path), "PRAGMA user_version = 2"), "version 2.*Upgrade"),
+        (lambda path: os.truncate(filled(path), 5000), "damaged"),
+    ],
+)
+def test_a_file_that_we_cannot_use_is_refused_untouched(tmp_path, make, message):
+    make(tmp_path / "tuning.db")
+    before = snapshot(tmp_path)
+    with pytest.raises(ms.DatabaseError, match=message):
+        ms.Database(tmp_path / "tuning.db").add(numbered(1))
+    assert snapshot(tmp_path) == before
+
+
+def test_wrong_paths(tmp_path):
+    with pytest.raises(ms.DatabaseError, match="is a folder"):
+        ms.Database(tmp_path)
+    with pytest.raises(ms.DatabaseError, match="folder exists"):
+        ms.Database(tmp_path / "missing" / "tuning.db")
+    with pytest.raises(ms.DatabaseError, match="there is no database"):
+        ms.Database(tmp_path / "tuning.db", create=False)
+    assert snapshot(tmp_path) == {}
+    assert list(snapshot(filled(tmp_path / "a?mode=ro #%20é.db").parent)) == ["a?mode=ro #%20é.db"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE records SET timings = '[[[], [\"fast\"]]]'",
+        "UPDATE records SET samples = '[[99, 1]]'",
+        "UPDATE records SET status = x'00'",
+        "UPDATE texts SET json = '__import__(\"os\")'",
+        "DELETE FROM texts",
+    ],
+)
+def test_damaged_contents_raise_our_error(tmp_path, statement):
+    execute(filled(tmp_path / "tuning.db"), statement)
+    with pytest.raises(ms.FormatError, match="damaged"):
+        ms.Database(tmp_path / "tuning.db").records()
+
+
+def _write(path, records, start):
+    start.wait()
+    with ms.Database(path) as database:
+        for each in records:
+            database.add([each])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("count", [2, 4])
+def test_processes_create_and_write_one_file_while_another_reads(tmp_path, count):
+    path, context = tmp_path / "tuning.db", multiprocessing.get_context("fork")
+    start = context.Barrier(count + 1)
+    writers = [
+        context.Process(target=_write, args=(path, numbered(200, str(run)), start))
+        for run in range(count)
+    ]
+    for writer in writers:
+        writer.start()
+    start.wait()
+    for writer in writers:
+        while writer.is_alive():
+            with ms.Database(path) as database:
+                orders = [each.order for each in database.records(run="0")]
+            assert orders == list(range(len(orders)))
+            writer.join(0.02)
+    assert [writer.exitcode for writer in writers] == [0] * count
+    found = sorted((each.run, each.order) for each in ms.Database(path).records())
+    assert found == [(str(run), order) for run in range(count) for order in range(200)]

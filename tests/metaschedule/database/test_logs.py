@@ -1,0 +1,272 @@
+import contextlib
+import copy
+import gzip
+import io
+import json
+import pickle
+import statistics
+
+import pytest
+import sample_records as samples
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sample_records import ansor_line, contents, record, tvm_line
+
+import metaschedule as ms
+from metaschedule.database import dump, files
+from metaschedule.database.logs import read_records
+
+
+def write(path, *lines):
+    data = "\n".join(lines).encode()
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    return path
+
+
+def read(path):
+    """The records, and the numbers of the damaged lines."""
+    numbers = []
+    return list(read_records(path, lambda number, _: numbers.append(number))), numbers
+
+
+def own_lines(records):
+    database, file = ms.Database(":memory:"), io.BytesIO()
+    database.add(records)
+    dump.write_json_lines(database._matching(), file)
+    return file.getvalue().decode().splitlines()
+
+
+def test_our_lines_give_the_same_records_in_any_layout(tmp_path):
+    stored = [record(1.0, reference=3.0, drift=1.5, run=',"workload":{', environment={"a": 1})]
+    stored += [record(None, 4), *read_records(write(tmp_path / "ansor.json", ansor_line()))]
+    lines = own_lines(stored)
+    assert [json.loads(line)["seconds"] for line in lines] == [1.0, None, 0.003]
+    for layout in ({}, {"sort_keys": True}, {"sort_keys": True, "separators": (",", ":")}):
+        again = [json.dumps(json.loads(line), **layout) for line in lines]
+        for text in (lines, again):
+            found = read_records(write(tmp_path / "own.jsonl.gz", *text))
+            assert list(map(contents, found)) == list(map(contents, stored))
+
+
+def test_a_newer_format_stops_the_import(tmp_path):
+    line = own_lines([record()])[0].replace('"record_version":1', '"record_version":2')
+    with pytest.raises(ms.FormatError, match=r"line 1: .*format 2\. Upgrade"):
+        read(write(tmp_path / "own.jsonl", line))
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("kind", ["own", "ansor", "tvm"])
+def test_damaged_lines_are_reported_by_number_and_the_rest_arrives(tmp_path, kind, suffix):
+    tiles = (2, 4, 8, 16)
+    a, b, c, d = {
+        "own": lambda: own_lines([record(tile=tile) for tile in tiles]),
+        "ansor": lambda: map(ansor_line, tiles),
+        "tvm": lambda: map(tvm_line, tiles),
+    }[kind]()
+    write(tmp_path / f"database_workload.json{suffix}", samples.TVM_WORKLOADS)
+    path = tmp_path / f"database_tuning_record.json{suffix}"
+    write(path, a[30:], a, "", b[:40] + "\0" + b[50:], "[1, 2]", c + "\r", d[:-9])
+    records, damaged = read(path)
+    assert [each.candidate.decisions[-1][-1] for each in records] == [2, 8]
+    assert damaged == [1, 4, 5, 7]
+    with pytest.raises(ms.FormatError, match="line 1: not JSON"):
+        list(read_records(path))
+
+
+def test_a_cut_gzip_file_gives_what_came_before_the_cut(tmp_path):
+    path = write(tmp_path / "log.gz", *map(ansor_line, range(1, 400)))
+    path.write_bytes(path.read_bytes()[:-200])
+    records, damaged = read(path)
+    assert 200 < len(records) < 399 and damaged == [len(records) + 1]
+
+
+def test_ansor(tmp_path):
+    lines = ansor_line(), ansor_line(8, [1e10], 7), ansor_line(size=256)
+    good, failed, other = read_records(
+        write(tmp_path / "log.json", "\ufeff" + lines[0], *lines[1:])
+    )
+    assert (good.seconds, good.run_secs, good.timestamp) == (0.003, [0.002, 0.003, 0.007], 1.7e9)
+    assert (failed.status, failed.seconds, failed.order, failed.elapsed) == ("timeout", None, 1, 3)
+    workload = good.candidate.workload
+    assert (workload.name, str(good.candidate.target)) == (
+        "gemm_128x64",
+        "llvm -keys=cpu -num-cores=4",
+    )
+    assert other.candidate.workload != workload and other.candidate.workload.family == "gemm"
+    assert good.candidate.trace.instructions[0][:2] == ("SP", (2, 0, 128, (2, 4), 1))
+    assert good.candidate.plan is None and good.candidate != failed.candidate
+    assert pickle.loads(pickle.dumps(good.candidate)) == good.candidate
+
+
+def test_tvm_by_its_folder_or_either_file(tmp_path):
+    lines = (
+        tvm_line(),
+        tvm_line(4, [1e10], get="GetSBlock"),
+        tvm_line(4, None, 1),
+        tvm_line(workload=2),
+    )
+    records = write(tmp_path / "database_tuning_record.json", *lines)
+    with pytest.raises(ms.FormatError, match=r"Put database_workload\.json beside it"):
+        read(records)
+    workloads = write(tmp_path / "database_workload.json.gz", samples.TVM_WORKLOADS)
+    for path in (tmp_path, records, workloads):
+        (good, failed, untimed), damaged = read(path)
+        assert [good.seconds, failed.seconds, untimed.seconds, damaged] == [0.002, None, None, [4]]
+    assert good.candidate == failed.candidate != untimed.candidate
+    assert good.candidate.workload.name == "product_128x64"
+    assert str(good.candidate.target) == "llvm -keys=cpu -num-cores=4"
+    assert good.candidate.trace.instructions[2].decision == (32, 4)
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        samples.kernel_tuner_cache(),
+        samples.kernel_tuner_cache().removesuffix("}\n}") + ",",
+        json.dumps(samples.t4_results()),
+        json.dumps(samples.t4_results(), indent=2),
+    ],
+    ids=["cache", "unclosed cache", "t4", "indented t4"],
+)
+def test_kernel_tuner(tmp_path, text, suffix):
+    found = list(read_records(write(tmp_path / f"space.json{suffix}", text)))
+    assert [(each.candidate.decisions, each.status, each.seconds) for each in found] == [
+        ((8, "row"), "ok", 0.002),
+        ((8, "column"), "ok", 0.004),
+        ((16, "row"), "build_error", None),
+    ]
+    assert found[0].run_secs[:3] == [0.001, 0.001, 0.004]
+    assert found[0].phases == {"build": 0.5, "run": 0.006}
+    assert found[0].candidate.workload.parameters == {"block": (8, 16), "layout": ("row", "column")}
+    database = ms.Database(":memory:")
+    assert database.add(found) == 3
+    assert list(map(contents, database.records())) == list(map(contents, found))
+    assert database.add(read_records(write(tmp_path / "renamed.json", text))) == 0
+
+
+def test_damage_in_kernel_tuner_files(tmp_path):
+    cache = samples.kernel_tuner_cache().replace('"time": 2.0', '"time": ?')[:-20]
+    records, damaged = read(write(tmp_path / "cache.json", cache))
+    assert [each.seconds for each in records] == [0.004] and damaged == [7, 9]
+    data = samples.t4_results()
+    data["results"][1]["measurements"][0]["value"] = -1
+    data["metadata"]["timeunit"] = "seconds"
+    records, damaged = read(write(tmp_path / "t4.json", json.dumps(data)))
+    assert [each.seconds for each in records] == [2.0, None] and damaged == [2]
+    with pytest.raises(ms.FormatError, match="line 20 is not JSON"):
+        read(write(tmp_path / "t4.json", *json.dumps(data, indent=1).splitlines()[:20]))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "is empty"),
+        (b"m,n,k\n1,2,3\n", "We read"),
+        (b"[" * 100_000, "We read"),
+        (pickle.dumps([1]), "We read"),
+        (b"\x1f\x8b and no more", "gzip data is damaged"),
+        (b'{"cache": {}}', "lacks 'tune_params'"),
+        (b'{"schema_version": "2.0.0", "results": []}', "T4 version '2.0.0'"),
+    ],
+    ids=range(7),
+)
+def test_other_files_are_refused(tmp_path, data, message):
+    (tmp_path / "log").write_bytes(data)
+    with pytest.raises(ms.FormatError, match=message):
+        read(tmp_path / "log")
+
+
+@pytest.mark.parametrize("start", ["", ansor_line() + "\n", '{"results": ['])
+def test_the_limit_on_decompressed_size(tmp_path, start):
+    gigabyte = gzip.compress(start.encode()) + gzip.compress(b" " * 2**23) * 2**7
+    (tmp_path / "log.gz").write_bytes(gigabyte)
+    with pytest.raises(ms.FormatError, match="limit on decompressed size"):
+        read(tmp_path / "log.gz")
+
+
+def test_the_limits_on_lines_and_documents(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE", 400)
+    monkeypatch.setattr(files, "MAX_DOCUMENT", 500)
+    with pytest.raises(ms.FormatError, match="line 2: past the limit"):
+        read(write(tmp_path / "log", ansor_line(), "1" * 401))
+    for name in ("t4.json", "t4.json.gz"):
+        with pytest.raises(ms.FormatError, match="for one JSON document"):
+            read(write(tmp_path / name, json.dumps(samples.t4_results())))
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=4)
+    | st.sampled_from([0, 1, -1, 10**400, "\ud800", "ok", "SP", "b0", "[", "time"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=4,
+)  # fmt: skip
+
+
+def places(data):
+    for key in (
+        data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
+    ):
+        yield data, key
+        yield from places(data[key])
+
+
+@pytest.fixture(scope="module", params=["own", "imported", "ansor", "tvm", "cache", "t4"])
+def original(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fuzz")
+    write(folder / "database_workload.json", samples.TVM_WORKLOADS)
+    path = folder / "database_tuning_record.json"
+    text = {
+        "own": own_lines([record(reference=1.0, phases={"run": 1.0})])[0],
+        "imported": own_lines(read_records(write(path, tvm_line())))[0],
+        "ansor": ansor_line(),
+        "tvm": tvm_line(),
+        "cache": samples.kernel_tuner_cache(),
+        "t4": json.dumps(samples.t4_results()),
+    }[request.param]
+    return path, json.loads(text)
+
+
+@settings(max_examples=settings().max_examples * 2)
+@given(st.data())
+def test_any_log_is_read_or_refused_with_our_error(original, data):
+    path, changed = original[0], copy.deepcopy(original[1])
+    owner, key = data.draw(st.sampled_from(list(places(changed))))
+    if data.draw(st.integers(0, 4)):
+        owner[key] = data.draw(JSON)
+    else:
+        del owner[key]
+    text = json.dumps(changed, separators=(",", ":")).encode()
+    if not data.draw(st.integers(0, 4)):
+        cut = data.draw(st.integers(0, len(text)))
+        text = text[:cut] + data.draw(st.binary(max_size=3)) + text[cut + 1 :]
+    path.write_bytes(text)
+    records = []
+    with contextlib.suppress(ms.FormatError):
+        records = read(path)[0]
+    with ms.Database(":memory:") as database:  # whatever is read can be stored, shown and dumped
+        assert database.add(records) == len(list(map(contents, database.records())))
+        assert database.add(records) == 0
+        assert dump.write_csv(database._matching(), io.BytesIO()) <= len(records)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "workloads", "failed"),
+    [
+        ("metaschedule/resnet18_avx2", 506, 30, 0),
+        ("metaschedule/reduce_bennu", 60, 1, 0),
+        ("ansor/x86_matmul.json", 1000, 1, 1),
+        ("ansor/x86_matmul_1k.json", 1000, 1, 0),
+        ("ansor/x86_conv2d_1k.json", 1000, 1, 0),
+        ("ansor/x86_resnet18.json", 1025, 24, 0),
+        ("kernel_tuner/convolution_A100.json.gz", 4362, 1, 161),
+        ("kernel_tuner/convolution_A100_T4.json.gz", 4362, 1, 161),
+    ],
+)
+def test_published_logs(name, count, workloads, failed):
+    path, database = samples.public_data() / name, ms.Database(":memory:")
+    assert [database.add(read_records(path)) for _ in range(2)] == [count, 0]
+    times = [each.seconds for each in database.records() if each.status == "ok"]
+    assert (len(database.tasks()), count - len(times)) == (workloads, failed)
+    if "A100" in name:
+        assert [round(1e3 * f(times), 3) for f in (min, statistics.median)] == [0.554, 1.834]
