@@ -36,6 +36,10 @@ class Trees:
         found = self.booster.inplace_predict(chosen, predict_type="margin", validate_features=False)
         return np.asarray(found, float) / self.scale
 
+    def __deepcopy__(self, memo: Any) -> Trees:
+        """They never change, and XGBoost's own copy would start a thread for every core."""
+        return self
+
     def nodes(self) -> list[np.ndarray]:
         """For each tree an array of `NODE`, whose columns are those of all the features."""
         model = json.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
@@ -57,6 +61,7 @@ class Trees:
     def from_nodes(trees: Sequence[np.ndarray], width: int) -> Trees:
         """The trees that `nodes` gave, over `width` features. Anything else is a `ValueError`."""
         import xgboost
+        from threadpoolctl import threadpool_limits
 
         model = {
             "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
@@ -72,7 +77,8 @@ class Trees:
         }
         booster = xgboost.Booster({"nthread": 1})
         text = json.dumps({"learner": learner, "version": [2, 1, 0]}, allow_nan=False)
-        booster.load_model(bytearray(text.encode()))
+        with threadpool_limits(1, "openmp"):  # loading takes no notice of nthread
+            booster.load_model(bytearray(text.encode()))
         return Trees(booster, np.arange(width))
 
 

@@ -167,7 +167,7 @@ class XGBoostModel(LearnedModel):
                 matrix.set_label(learned + errors)
                 matrix.set_weight(weights)
             booster.update(matrix, turn)
-        return Trees(booster.copy(), columns)  # a copy lets go of the training buffers
+        return Trees(booster.reset(), columns)  # lets go of the training buffers
 
 
 def ranking(features: Any = None, seed: int = 0) -> XGBoostModel:

@@ -75,8 +75,11 @@ def learning_curves(rows: Sequence[Mapping[str, Any]], against: str, label: str)
                 x, y = [row[against] for row in own], [row[key] for row in own]
                 (lines[name],) = panel.plot(x, y, marker="o", markersize=4, **_style(number))
     if against == "train_records":
+        ticks = sorted({row[against] for row in rows if row[against]})
         for panel in panels:
             panel.set_xscale("log")
+            panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+            panel.set_xticks([], minor=True)
     _legend(figure, lines)
     return figure
 

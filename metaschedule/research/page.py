@@ -23,11 +23,12 @@ p { max-width: 52rem; color: #495166 }
 .table { overflow-x: auto }
 table { border-collapse: collapse; margin: .5rem 0; font-size: 14px;
         font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .6rem; border-bottom: 1px solid #e3e5ec; text-align: right;
+th, td { padding: .2rem .5rem; border-bottom: 1px solid #e3e5ec; text-align: right;
          vertical-align: top }
-th { vertical-align: bottom }
+th { vertical-align: bottom; font-size: 13px; min-width: 2.8rem }
 td { white-space: nowrap }
-.text { text-align: left; white-space: normal; max-width: 40rem; overflow-wrap: break-word }
+.text { text-align: left; white-space: normal; max-width: 40rem }
+.text:first-child { min-width: 14rem }
 img { max-width: 100%; height: auto; display: block; margin: 1rem 0 }
 pre { background: #f4f5f8; padding: .8rem; overflow-x: auto; font-size: 13px }
 details { margin: .3rem 0 } summary { cursor: pointer }

@@ -125,6 +125,7 @@ class _Tally:
     def add_to(self, scores: Scores, head: dict[str, Any], weights: Mapping[str, float]) -> None:
         firsts, counts, results = zip(*self.groups)
         fitted = bool(self.trained)
+        first = fitted and not head["fine_tune"]  # asked again, a model may have kept its features
         totals = np.sum(self.reliability, axis=0) if self.reliability else None
         scores.rows.append(
             head
@@ -135,19 +136,19 @@ class _Tally:
                 "train_records": round(statistics.fmean(self.trained)) if fitted else None,
                 "test_records": sum(counts),
                 "fit_seconds": statistics.fmean(self.fit_seconds) if fitted else None,
-                "predict_seconds": self.predict_seconds / sum(counts) if fitted else None,
+                "predict_seconds": self.predict_seconds / sum(counts) if first else None,
             }
         )
         if head["limit"] is not None:
             return
-        for first, count, result in self.groups:
+        for item, count, result in self.groups:
             scores.workloads.append(
                 head
-                | {"workload": first.record.candidate.workload.name, "key": first.group.workload}
-                | {"target": first.group.target, "sizes": first.group.sizes, "records": count}
+                | {"workload": item.record.candidate.workload.name, "key": item.group.workload}
+                | {"target": item.group.target, "sizes": item.group.sizes, "records": count}
                 | result
             )
-        if fitted and not head["fine_tune"]:
+        if first:
             points = np.concatenate(self.points)
             points = points[:: -(-len(points) // _PLOTTED_POINTS)]
             reliability = None if totals is None else totals.tolist()
@@ -232,10 +233,11 @@ def _two_times(item: Item) -> tuple[float, float]:
     """Two records of a program if it has them, and else the two halves of its repeats."""
     pair: Sequence[Record] = (item.twin or item.record, item.record)
     if item.twin is None and _is_repeated(item):
-        repeats = {at: times[-item.record.final :] for at, times in item.record.timings.items()}
+        last = item.record.final if item.record.final > 1 else 0
+        repeats = {at: times[-last:] for at, times in item.record.timings.items()}
         halves = (
-            {at: times[: -(-len(times) // 2)] for at, times in repeats.items()},
-            {at: times[len(times) - max(len(times) // 2, 1) :] for at, times in repeats.items()},
+            {at: times[: (len(times) + 1) // 2] for at, times in repeats.items()},
+            {at: times[(len(times) + 1) // 2 :] for at, times in repeats.items()},
         )
         pair = [dataclasses.replace(item.record, timings=half, final=0) for half in halves]
     return pair[0].cost or item.record.cost, pair[1].cost or item.record.cost

@@ -67,7 +67,7 @@ def table(rows: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
         if any(row[column[0]] is not None for row in rows)
     }
     lines = [
-        [str(row["model"]) + (f", fine-tuned on {row['fine_tune']}" if row["fine_tune"] else "")]
+        [_label(row)]
         + [
             "-" if row[key] is None else format(float(row[key]) * scale, form)
             for key, form, scale in shown.values()
@@ -75,6 +75,12 @@ def table(rows: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
         for row in rows
     ]
     return ["Model", *shown], lines
+
+
+def _label(row: dict[str, Any]) -> str:
+    if row["fine_tune"]:
+        return f"{row['model']}, fine-tuned on {row['fine_tune']}"
+    return f"{row['model']}, only {row['limit']} records" if row["limit"] else str(row["model"])
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:
