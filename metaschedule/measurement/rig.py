@@ -172,7 +172,7 @@ def _verify(case: _Case) -> None:
 
 
 class Rig:
-    """A workload's cases, and its untuned kernel if `trust_untuned` and the oracle agrees with it."""
+    """A workload's cases, and with `trust_untuned` its untuned kernel, which the oracle checks."""
 
     def __init__(
         self,

@@ -100,9 +100,10 @@ def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner) -> No
     )
     entrants = [(r, build) for r, build in zip(finalists, builds) if build.error is None]
     rounds: dict[Record, list[Measurement]] = {record: [] for record, _ in entrants}
+    run = getattr(runner, "_run_together", runner.run)  # a cluster keeps a round on one machine
     for turn in range(_FINAL_ROUNDS if entrants else 0):
         order = entrants[::-1] if turn % 2 else entrants
-        results = _exactly(runner.run([build for _, build in order]), len(order), "runner")
+        results = _exactly(run([build for _, build in order]), len(order), "runner")
         for (record, _), found in zip(order, results):
             rounds[record].append(found)
     references = [each.reference for found in rounds.values() for each in found if each.reference]

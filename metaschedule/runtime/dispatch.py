@@ -43,7 +43,7 @@ class Dispatch(NamedTuple):
 
 
 def choose(records: Iterable[Record], max_kernels: int = 4) -> Dispatch:
-    """At most `max_kernels` of one workload's records that are together the fastest at its sizes."""
+    """At most `max_kernels` of one workload's records that together are fastest at its sizes."""
     good = [record for record in records if record.status == "ok"]
     if not good:
         raise ArgumentError("there is no successful record to choose from")

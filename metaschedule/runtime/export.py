@@ -218,7 +218,7 @@ def _read_manifest(path: Path) -> tuple[str, str, dict[str, Any]]:
 
 @functools.cache
 def _shared_library(code: bytes) -> ctypes.CDLL:
-    """Load the very bytes that were checked. By path, `dlopen` would give a library since replaced."""
+    """Load the very bytes that were checked. By path, `dlopen` may give an earlier library."""
     descriptor = os.memfd_create("metaschedule-export")  # stays open, so its path stays unique
     with open(descriptor, "wb", closefd=False) as file:
         file.write(code)

@@ -133,7 +133,7 @@ class Kernel:
     ) -> float:
         """The seconds of a call in a native loop.
 
-        It is the median of samples taken for about `seconds`, or the mean of exactly `number` calls.
+        It is the median of samples taken for about `seconds`, or the mean of `number` calls.
         """
         slots, _arrays = self._arrange(inputs, out)
 
@@ -163,14 +163,16 @@ class Kernel:
                 raise ArgumentError(f"there is no input {name!r} to freeze. {hint}")
             frozen[name] = _freeze(infos[name], value)
 
+        # One prepared buffer may be made from another, so all that can be are filled together.
+        held = {name for name, each in frozen.items() if each.array is not None}
         prepared, wanted, read = list(self._prepared), [], set(self._code.direct)
         for index, (nbytes, sources) in enumerate(self._code.prepared):
             wanted.append(0)
-            if not frozen.keys() >= set(sources):
-                read.update(sources)
-            elif prepared[index] is None:
+            if held.issuperset(sources):
                 prepared[index] = buffer = aligned_empty((nbytes,), "uint8")
                 wanted[index] = address(buffer)
+            elif prepared[index] is None:
+                read.update(sources)
         if any(wanted):
             cells = [
                 frozen[i.name].cell if i.name in frozen else 0 for i in self.workload.args_info

@@ -1,0 +1,189 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import hand_written
+import numpy as np
+import pytest
+
+import metaschedule as ms
+from metaschedule import ops, te
+from metaschedule.measurement import rig, worker
+
+
+def samples(workload, count):
+    space, rng = ms.design_space(workload), np.random.default_rng(0)
+    return [space.sample(rng) for _ in range(count)]
+
+
+class Unpickled:
+    """Calls a function in the worker that receives it."""
+
+    def __init__(self, *call):
+        self.call = call
+
+    def __reduce__(self):
+        return self.call[0], self.call[1:]
+
+
+def test_each_fault_has_its_status_and_cause_and_the_run_goes_on():
+    faults = {
+        "half": ("wrong_result", "y[32] is unwritten"),
+        "past the end": ("wrong_result", "outside y"),
+        "before the start": ("wrong_result", "outside y"),
+        "stale scratch": ("wrong_result", "y[0]"),
+        "past the scratch": ("wrong_result", "outside its scratch"),
+        "wrong when warm": ("wrong_result", "y[0] is 9.0"),
+        "writes its input": ("crash", "Segmentation fault"),
+        "segfault": ("crash", "Segmentation fault"),
+        "unknown function": ("build_error", "no_such_function"),
+    }
+    kinds = [kind for fault in faults for kind in ("right", fault)]
+    for kind, found in zip(kinds, ms.LocalRunner(repeats=2).run(hand_written.builds(*kinds))):
+        status, cause = faults.get(kind, ("ok", ""))
+        assert found.status == status and cause in (found.error or ""), kind
+        assert bool(found.timings) == (kind == "right")
+
+
+def test_a_hang_is_a_timeout():
+    (hung,) = ms.LocalRunner(timeout=0.5).run(hand_written.builds("hang"))
+    (after,) = ms.LocalRunner().run(hand_written.builds("right"))
+    assert (hung.status, after.status) == ("timeout", "ok")
+
+
+def test_a_slow_candidate_is_run_once_unless_repeats_are_fixed():
+    builds = hand_written.builds("right", "slow")
+    assert len(list(ms.LocalRunner().run(builds))[1].timings[()]) == 1
+    fixed = list(ms.LocalRunner(ms.Runtime(spin_us=7), repeats=3).run(builds))
+    assert [len(each.timings[()]) for each in fixed] == [3, 3]
+    assert min(fixed[1].timings[()]) >= 0.03 and fixed[1].reference > 0
+    assert fixed[0].environment["runtime"] == {"pin": False, "spin_us": 7}
+    assert fixed[0].environment["hardware"]["arch"] and fixed[0].environment["software"]["llvm"]
+
+
+def test_the_oracle_judges_alone_when_the_untuned_kernel_is_wrong():
+    spoil = (
+        "import hand_written, metaschedule.measurement.rig as rig\n"
+        "rig._rigs.clear()\n"
+        "rig.measurable = lambda *_: hand_written.code('half')"
+    )
+    with worker.borrowed("runner") as (process,):
+        process.call(60, exec, spoil, {})
+    right, half = ms.LocalRunner().run(hand_written.builds("right", "half"))
+    assert (right.status, half.status, right.reference) == ("ok", "wrong_result", None)
+    assert "unwritten" in right.environment["untuned_failure"]
+
+
+def test_every_third_build_fails_and_the_others_are_stored(tmp_path):
+    candidates = samples(ops.matmul(16, 16, 16), 9)
+    faults = [Unpickled(int, "x"), Unpickled(os.abort), Unpickled(sys.exit, "last words")]
+
+    class Spoiler(ms.LocalBuilder):
+        def build(self, given):
+            given = list(given)
+            for index, fault in zip((2, 5, 8), faults):
+                given[index] = ms.Candidate(given[index].workload, lambda fault=fault: fault)
+            return super().build(given)
+
+    ms.measure(candidates, tmp_path / "t.db", builder=Spoiler(2))
+    with ms.Database(tmp_path / "t.db") as store:
+        records = store.records()
+    assert [each.status for each in records] == ["ok", "ok", "build_error"] * 3
+    for record, cause in zip(records[2::3], ("ValueError", "Aborted", "last words")):
+        assert cause in record.error
+
+
+def test_a_build_that_hangs_is_stopped():
+    hanging = ms.Candidate(hand_written.doubling(), lambda: Unpickled(time.sleep, 1000))
+    assert "over 0.3 s" in ms.LocalBuilder(1, timeout=0.3).build([hanging])[0].error
+    assert ms.LocalBuilder(1).build(samples(hand_written.doubling(), 1))[0].code
+
+
+def test_workloads_of_every_kind_interleaved():
+    n, offset = te.var("n", 1, 40), te.scalar("int64", "offset")
+    table, ids = te.placeholder((7,), name="table"), te.placeholder((n,), "int32", name="ids")
+    gather = te.compute((n,), lambda i: table[ids[i] + offset])
+    given = {"ids": lambda n: np.arange(n) % 5, "offset": 2}
+    empty = te.placeholder((0, 4), name="empty")
+    workloads = [
+        ops.matmul(te.var("m", 1, 40), 24, 16, constant=True),
+        ops.matmul(9, 17, 33, dtype="int8"),
+        ops.softmax(8, 33),
+        ms.Workload([table, ids, offset], [gather], samples=given),
+        ms.Workload([empty], [te.compute((0, 4), lambda i, j: empty[i, j] + 1)]),
+    ]
+    candidates = [each for pair in zip(*(samples(w, 2) for w in workloads)) for each in pair]
+    for record in ms.measure(candidates):
+        assert (record.status, record.error) == ("ok", None)
+        assert list(record.timings) == list(record.candidate.workload.tuning_sizes)
+        assert record.reference and "untuned_failure" not in record.environment
+
+
+def test_inputs_that_cannot_be_made_are_the_users_error():
+    table, ids = te.placeholder((7,), name="table"), te.placeholder((50,), "int32", name="ids")
+    gather = ms.Workload([table, ids], [te.compute((50,), lambda i: table[ids[i] + 5])])
+    with pytest.raises(ms.ArgumentError, match="samples="):
+        ms.measure(samples(gather, 1))
+    huge = ms.Candidate(ops.matmul(2**21, 2**21, 1), ms.Trace())
+    with pytest.raises(ms.ArgumentError, match="GiB is free"):
+        list(ms.LocalRunner().run([ms.Build(huge, b"")]))
+
+
+def test_cached_inputs_stay_within_their_bound(monkeypatch):
+    monkeypatch.setattr(rig, "_CACHE_BYTES", 2500)
+    monkeypatch.setattr(rig, "_rigs", {})
+    for key in "abac":
+        rig.select(key, ms.Runtime(), hand_written.doubling(), ms.Target(), [{}], False)
+    assert list(rig._rigs) == ["a", "c"]
+
+
+def test_bad_options():
+    for make in (
+        lambda: ms.LocalBuilder(workers=0),
+        lambda: ms.LocalBuilder(timeout="long"),
+        lambda: ms.LocalRunner(timeout=float("nan")),
+        lambda: ms.LocalRunner(repeats=1.5),
+    ):
+        with pytest.raises(ms.ArgumentError):
+            make()
+
+
+def test_a_worker_outlives_its_thread_and_is_replaced_when_killed():
+    def process_id():
+        with worker.borrowed("builder") as (process,):
+            return process.call(60, os.getpid)
+
+    os.kill(first := process_id(), signal.SIGKILL)
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+    with ThreadPoolExecutor(1) as executor:
+        second = executor.submit(process_id).result()
+    assert first != second == process_id() == os.getsid(second)
+
+
+def test_a_busy_worker_ends_with_a_killed_parent_that_has_forked():
+    script = """
+import os, sys, time
+from metaschedule.measurement.worker import borrowed
+with borrowed("runner") as (process,):
+    own = process.call(60, os.getpid)
+    process.send(time.sleep, 1000)
+    if not os.fork():
+        print(own, flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    time.sleep(1000)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
+        status = Path(f"/proc/{int(parent.stdout.readline())}/status")
+        parent.kill()
+        deadline = time.monotonic() + 30
+        with pytest.raises((FileNotFoundError, ProcessLookupError, StopIteration)):
+            while time.monotonic() < deadline:
+                if "zombie" in status.read_text():
+                    raise StopIteration
+                time.sleep(0.02)
