@@ -96,6 +96,8 @@ def append(path: str | os.PathLike[str], entries: Iterable[Entry]) -> None:
 
 
 def check_appendable(path: str | os.PathLike[str]) -> None:
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+        raise ArgumentError(f"cannot write {os.fspath(path)!r}: name a file in an existing folder")
     if os.path.isfile(path) and os.path.getsize(path) and (not is_log(path) or files.is_gzip(path)):
         raise ArgumentError(f"{os.fspath(path)!r} is not a plain benchmark log. Name another file.")
 

@@ -11,6 +11,7 @@ from sample_records import OTHER_TARGET, ansor_line, contents, record
 
 import metaschedule as ms
 from metaschedule import ops, te
+from metaschedule.research import benchmark_log
 
 
 def store(path, records):
@@ -104,7 +105,10 @@ def test_arrays_of_imported_records(cli, refused):
     cli("import", "log.json", "cache.json")
     assert "no features in common" in refused("dump", "data.npz")
     assert "no plans" in refused("dump", "data.npz", "--features", "plan")
-    for name, column, values in (("gemm_128x64", "deep_tile_0_level_0", [1, 4]), ("stencil", "block_alignment", [3, 3, 4])):  # fmt: skip
+    for name, column, values in (
+        ("gemm_128x64", "deep_tile_0_level_0", [1, 4]),
+        ("stencil", "block_alignment", [3, 3, 4]),
+    ):
         assert cli("dump", "data.npz", "--workload", name).code == 0
         arrays = np.load("data.npz")
         assert (
@@ -137,3 +141,41 @@ def test_merge(cli, refused):
     reports = cli("merge", "a.db", "b.db", "a.db", "--db", "all.db", "--json").json["files"]
     assert [each["added"] for each in reports] == [2, 1, 0]
     assert [each.seconds for each in ms.Database("all.db").records()] == [1, 2, 3]
+
+
+def test_bench_logs_the_best_kernel_at_each_size(cli):
+    here, dynamic = ms.Target(), ops.softmax(te.var("m", sizes=[2, 16]), 8)
+    best = record(1.0, 4, target=here)
+    store("tuning.db", [record(2.0, 2, target=here), best, record(0.1, 8, target=OTHER_TARGET)])
+    store("tuning.db", [record(1.0, 2, dynamic, here), record(None, 2, ops.matmul(8, 8, 8), here)])
+    entries = [json.loads(line) for line in cli("bench", "--repeats", 3).out.splitlines()]
+    sizes = [(each["workload"], each["workload_args"].get("sizes")) for each in entries]
+    assert sizes == [("matmul", None), ("softmax", {"m": 2}), ("softmax", {"m": 16})]
+    first = entries[0]
+    assert first["compilation_config"]["traces"] == [str(best.candidate.trace)]
+    raw = [each["runtime_ms"] for each in first["runtime_raw"]]
+    assert len(raw) == 3 and 0 < first["runtime_ms_mean"] == pytest.approx(np.mean(raw))
+    assert first["runtime_config"]["num_cpu_threads"] == here.num_cores
+
+    for words in (["tuning.db", "--workload", "matmul"], ["matmul", "m=64", "n=64", "k=64"]):
+        assert "GFLOP/s" in cli("bench", *words, "--repeats", 2, "-o", "bench.jsonl").out
+    assert [each["workload"] for each in benchmark_log.read("bench.jsonl")] == ["matmul"] * 2
+
+
+def test_bench_refuses_what_it_cannot_time(cli, refused):
+    Path("log.json").write_text(ansor_line())
+    cli("import", "log.json")
+    assert "cannot be compiled" in refused("bench")
+    store("tuning.db", [record(target=ms.Target())])
+    assert "Tune it first" in refused("bench", "GMM")
+    assert "not a plain benchmark log" in refused("bench", "-o", "tuning.db")
+    assert "existing folder" in refused("bench", "-o", "none/bench.jsonl")
+
+
+def test_tune_takes_a_shape_list(cli):
+    Path("layers.csv").write_text("Layer;M;N\nq;4;8\nk;4;8\nout;2;8\n")
+    words = "matmul", "k=8", "--shapes", "layers.csv", "--trials", 2, "--strategy", "random"
+    outcome = cli("tune", *words, "--cost-model", "random")
+    assert outcome.code == 0 and "ignoring the columns ['Layer']" in outcome.err
+    tasks = ms.Database("tuning.db").tasks()
+    assert {each for each, _ in tasks} == {ops.matmul(4, 8, 8), ops.matmul(2, 8, 8)}

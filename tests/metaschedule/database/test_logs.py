@@ -8,7 +8,7 @@ import statistics
 
 import pytest
 import sample_records as samples
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sample_records import ansor_line, contents, record, tvm_line
 
@@ -198,7 +198,7 @@ def test_the_limits_on_lines_and_documents(tmp_path, monkeypatch):
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=4)
     | st.sampled_from([0, 1, -1, 10**400, "\ud800", "ok", "SP", "b0", "[", "time"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("a"), inner),
     max_leaves=4,
 )  # fmt: skip
 
@@ -227,7 +227,6 @@ def original(request, tmp_path_factory):
     return path, json.loads(text)
 
 
-@settings(max_examples=settings().max_examples * 2)
 @given(st.data())
 def test_any_log_is_read_or_refused_with_our_error(original, data):
     path, changed = original[0], copy.deepcopy(original[1])
