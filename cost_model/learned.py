@@ -16,6 +16,7 @@ import numpy as np
 import metaschedule as ms
 
 ESTIMATE = "log_estimate"
+_KINDS = ("decisions", "sequence", "plan")
 _CACHED_ROWS = 8192
 _CHUNK = 512  # records whose features are extracted at once
 _SCORED_SIZES = 3
@@ -34,19 +35,25 @@ class DefaultFeatures(ms.FeatureExtractor):
         self._kind = ""
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        planned = self._kind in ("", "plan") and all(c.plan is not None for c in candidates)
+        kinds = set(map(_richest, candidates))
         if self._chosen is None:
-            traced = planned or any(each.trace.instructions for each in candidates)
-            self._kind = "plan" if planned else "sequence" if traced else "decisions"
+            self._kind = min(kinds, key=_KINDS.index, default="plan")
             self._chosen = ms.load_plugin("features", self._kind)
-        elif self._kind == "plan" and not planned:
+        if kinds - {self._kind, "plan"} or (self._kind == "decisions" and "plan" in kinds):
+            found = " and ".join(sorted(kinds | {self._kind}))
             raise ms.ArgumentError(
-                "this model learns from plans, and imported records have none. "
-                'To mix the two, give it features="sequence".'
+                f"these records call for different features: {found}. Learn from them apart, or "
+                'mix our own with logs of TVM and Ansor by giving the model features="sequence".'
             )
-        matrix = self._chosen.extract(candidates)
+        matrix = np.asarray(self._chosen.extract(candidates))
         self.names = self._chosen.names
         return matrix
+
+
+def _richest(candidate: ms.Candidate) -> str:
+    if candidate.plan is not None:
+        return "plan"
+    return "decisions" if getattr(candidate.workload, "parameters", None) else "sequence"
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Trees:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         chosen = np.ascontiguousarray(features[:, self.columns])
         found = self.booster.inplace_predict(chosen, predict_type="margin", validate_features=False)
-        return np.asarray(found, float) / self.scale
+        return np.asarray(found / self.scale, float)
 
     def __deepcopy__(self, memo: Any) -> Trees:
         """They never change, and XGBoost's own copy would start a thread for every core."""

@@ -115,7 +115,7 @@ class XGBoostModel(LearnedModel):
         scores = self._slope * self._prior(features)
         for layer in self._layers:
             scores += layer(features)
-        return scores
+        return np.asarray(scores)
 
     def _fit(self, examples: Examples) -> None:
         self._forest = None
@@ -200,10 +200,9 @@ class _Forest:
             "max_bin": 32,
             "lambda": 0.0,
         }
-        self._columns = np.union1d(examples.varying(), [0])
-        matrix = xgboost.DMatrix(examples.features[:, self._columns], labels, nthread=1)
-        self._booster = xgboost.Booster(params, [matrix])
-        self._booster.update(matrix, 0)
+        columns = np.union1d(examples.varying(), [0])
+        matrix = xgboost.DMatrix(examples.features[:, columns], labels, nthread=1)
+        self._trees = Trees(xgboost.train(params, matrix, 1), columns)
         leaves = self._leaves(examples.features).ravel()
         labels = np.repeat(labels, _FOREST_TREES)
         counts = np.maximum(np.bincount(leaves), 1)
@@ -214,8 +213,8 @@ class _Forest:
         """For each row and tree, a number that is its leaf's alone."""
         import xgboost
 
-        matrix = xgboost.DMatrix(features[:, self._columns], nthread=1)
-        leaves = self._booster.predict(matrix, pred_leaf=True).reshape(len(features), -1)
+        matrix = xgboost.DMatrix(features[:, self._trees.columns], nthread=1)
+        leaves = self._trees.booster.predict(matrix, pred_leaf=True).reshape(len(features), -1)
         return np.asarray(leaves.astype(int) * _FOREST_TREES + np.arange(_FOREST_TREES))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:

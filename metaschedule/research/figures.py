@@ -116,6 +116,7 @@ def _panels(titles: Sequence[str], x: str, y: str) -> tuple[Any, list[Any]]:
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_axisbelow(True)
         panel.grid(alpha=0.25)
+    figure.get_layout_engine().set(hspace=0.06)  # type: ignore[union-attr, call-arg]
     return figure, panels
 
 

@@ -261,7 +261,7 @@ def _listed(items: Any) -> list[Any]:
 
 def _counts(name: str, values: Any, least: int) -> list[int]:
     listed = _listed(values) if name in ("fine_tune", "learning_curve") else [values]
-    if not all(isinstance(each, numbers.Integral) and each >= least for each in listed):
+    if not all(isinstance(each, numbers.Integral) and int(each) >= least for each in listed):
         raise ArgumentError(f"{name} takes whole numbers of at least {least}, not {values!r:.60}")
     return [int(each) for each in listed]
 

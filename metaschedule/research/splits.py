@@ -182,7 +182,7 @@ def families(workloads: Iterable[Any]) -> dict[str, str]:
             found.remove(other)
             marks, members = marks | other[0], members + other[1]
         found.append((marks, members))
-    labels = {}
+    labels: dict[str, str] = {}
     for _, members in found:
         names = sorted({each.name for each in members} - {"main"})
         label = "+".join(names) or f"main {members[0].family}"

@@ -82,3 +82,5 @@ def test_the_default_features_suit_the_records(tmp_path):
     assert agreement(model, own) > 0.7
     with pytest.raises(ms.ArgumentError, match='features="sequence"'):
         model.predict([ansor(tmp_path / "log.json", [["FU", 1, [0, 1]]])])
+    with pytest.raises(ms.ArgumentError, match="decisions and plan"):
+        XGBoostModel().update(own + grid(count=2))
