@@ -102,7 +102,6 @@ def log_entries(result, versions):
                 engine_version=versions[distribution],
                 engine_config=config,
                 execution_config={"timer": timer},
-                metrics={"gflops": result.flops / result.seconds(side) / 1e9},
             )
 
 

@@ -8,7 +8,7 @@ def native(kernel, inputs, out):
     """The kernel in its native timing loop."""
     out[...] = float("nan")
     result = kernel(*inputs, out=out).copy()
-    return Side(lambda calls: kernel.time(*inputs, out=out, number=calls, repeats=1)[0], result)
+    return Side(lambda calls: kernel.time(*inputs, out=out, number=calls), result)
 
 
 def called(kernel, inputs, out):
