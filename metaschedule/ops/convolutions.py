@@ -75,8 +75,9 @@ def conv1d(
 
 
 def conv2d(
-    n: Size, h: Size, w: Size, ci: Size, co: Size, kernel: Each, stride: Each = 1, padding: Each = 0,
-    dilation: Each = 1, groups: int = 1, dtype: str = "float32", constant: bool = False,
+    n: Size, h: Size, w: Size, ci: Size, co: Size, kernel: Each, stride: Each = 1,
+    padding: Each = 0, dilation: Each = 1, groups: int = 1, dtype: str = "float32",
+    constant: bool = False,
 ) -> Workload:  # fmt: skip
     """Data (n, h, w, ci) and a kernel (kernel, kernel, ci / groups, co)."""
     extents = {"h": h, "w": w}
@@ -98,8 +99,8 @@ def conv3d(
 
 
 def conv2d_bn_relu(
-    n: Size, h: Size, w: Size, ci: Size, co: Size, kernel: Each, stride: Each = 1, padding: Each = 0,
-    dilation: Each = 1, dtype: str = "float32", constant: bool = False,
+    n: Size, h: Size, w: Size, ci: Size, co: Size, kernel: Each, stride: Each = 1,
+    padding: Each = 0, dilation: Each = 1, dtype: str = "float32", constant: bool = False,
 ) -> Workload:  # fmt: skip
     """`relu((conv2d + bias) * scale + offset)` of data, kernel, bias, offset and scale."""
     extents = {"h": h, "w": w}
@@ -131,8 +132,9 @@ def depthwise_conv2d(
 
 
 def conv2d_transpose(
-    n: Size, h: Size, w: Size, ci: Size, co: Size, kernel: Each, stride: Each = 1, padding: Each = 0,
-    dilation: Each = 1, groups: int = 1, dtype: str = "float32", constant: bool = False,
+    n: Size, h: Size, w: Size, ci: Size, co: Size, kernel: Each, stride: Each = 1,
+    padding: Each = 0, dilation: Each = 1, groups: int = 1, dtype: str = "float32",
+    constant: bool = False,
 ) -> Workload:  # fmt: skip
     """Each element of data (n, h, w, ci) adds a kernel (kernel, kernel, ci / groups, co)."""
     extents = {"h": h, "w": w}

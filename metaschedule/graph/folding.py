@@ -1,0 +1,144 @@
+"""Work out ahead of time whatever depends only on constants and sizes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from metaschedule.errors import ArgumentError, WorkloadError
+from metaschedule.graph import tensors
+from metaschedule.graph.steps import as_workload
+from metaschedule.graph.tensors import Alias, Constants
+from metaschedule.ir import nodes, oracle
+from metaschedule.ir.expr import Symbol, Tensor
+from metaschedule.ir.linear import Linear, linear
+from metaschedule.ir.nodes import INDEX, Const, Load, Node, Op
+from metaschedule.ir.program import MAX_EXTENT
+
+Read = Callable[[Tensor, tuple[Node, ...]], Node]
+
+
+def interval(form: Linear, least: int) -> tuple[float, float]:
+    """Bounds on an integer expression, if no size is below `least`."""
+    low = high = form.offset
+    for atom, coefficient in form.terms.items():
+        ends = [coefficient * end for end in _atom_interval(atom, least)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def _atom_interval(atom: Node, least: int) -> tuple[Any, Any]:
+    if isinstance(atom, Symbol):
+        return least, MAX_EXTENT
+    if isinstance(atom, Op) and atom.name in ("mul", "floordiv", "min", "max"):
+        (a, b), (c, d) = (interval(linear(arg), least) for arg in atom.args)
+        if atom.name in ("min", "max"):
+            choose = min if atom.name == "min" else max
+            return choose(a, c), choose(b, d)
+        if a >= 0 and c > 0 and math.isfinite(b + d):
+            return (a * c, b * d) if atom.name == "mul" else (a // d, b // c)
+    return -math.inf, math.inf
+
+
+def simplify(node: Node, read: Read, least: int = 0) -> Node:
+    """`node` with its loads given by `read`, and with all that is then known worked out."""
+
+    @functools.cache
+    def visit(node: Node) -> Node:
+        if isinstance(node, Load):
+            return read(node.buffer, tuple(tidy(visit(index)) for index in node.args))
+        if not isinstance(node, Op):
+            return node
+        if node.name == "select" and isinstance(condition := visit(node.args[0]), Const):
+            return visit(node.args[1 if condition.value else 2])
+        return _operate(nodes.op(node.name, *map(visit, node.args), dtype=node.dtype), least)
+
+    try:
+        return visit(node)
+    finally:
+        del visit  # its cycle would hold `read`, and the weights behind that
+
+
+def tidy(index: Node) -> Node:
+    return linear(index).node()
+
+
+def _operate(node: Op, least: int) -> Node:
+    first, last = node.args[0], node.args[-1]
+    if all(isinstance(arg, Const) for arg in node.args):
+        return nodes.const(oracle.value_of(node, {}).item(), node.dtype)
+    if node.name in ("and", "or"):
+        for known, other in ((first, last), (last, first)):
+            if isinstance(known, Const):
+                return other if known.value == (node.name == "and") else known
+    if first.dtype != INDEX or node.name not in ("min", "max", *nodes.COMPARISONS):
+        return node
+    if nodes.loads(node):  # arithmetic on data may wrap around
+        return node
+    low, high = interval(linear(last) - linear(first), least)
+    if node.name in ("min", "max"):
+        decided = low >= 0 or high <= 0
+        return node if not decided else first if (low >= 0) == (node.name == "min") else last
+    equal, apart = low == high == 0, low > 0 or high < 0
+    holds, fails = {
+        "lt": (low > 0, high <= 0),
+        "le": (low >= 0, high < 0),
+        "eq": (equal, apart),
+        "ne": (apart, equal),
+    }[node.name]
+    return nodes.const(holds, "bool") if holds or fails else node
+
+
+def element(tensor: Tensor, index: tuple[Node, ...], constants: Constants) -> Node:
+    """One element of a shape computation, for sizes of at least 1. Data remains a load."""
+    if not all(isinstance(each, Const) for each in index) or tensors.reduced(tensor):
+        return nodes.load(tensor, index)
+    at = tuple(linear(each).offset for each in index)
+    extents = [linear(each).static for each in tensor._shape]
+    if any(i < 0 or (n is not None and i >= n) for i, n in zip(at, extents)):
+        raise WorkloadError(f"the index {at} is outside the shape {tensor.shape}")
+    if tensor in constants:
+        return nodes.const(constants[tensor][at].item(), tensor.dtype)
+    if isinstance(tensor, Alias) and not tensors.symbols([tensor, tensor.source]):
+        shapes: Any = tensor.shape, tensor.source.shape
+        place = np.unravel_index(np.ravel_multi_index(at, shapes[0]), shapes[1])
+        return element(tensor.source, tuple(map(nodes.const, place)), constants)
+    if tensor._body is None:
+        return nodes.load(tensor, index)
+    node = nodes.substitute(tensors.term(tensor), dict(zip(tensor._axes, index)))
+    return simplify(node, lambda source, where: element(source, where, constants), least=1)
+
+
+def evaluate(stage: Tensor, constants: Constants) -> np.ndarray:
+    """The value of a static stage that reads only constants. A transposition copies nothing."""
+    node = tensors.term(stage)
+    shape = [linear(each).offset for each in stage._shape]
+    if tensors.reduced(stage):
+        workload, inputs = as_workload([stage])
+        return np.asarray(workload.evaluate(*[constants[each] for each in inputs]))
+    if isinstance(node, Load) and len(node.args) == stage.ndim and {*node.args} == {*stage._axes}:
+        moved = constants[node.buffer].transpose([node.args.index(axis) for axis in stage._axes])
+        if list(moved.shape) == shape:
+            return moved
+    arrays = [constants[each] for each in tensors.reads(stage)]
+    numbered = {each: Tensor(str(i), (), each.dtype) for i, each in enumerate(tensors.reads(stage))}
+    node = tensors.map_loads(node, lambda each: nodes.load(numbered[each.buffer], each.args))
+    node = nodes.substitute(
+        node, {axis: nodes.named(f"i{i}") for i, axis in enumerate(stage._axes)}
+    )
+
+    def read(name: str, indices: list[np.ndarray], live: Any) -> Any:
+        array = arrays[int(name)]
+        outside = [(index < 0) | (index >= n) for index, n in zip(indices, array.shape)]
+        if any(each.any() and (each & live).any() for each in outside):
+            raise ArgumentError(f"{stage.name!r} reads outside a constant of shape {array.shape}")
+        if not array.size:
+            return np.zeros((), array.dtype)
+        return array[tuple(np.where(bad, 0, index) for bad, index in zip(outside, indices))]
+
+    grids = {f"i{i}": grid for i, grid in enumerate(np.indices(shape, sparse=True))}
+    return np.broadcast_to(oracle.value_of(node, grids, read, np.bool_(all(shape))), shape)

@@ -1,0 +1,216 @@
+"""Import an ONNX model."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from metaschedule import te
+from metaschedule.errors import (
+    ArgumentError,
+    FormatError,
+    MetaScheduleError,
+    WorkloadError,
+    suggest,
+)
+from metaschedule.graph import tensors
+from metaschedule.graph.calls import Interface
+from metaschedule.graph.graph import Graph
+from metaschedule.graph.onnx_ops import CONVERTERS, Context, Unsupported
+from metaschedule.graph.onnx_ops.context import dtype_of
+from metaschedule.ir.encode import unique_name
+from metaschedule.ir.expr import Expr, Tensor
+from metaschedule.ir.linear import linear
+from metaschedule.ops.stages import stage
+
+MIN_OPSET = 7  # broadcasting had other rules before
+_STANDARD = ("", "ai.onnx")
+
+
+def from_onnx(path: Any, dims: Mapping[str, Any] | None = None, winograd: bool = True) -> Graph:
+    """The graph of an ONNX file, or of an `onnx.ModelProto`.
+
+    `dims` gives each symbolic dimension a number, a range `(low, high)` or a list of sizes to tune
+    for, or a `te.var`. A dimension without a name is called after its place: `input_0`.
+    """
+    name = Path(path).stem if isinstance(path, str | os.PathLike) else "model"
+    graph = Graph.__new__(Graph)
+    graph._define(name, *_convert(_load(path), dict(dims or {})), winograd)
+    return graph
+
+
+def _load(path: Any) -> Any:
+    try:
+        import onnx.inliner
+    except ImportError:
+        raise MetaScheduleError("ONNX models need: pip install 'metaschedule[onnx]'") from None
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+
+    if not isinstance(path, str | os.PathLike | onnx.ModelProto):
+        raise ArgumentError(f"from_onnx takes a path or an onnx.ModelProto, not {path!r:.60}")
+    try:
+        model = path if isinstance(path, onnx.ModelProto) else onnx.load(path, format="protobuf")
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from None
+    except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
+        raise FormatError(f"{path} is not a whole ONNX model: {error}") from None
+    if not model.graph.output:
+        raise FormatError("this is not an ONNX model, or one without outputs")
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def _convert(model: Any, dims: dict[str, Any]) -> tuple[Interface, list[Tensor], tensors.Constants]:
+    from onnx import numpy_helper
+
+    opset = max(
+        (each.version for each in model.opset_import if each.domain in _STANDARD), default=0
+    )
+    if 0 < opset < MIN_OPSET:
+        raise WorkloadError(
+            f"the model has opset {opset}, and {MIN_OPSET} is the oldest that is supported. "
+            "Convert it with onnx.version_converter."
+        )
+    context, problems = Context(opset), Counter[str]()
+    needed, nodes = {each.name for each in model.graph.output}, []
+    for node in reversed(model.graph.node):
+        if needed.intersection(node.output):
+            needed.update(filter(None, node.input))
+            nodes.append(node)
+    values: dict[str, Tensor | None] = {}  # None: it follows from a problem
+    for each in model.graph.initializer:
+        try:
+            if each.name in needed:
+                values[each.name] = context.constant(numpy_helper.to_array(each))
+        except (Unsupported, ValueError, TypeError, KeyError, OSError) as error:
+            values[each.name] = None
+            problems[f"weights: {error}"] += 1
+    weights = {each.name for each in model.graph.initializer}
+    declared = [each for each in model.graph.input if each.name not in weights]
+    inputs = {}
+    for each, shape in zip(declared, _shapes(declared, dims, context)):
+        try:
+            dtype = dtype_of(each.type.tensor_type.elem_type).replace("bool", "uint8")
+            values[each.name] = inputs[each.name] = te.placeholder(shape, dtype, each.name)
+        except Unsupported as error:
+            values[each.name] = None
+            problems[f"input {each.name!r}: {error}"] += 1
+    named = {*context.constants, *inputs.values()}
+    for node in reversed(nodes):
+        values |= dict.fromkeys(filter(None, node.output))
+        try:
+            values |= _node(context, node, values, needed, named)
+        except Unsupported as error:
+            operator = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+            problems[f"{operator}: {error}".removesuffix(": ")] += 1
+    outputs = []
+    for each in model.graph.output:
+        if (value := values.get(each.name)) is not None:
+            outputs.append(stage(value.shape, value.__getitem__, each.name))
+        elif not problems:
+            raise FormatError(f"nothing in the model computes its output {each.name!r}")
+    if problems:
+        lines = [f"  {text} ({n} times)" if n > 1 else f"  {text}" for text, n in problems.items()]
+        raise WorkloadError("\n".join(["the model uses what is not supported:", *sorted(lines)]))
+    ends = [*declared, *model.graph.output]
+    booleans = {each.name for each in ends if each.type.tensor_type.elem_type == 9}
+    interface = Interface(inputs, outputs, booleans, context.requirements)
+    for each in outputs:
+        each.name = f"copy@{each.name}"
+    return interface, outputs, context.constants
+
+
+def _shapes(inputs: Sequence[Any], dims: dict[str, Any], context: Context) -> list[list[Any]]:
+    shapes: list[list[Any]] = []
+    for each in inputs:
+        if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape"):
+            raise WorkloadError(f"input {each.name!r} must declare its number of dimensions")
+        shapes.append([
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or f"{each.name}_{p}"
+            for p, d in enumerate(each.type.tensor_type.shape.dim)
+        ])  # fmt: skip
+    names = list(dict.fromkeys(d for shape in shapes for d in shape if isinstance(d, str)))
+    for name in dims.keys() - set(names):
+        hint = suggest(name, names) if names else "All its dimensions are fixed."
+        raise ArgumentError(f"the model has no symbolic dimension {name!r}. {hint}")
+    if missing := [name for name in names if name not in dims]:
+        raise ArgumentError(
+            f"give a size or a range to tune for to the model's dimensions {', '.join(missing)}"
+        )
+    sizes: dict[Any, Any] = {}
+    words: list[str] = []
+    for name in names:
+        words.append(unique_name(re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII), words))
+        sizes[name] = size = _size(words[-1], dims[name])
+        if isinstance(size, Expr):
+            context.requirements[linear(size._node) - 1] = f"{name} must be at least 1"
+    return [[sizes.get(d, d) for d in shape] for shape in shapes]
+
+
+def _size(name: str, given: Any) -> Any:
+    if isinstance(given, Expr):
+        return given
+    values = list(given) if isinstance(given, tuple | list) else [given]
+    whole = all(hasattr(each, "__index__") and not isinstance(each, bool) for each in values)
+    if not values or not whole or min(values) < 1 or (isinstance(given, tuple) and len(given) != 2):
+        raise ArgumentError(
+            f"{name} takes a positive whole number, a range (low, high) or a list, not {given!r:.60}"
+        )
+    if isinstance(given, tuple):
+        return te.var(name, *given)
+    return te.var(name, sizes=given) if isinstance(given, list) else int(given)
+
+
+def _node(
+    context: Context, node: Any, values: Mapping[str, Any], needed: set[str], named: set[Tensor]
+) -> dict[str, Tensor]:
+    """The node's outputs by name; nothing if an input is missing for an earlier problem."""
+    if node.domain not in _STANDARD or node.op_type not in CONVERTERS:
+        raise Unsupported
+    given = list(node.input)
+    while given and not given[-1]:
+        given.pop()
+    for name in filter(None, given):
+        if name not in values or name in node.output:
+            raise FormatError(
+                f"node {node.name!r} reads {name!r}, which nothing before it computes"
+            )
+    if any(values[name] is None for name in filter(None, given)):
+        return {}
+    context.operator, context.outputs = node.op_type, len(node.output)
+    try:
+        attributes = {each.name: _attribute(each) for each in node.attribute}
+        results = CONVERTERS[node.op_type](context, *map(values.get, given), **attributes)
+    except (
+        WorkloadError,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            raise Unsupported(f"the attribute {unknown[1]}") from None
+        if "positional argument" in str(error):
+            raise Unsupported(f"{len(given)} inputs") from None
+        raise Unsupported(f"these inputs or attributes: {error}") from error
+    results = [results] if isinstance(results, Tensor) else results
+    if needed.intersection(node.output[len(results) :]):
+        raise Unsupported(f"more outputs than {len(results)}")
+    for tensor in tensors.in_order(results, lambda e: () if e in named else tensors.reads(e)):
+        if tensor not in named:
+            named.add(tensor)
+            tensor.name = f"{node.op_type}@{node.name or node.output[0]}"
+    return dict(zip(node.output, results))
+
+
+def _attribute(attribute: Any) -> Any:
+    import onnx
+
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,170 @@
+"""ONNX operators that work element by element."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from metaschedule import te
+from metaschedule.graph.onnx_ops.context import CONVERTERS, Context, Unsupported, converts, dtype_of
+from metaschedule.ir.expr import Expr, Tensor
+from metaschedule.ir.nodes import is_float
+from metaschedule.ops import stages
+
+
+def _divide(a: Expr, b: Expr) -> Any:
+    if is_float(a.dtype):
+        return a / b
+    floor = a // b  # ONNX rounds toward zero
+    return te.if_then_else((floor < 0) & (floor * b != a), floor + 1, floor)
+
+
+def _floor(x: Expr) -> Expr:
+    whole = x.astype("int64").astype(x.dtype)
+    return te.if_then_else(te.abs(x) < 2.0**52, te.if_then_else(x < whole, whole - 1, whole), x)
+
+
+def _softplus(x: Expr) -> Any:
+    return te.max(x, 0) + te.log(1 + te.exp(-te.abs(x)))
+
+
+def _unit(x: Any) -> Any:
+    return te.min(te.max(x, 0), 1)
+
+
+def _gelu(x: Expr, *, approximate: str = "none") -> Any:
+    if approximate == "none":
+        return stages.gelu(x)
+    return 0.5 * x * (1 + te.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    """`saturate` and `round_mode` apply only to 8-bit floats, which are refused."""
+    return x != 0 if dtype_of(to) == "bool" else x.astype(dtype_of(to))
+
+
+def _modulo(a: Expr, b: Expr, *, fmod: int = 0) -> Any:
+    if is_float(a.dtype):
+        raise Unsupported("floats")
+    return a - _divide(a, b) * b if fmod else a % b
+
+
+# Keyword-only parameters are the attributes.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Abs": lambda x: te.abs(x),
+    "Add": lambda a, b: a + b,
+    "And": lambda a, b: te.all(a, b),
+    "Cast": _cast,
+    "Ceil": lambda x: -_floor(-x),
+    "Div": _divide,
+    "Elu": lambda x, *, alpha=1.0: te.if_then_else(x < 0, alpha * (te.exp(x) - 1), x),
+    "Equal": lambda a, b: a == b,
+    "Erf": te.erf,
+    "Exp": te.exp,
+    "Floor": _floor,
+    "Gelu": _gelu,
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+    "HardSigmoid": lambda x, *, alpha=0.2, beta=0.5: _unit(alpha * x + beta),
+    "HardSwish": lambda x: x * _unit(x * (1 / 6) + 0.5),
+    "IsNaN": lambda x: x != x,
+    "LeakyRelu": lambda x, *, alpha=0.01: te.if_then_else(x < 0, alpha * x, x),
+    "Less": lambda a, b: a < b,
+    "LessOrEqual": lambda a, b: a <= b,
+    "Log": te.log,
+    "Max": lambda *xs: functools.reduce(te.max, xs),
+    "Mean": lambda *xs: functools.reduce(operator.add, xs) / len(xs),
+    "Min": lambda *xs: functools.reduce(te.min, xs),
+    "Mish": lambda x: x * te.tanh(_softplus(x)),
+    "Mod": _modulo,
+    "Mul": lambda a, b: a * b,
+    "Neg": lambda x: -x,
+    "Not": lambda x: x == 0,
+    "Or": lambda a, b: te.any(a, b),
+    "PRelu": lambda x, slope: te.if_then_else(x < 0, slope * x, x),
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": lambda x: te.max(x, 0),
+    "Sigmoid": te.sigmoid,
+    "Softplus": _softplus,
+    "Sqrt": te.sqrt,
+    "Sub": lambda a, b: a - b,
+    "Sum": lambda *xs: functools.reduce(operator.add, xs),
+    "Swish": lambda x, *, alpha=1.0: x * te.sigmoid(alpha * x),
+    "Tanh": te.tanh,
+    "Where": lambda condition, a, b: te.if_then_else(condition, a, b),
+    "Xor": lambda a, b: a != b,
+}
+
+
+def _converter(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    def convert(context: Context, *operands: Tensor, **attributes: Any) -> Tensor:
+        return context.map(functools.partial(function, **attributes), *operands)
+
+    return convert
+
+
+CONVERTERS.update({name: _converter(function) for name, function in _FUNCTIONS.items()})
+
+
+@converts("CastLike")
+def cast_like(context: Context, x: Tensor, like: Tensor, *, saturate: int = 1) -> Tensor:
+    if like.dtype == "uint8":  # which also stands for bool
+        raise Unsupported("a cast like bool or uint8")
+    return context.map(lambda value: value.astype(like.dtype), x)
+
+
+@converts("Clip")
+def clip(
+    context: Context,
+    x: Tensor,
+    low: Any = None,
+    high: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Tensor:
+    def function(value: Any) -> Any:
+        for limit, attribute, keep in ((low, min, te.max), (high, max, te.min)):
+            if limit is not None or attribute is not None:
+                value = keep(value, attribute if limit is None else limit[[0] * limit.ndim])
+        return value
+
+    return context.map(function, x)
+
+
+@converts("Pow")
+def power(context: Context, x: Tensor, exponent: Tensor) -> Tensor:
+    """The exponent is one constant. A whole one multiplies, which is right for negative bases."""
+    distinct = set(context.numbers(exponent))
+    if len(distinct) != 1 or not math.isfinite(y := distinct.pop()):
+        raise Unsupported("an exponent that is not one finite number")
+    whole = y % 1 == 0
+    if (whole and abs(y) > 16) or not (is_float(x.dtype) or (whole and y >= 0)):
+        raise Unsupported(f"the exponent {y}")
+
+    def function(base: Expr, _: Expr) -> Any:
+        if whole:
+            value = functools.reduce(operator.mul, [base] * int(abs(y)) or [te.const(1, x.dtype)])
+        else:
+            value = te.sqrt(base) if abs(y) == 0.5 else te.exp(abs(y) * te.log(base))
+        return value if y >= 0 else 1 / value
+
+    return context.map(function, x, exponent)
+
+
+@converts("Identity")
+def identity(context: Context, x: Tensor) -> Tensor:
+    return x
+
+
+@converts("Dropout")
+def dropout(
+    context: Context, x: Tensor, share: Any = None, training: Any = None, *,
+    ratio: float = 0.5, seed: int = 0,
+) -> list[Tensor]:  # fmt: skip
+    if any(context.numbers(training)):
+        raise Unsupported("training mode")
+    return [x, context.map(lambda _: te.const(1, "uint8"), x)] if context.opset >= 10 else [x]
