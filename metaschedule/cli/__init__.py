@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 import traceback
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from metaschedule.cli.output import printable
 from metaschedule.errors import MetaScheduleError
 from metaschedule.version import __version__
 
+_COMMANDS = "tune show export import_ dump merge bench collect compare score report"
 # Our packages and what they call. Anything else in a traceback is a plug-in's.
 _NOT_PLUGINS = sys.stdlib_module_names | {
     "metaschedule", "search", "cost_model", "PIL", "click", "dask", "distributed", "llvmlite",
@@ -28,14 +28,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in ["tune", "show", "export", "import_", "dump", "merge", "bench", "collect", "compare", "score", "report"]:
-    if importlib.util.find_spec(f"metaschedule.cli.{_name}"):
-        try:
-            app.command(_name.rstrip("_"))(
-                importlib.import_module(f"metaschedule.cli.{_name}").command
-            )
-        except (ImportError, AttributeError, SyntaxError, NameError) as _error:
-            print(f"({_name} is not ready: {_error})", file=sys.stderr)
+for _name in _COMMANDS.split():
+    app.command(_name.rstrip("_"))(importlib.import_module(f"{__name__}.{_name}").command)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import enum
 import sys
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +13,7 @@ import typer
 from metaschedule.cli import options, output
 from metaschedule.cli.progress import Progress, estimate
 from metaschedule.errors import ArgumentError
+from metaschedule.graph.combine import combine_parallel
 from metaschedule.tuning.tune import tune
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
@@ -49,7 +49,20 @@ def command(
         str, typer.Option(help="Shares the trials: gradient, round-robin or file.py:Class.")
     ] = "gradient",
     combine: Annotated[
-        Combine | None, typer.Option(help="How to combine a model's parallel dense layers.")
+        Combine | None,
+        typer.Option(
+            help="How to combine a model's parallel dense layers. "
+            "[default: as last tuned in this database, else concat]"
+        ),
+    ] = None,
+    batch_parallel: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND", help="Batch parallel operators: Conv, ... or all. Repeatable."
+        ),
+    ] = None,
+    min_branches: Annotated[
+        int | None, typer.Option(help="The fewest parallel operators to combine. [default: 3]")
     ] = None,
     target: options.TargetOption = None,
     seed: options.SeedOption = 0,
@@ -76,11 +89,9 @@ def command(
     # What a plug-in prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         work = options.parse_workloads(words, shapes, repeats=True)
+        if combine or batch_parallel or min_branches is not None:
+            work = _combined(work, combine or Combine.concat, batch_parallel or [], min_branches)
         measurement = options.measurement_options(cluster, pin, spin_us)
-        if combine is not None:
-            if isinstance(work, list):
-                raise ArgumentError("--combine applies to a model, and these are single workloads")
-            work = _combined(work, combine, db, target)
         progress = Progress(output.open_console(), time_limit)
         try:
             run = tune(
@@ -125,8 +136,14 @@ def command(
         raise typer.Exit(_INTERRUPTED)
 
 
-def _combined(graph: Any, combine: Combine, db: Path, target: str | None) -> Any:
-    raise NotImplementedError
+def _combined(graph: Any, dense: Combine, kinds: list[str], min_branches: int | None) -> Any:
+    if isinstance(graph, list):
+        raise ArgumentError("combining applies to a model, and these are single workloads")
+    least = 3 if min_branches is None else min_branches
+    graph = graph.combined(dense.value, least)
+    for kind in kinds:
+        graph = combine_parallel(graph, None if kind.lower() == "all" else kind, least)
+    return graph
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

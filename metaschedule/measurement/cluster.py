@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import fcntl
 import functools
+import itertools
 import math
 import os
 import pkgutil
@@ -176,7 +177,7 @@ class _Cluster:
         workers = set(self.machines(target))
         count = len(workers) * math.ceil(len(items) / len(workers) / _MAX_SHARE) if spread else 1
         cuts = [len(items) * part // max(count, 1) for part in range(count + 1)]
-        parts = [items[low:high] for low, high in zip(cuts, cuts[1:]) if low < high]
+        parts = [items[low:high] for low, high in itertools.pairwise(cuts) if low < high]
         shares = [self._submit(job, part, workers) for part in parts]
         return (each for share in shares for each in self._collect(job, share, target, failure))
 

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from rich.console import Console
 
 import metaschedule as ms
 from metaschedule import ops
+from metaschedule.cli.output import label
 from metaschedule.cli.progress import Progress
 
 MATMUL = ["matmul", "m=12", "n=24", "k=8"]
@@ -68,6 +70,63 @@ def test_a_table_of_shapes_shares_the_trials_and_weighs_repeated_rows(cli):
     assert summary["estimated_seconds"] == pytest.approx(total)
 
 
+@pytest.fixture
+def model(cli):
+    """Three dense layers of one input, in model.onnx. Gives their weights."""
+    weights = np.random.default_rng(0).random((3, 8, 16), np.float32)
+    graph = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]>
+        qkv (float[t, 8] x) => (float[t, 16] y) {
+            q = MatMul(x, w0)  k = MatMul(x, w1)  v = MatMul(x, w2)  s = Mul(q, k)  y = Sub(s, v)
+        }"""
+    )
+    named = (onnx.numpy_helper.from_array(each, f"w{i}") for i, each in enumerate(weights))
+    graph.graph.initializer.extend(named)
+    onnx.save(graph, "model.onnx")
+    return weights
+
+
+@pytest.mark.filterwarnings("error")  # compiling warns of tasks that were not tuned
+def test_a_model_compiles_as_it_was_combined_and_tuned(cli, model):
+    outcome = cli("tune", "model.onnx", "t=2,5", "--combine", "batch", "--trials", 4, *CHEAP)
+    graph = ms.from_onnx("model.onnx", dims={"t": [2, 5]})
+    tasks = graph.combined("batch").tasks()
+    assert outcome.code == 0 and "Estimated total: " in outcome.out
+    assert all(f"\n{label(workload)}  " in outcome.out for workload in tasks)
+    x = np.random.default_rng(1).random((3, 8), np.float32)
+    (y,) = ms.compile(graph, database="tuning.db")(x=x)
+    q, k, v = x @ model
+    np.testing.assert_allclose(y, q * k - v, rtol=1e-4, atol=1e-5)
+
+
+def test_each_switch_gives_the_tasks_that_python_gives(cli, refused, model):
+    graph = ms.from_onnx("model.onnx", dims={"t": (2, 5)})
+    apart, seen = graph.combined("none"), set()
+    for switches, expected in [
+        ("", graph.combined("concat")),
+        ("--min-branches 4", apart),
+        ("--combine none --batch-parallel all", ms.combine_parallel(apart)),
+        ("--combine none --batch-parallel MatMul", ms.combine_parallel(apart, "matmul")),
+        ("--combine none", apart),
+        ("", apart),  # as last tuned
+    ]:
+        words = ["model.onnx", "t=2..5", "--trials", 0, "--json", *switches.split(), *CHEAP]
+        weights = {each["key"]: each["weight"] for each in cli("tune", *words).json["tasks"]}
+        assert weights == {each.key: count for each, count in expected.tasks().items()}, switches
+        seen.add(tuple(weights))
+    assert len(seen) >= 2
+    assert "'t'" in refused("tune", "model.onnx")
+    assert "min_branches" in refused("tune", "model.onnx", "t=2", "--min-branches", 0)
+
+
+def test_auto_measures_the_forms_and_then_tunes_one(cli, model, monkeypatch):
+    monkeypatch.setattr("metaschedule.graph.choice._AUTO_TRIALS", 1)
+    words = ["model.onnx", "t=2", "--combine", "auto", "--trials", 4, "--json", *CHEAP]
+    summary = cli("tune", *words).json
+    with ms.Database("tuning.db") as database:
+        assert summary["new_trials"] == len(database.records()) > summary["trials"] == 4
+
+
 def test_what_files_and_plugins_print_stays_out_of_the_json(cli):
     Path("search.py").write_text(PLUGINS)
     Path("my_ops.py").write_text(
@@ -104,7 +163,7 @@ def test_a_plugins_error_keeps_its_traceback_and_the_records(cli, fail, error):
         (["none.onnx"], "none.onnx"),
         (["text.onnx"], "text.onnx"),
         (["broken.py:f"], "broken.py, line 2"),
-        (["bad.py:outside"], "bad.py, line 4"),
+        (["bad.py:outside"], "bad.py, line 6"),
         (["bad.py:outsid"], "Did you mean 'outside'"),
         (["bad.py:te"], "must give a workload"),
         ([*MATMUL, "--db", "text.onnx"], "text.onnx"),
@@ -123,7 +182,8 @@ def test_bad_input_gets_one_message(refused, words, message):
     Path("broken.py").write_text("import math\ndef f(:\n")
     Path("bad.py").write_text(
         "import metaschedule as ms\nfrom metaschedule import te\ndef outside():\n"
-        "    x = te.placeholder((4,)); return ms.Workload([x], te.compute((4,), lambda i: x[i + 1]))"
+        "    x = te.placeholder((4,))\n    y = te.compute((4,), lambda i: x[i + 1])\n"
+        "    return ms.Workload([x], y)"
     )
     assert message in refused("tune", *words, "--cost-model", "random")
     assert Path("text.onnx").read_text() == "This is neither a model nor a database.\n" * 9

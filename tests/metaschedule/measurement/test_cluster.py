@@ -41,7 +41,7 @@ def watched(kind, method):
                 os.remove(f"die-{kind}")
                 os.kill(os.getpid(), signal.SIGKILL)
         keys = [getattr(each, "candidate", each).key for each in items]
-        entry = {"kind": kind, "pid": os.getpid(), "core": min(os.sched_getaffinity(0)), "keys": keys}
+        entry = dict(kind=kind, pid=os.getpid(), core=min(os.sched_getaffinity(0)), keys=keys)
         with open("log", "a") as log:
             log.write(json.dumps(entry | {"span": [began, time.monotonic()]}) + "\\n")
         return results
@@ -229,9 +229,11 @@ def test_unlike_machines_are_never_mixed(cluster):
 def test_no_matching_worker_or_another_version_is_a_clear_error(cluster):
     with pytest.raises(ms.TargetError, match=f"no worker at .* matches .*{TARGET.key}"):
         ms.tune(MATMUL, 1, target="llvm -num-cores=3", **CHEAP, **cluster.remote())
-    with cluster.altered("metaschedule.__version__", "0.0.1") as address:
-        with pytest.raises(ms.TuningError, match=f"{address} has version 0.0.1"):
-            ms.tune(MATMUL, 1, **CHEAP, **cluster.remote())
+    with (
+        cluster.altered("metaschedule.__version__", "0.0.1") as address,
+        pytest.raises(ms.TuningError, match=f"{address} has version 0.0.1"),
+    ):
+        ms.tune(MATMUL, 1, **CHEAP, **cluster.remote())
     assert not cluster.log("run")
 
 
