@@ -1,1 +1,1 @@
-"""From a plan to LLVM text and object code."""
+"""From a plan to LLVM text, and from there to object code."""

@@ -39,6 +39,7 @@ class Schedule:
         self._instructions: list[Instruction] = []
         self._plan: Plan | None = None
         self._rng = np.random.default_rng(seed)
+        self._choose: Chooser | None = None  # a space takes the decisions
 
     @property
     def workload(self) -> Workload:
@@ -70,12 +71,9 @@ class Schedule:
     def copy(self) -> Schedule:
         """An independent schedule, in which the handles made so far work too."""
         other = Schedule.__new__(Schedule)
+        vars(other).update(vars(self))
         other._state, other._values = self._state.copy(), dict(self._values)
-        other._instructions, other._plan, other._rng = (
-            list(self._instructions),
-            self._plan,
-            self._rng,
-        )
+        other._instructions = list(self._instructions)
         return other
 
     @overload
@@ -282,7 +280,7 @@ class Schedule:
             if given and isinstance(given[0], str) and kind not in _TAKE_NO_BLOCK:
                 given = (sch.get_block(given[0]), *given[1:])
             instruction = Instruction(kind, frozen(given), values, (), frozen(decision))
-            results, taken = sch._evaluate(instruction, None)
+            results, taken = sch._evaluate(instruction, sch._choose)
             first = max(sch._values, default=-1) + 1
             outputs = tuple(_handle_for(kind, each)(first + i) for i, each in enumerate(results))
             sch._commit(instruction._replace(outputs=outputs), results, taken)
@@ -303,7 +301,7 @@ class Schedule:
             except TypeError as error:
                 raise ScheduleError(f"wrong arguments in `{each}`: {error}") from None
         steps = [each.renumbered(shift) for each in trace.instructions]
-        self._atomically(lambda sch: sch._execute(steps, None), check=True)
+        self._atomically(lambda sch: sch._execute(steps, sch._choose), check=True)
 
     def _atomically(self, change: Callable[[Schedule], None], check: bool) -> None:
         trial = self.copy()

@@ -160,7 +160,9 @@ class Space(ABC):
     def _taken(self, candidate: Candidate) -> dict[str, Any]:
         return {c.name: value for c, value in zip(self.choices(candidate), candidate.decisions)}
 
-    def _follow(self, wishes: dict[str, Any], rng: np.random.Generator | None = None) -> Candidate | None:
+    def _follow(
+        self, wishes: dict[str, Any], rng: np.random.Generator | None = None
+    ) -> Candidate | None:
         """Take each decision as wished, or as nearly as the earlier ones allow."""
 
         def choose(choice: Choice) -> Any:
@@ -197,7 +199,9 @@ def _adjacent(options: tuple[Any, ...], value: Any) -> list[Any]:
         return [options[i] for i in (place - 1, place + 1) if 0 <= i < len(options)]
     found = []
     for part, sign in itertools.product(range(len(value)), (1, -1)):
-        side = [o for o in options if o[part] != value[part] and (o[part] > value[part]) == (sign > 0)]
+        side = [
+            o for o in options if o[part] != value[part] and (o[part] > value[part]) == (sign > 0)
+        ]
         if side:
             found.append(min(side, key=lambda option: _distance(option, value)))
     return found

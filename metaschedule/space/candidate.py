@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaschedule.ir.workload import Workload
-
-
+from metaschedule.plan.plan import Plan
+from metaschedule.schedule.schedule import Schedule
 from metaschedule.schedule.trace import Trace
+from metaschedule.space.base import Choice
 from metaschedule.target import TargetLike, as_target
 
 
@@ -26,6 +27,7 @@ class Candidate:
         self.decisions: tuple[Any, ...] = ()
         self.sizes: dict[str, int] = {}
         self._trace: Trace | Callable[[], Trace] = trace
+        self._choices: tuple[object, Sequence[Choice]] | None = None  # and whose they are
 
     @classmethod
     def _restore(
@@ -74,7 +76,7 @@ class Candidate:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "plan"}
-        return state | {"_trace": self.trace}
+        return state | {"_trace": self.trace, "_choices": None}
 
     def __repr__(self) -> str:
         return f"Candidate({self.workload.name!r}, {self.decisions})"

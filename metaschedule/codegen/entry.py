@@ -1,0 +1,174 @@
+"""A module with one entry point: the checks of a call, dispatch, and a function for each plan."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from metaschedule.codegen.expressions import Expressions
+from metaschedule.codegen.frame import NEGATIVE_SIZE, OUT_OF_MEMORY, Frame, Module
+from metaschedule.codegen.function import Value, constant
+from metaschedule.codegen.loops import emit_nest
+from metaschedule.ir import nodes
+from metaschedule.ir.nodes import INDEX
+from metaschedule.plan.nest import Nest
+from metaschedule.plan.plan import Plan
+from metaschedule.target import _CPUS, ISAS, Target
+
+# A plan's place, or (place of a size, threshold, rule up to the threshold, rule above it).
+Rule: TypeAlias = "int | tuple[int, int, Rule, Rule]"
+_ARGUMENTS = "(ptr %pool, ptr %slots)"
+
+
+class Prepared(NamedTuple):
+    """A buffer that follows from these constant inputs alone."""
+
+    nbytes: int
+    constants: tuple[str, ...]
+
+
+class Lowered(NamedTuple):
+    """LLVM text. `direct` names the inputs that are read even if all `prepared` are given."""
+
+    text: str
+    prepared: tuple[Prepared, ...]
+    direct: frozenset[str]
+
+
+def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0) -> Lowered:
+    """Define `symbol`, and `symbol_prepare`, which fills the prepared buffers that it is given.
+
+    `frame.py` has the calling convention. Plans that pack a constant alike share the copy.
+    """
+    module = Module(plans[0].workload)
+    prepared: dict[object, Prepared] = {}
+    direct: set[str] = set()
+    preparers = []
+    for number, plan in enumerate(plans):
+        cells, ahead, is_new = {}, [], False
+        for root in plan._roots:
+            storage = plan._storages[root.block.buffer.name]
+            if storage.scope != "prepared":
+                direct.update(e.buffer.name for nest in root.tree() for e in nest.block.loads)
+                continue
+            key = _contents(root, plan) or (number, storage.name)
+            is_new = is_new or key not in prepared
+            size = (
+                math.prod(each.offset for each in storage.shape) * nodes.ITEM_BYTES[storage.dtype]
+            )
+            prepared.setdefault(key, Prepared(size, tuple(sorted(storage.constants or ()))))
+            cells[storage.name] = module.first_prepared + list(prepared).index(key)
+            ahead.append(root)
+        _define_plan(module, f"plan.{number}", plan, cells, None)
+        if is_new:
+            preparers.append(f"prepare.{number}")
+            _define_plan(module, preparers[-1], plan, cells, ahead)
+    _define_entry(module, symbol, rule)
+    _define_prepare(module, f"{symbol}_prepare", preparers)
+    text = "\n".join([*module.declarations, *module.functions, _attributes(plans[0].target), ""])
+    inputs = {each.name for each in module.workload._program.inputs}
+    return Lowered(text, tuple(prepared.values()), frozenset(direct & inputs))
+
+
+def _contents(nest: Nest, plan: Plan) -> object:
+    """What a packed copy of an input holds, whichever plan it is of; None for other buffers."""
+    if not nest.block.packs or any(
+        plan._storages[each.buffer.name].scope != "argument" for each in nest.block.loads
+    ):
+        return None
+    # A digit that only continues the one before it does not change the layout.
+    digits: list[tuple[nodes.Var, int, int]] = []
+    for level in nest.layout:
+        if digits and digits[-1][:2] == (level.axis, level.stride * level.steps):
+            digits[-1] = level.axis, level.stride, digits[-1][2] * level.steps
+        else:
+            digits.append((level.axis, level.stride, level.steps))
+    consumer = plan._nests[nest.block.packs]
+    overlaps = any(len(consumer.guards[axis]) > 1 for axis in nest.block.axes) or any(
+        guard.offset != nest.block.extents[axis].offset - 1
+        for axis in nest.block.axes
+        for guard in consumer.guards[axis]
+    )
+    if overlaps or consumer.origin or consumer.predicates:
+        return None
+    return nest.block.body, tuple(nest.block.extents.items()), tuple(digits)
+
+
+def _status(code: int) -> list[Value]:
+    return [constant(code, "int32")]
+
+
+def _define_plan(
+    module: Module, name: str, plan: Plan, cells: dict[str, int], ahead: list[Nest] | None
+) -> None:
+    """Run the plan; or only its nests `ahead`, and of those the ones whose buffers are given."""
+    storages = plan._storages
+    if ahead is not None:
+        needed = {nest.block.buffer.name for root in ahead for nest in root.tree()}
+        storages = {k: v for k, v in storages.items() if k in needed or v.scope == "argument"}
+    frame = Frame(module, storages, cells)
+    fn = frame.fn
+    size = frame.lay_out(plan.target.num_cores)
+    scratch = frame.reserve(size) if size != 0 else frame.trash
+    frame.use_scratch(scratch)
+
+    def is_due(root: Nest) -> Value:
+        storage = storages[root.block.buffer.name]
+        if storage.scope != "prepared":
+            return constant(True, "bool")
+        if ahead is None:
+            return frame.is_missing(storage)
+        return fn.negate(frame.is_missing(storage))
+
+    def run() -> list[Value]:
+        for root in plan._roots if ahead is None else ahead:
+            fn.branch(is_due(root), lambda root=root: emit_nest(frame, root, {}))  # type: ignore[misc]
+        return [fn.here(f"load i32, {frame.status}", "int32")]
+
+    (status,) = fn.branch(
+        fn.compare("ne", scratch, Value("null", "ptr")), run, lambda: _status(OUT_OF_MEMORY)
+    )
+    module.functions.append(fn.finish(f"internal i32 @{name}{_ARGUMENTS}", f"ret {status}"))
+
+
+def _define_entry(module: Module, symbol: str, rule: Rule) -> None:
+    frame = Frame(module, {}, {})
+    fn, e = frame.fn, Expressions(frame, {})
+    (status,) = _status(0)
+    for code, requirement in reversed(module.workload._checked.requirements.items()):
+        status = fn.select(e.value(requirement), status, *_status(code))
+    for size in module.workload._program.sizes:
+        negative = fn.compare("lt", frame.cell(module.cells[size.name], INDEX), constant(0))
+        status = fn.select(negative, *_status(NEGATIVE_SIZE), status)
+
+    def dispatch(rule: Rule) -> list[Value]:
+        if isinstance(rule, int):
+            return [fn.here(f"call i32 @plan.{rule}{_ARGUMENTS}", "int32")]
+        place, threshold, small, large = rule
+        size = frame.cell(module.cells[module.workload.size_names[place]], INDEX)
+        fits = fn.compare("le", size, constant(threshold))
+        return fn.branch(fits, lambda: dispatch(small), lambda: dispatch(large))
+
+    (result,) = fn.branch(
+        fn.compare("eq", status, *_status(0)), lambda: dispatch(rule), lambda: [status]
+    )
+    module.functions.append(fn.finish(f"i32 @{symbol}{_ARGUMENTS}", f"ret {result}"))
+
+
+def _define_prepare(module: Module, symbol: str, preparers: list[str]) -> None:
+    fn = Frame(module, {}, {}).fn
+    (status,) = _status(0)
+    for name in preparers:
+        status = fn.intrinsic("smax", status, fn.here(f"call i32 @{name}{_ARGUMENTS}", "int32"))
+    module.functions.append(fn.finish(f"i32 @{symbol}{_ARGUMENTS}", f"ret {status}"))
+
+
+def _attributes(target: Target) -> str:
+    isa = ISAS[target.isa]
+    tuning = target.mcpu if target.mcpu in _CPUS else "generic"
+    bits = 8 * isa.vector_bytes
+    return (
+        f'attributes #0 = {{ nounwind "target-cpu"="{isa.baseline}" "tune-cpu"="{tuning}" '
+        f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+    )

@@ -1,0 +1,280 @@
+"""Evaluate a nest's expressions at one point of its loops, in all lanes at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from metaschedule.codegen import arithmetic, memory
+from metaschedule.codegen.frame import Counters, Frame
+from metaschedule.codegen.function import FALSE, TRUE, Value, constant, constants
+from metaschedule.codegen.memory import Address, Mask
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import Linear, atom, inequalities, linear
+from metaschedule.ir.nodes import INDEX, Const, Load, Node, Op, Var
+from metaschedule.plan.nest import Level, Storage
+
+# The least and the greatest value that a sum of terms has in this branch of the code.
+Facts: TypeAlias = dict[Linear, tuple[float, float]]
+# A guard, and the counters of the axes that it limits.
+Guard: TypeAlias = tuple[Linear, frozenset[Var]]
+
+
+def form_of(node: Node) -> Linear:
+    """`linear(node)`, unless it divides or compares data, which may have wrapped around."""
+    if not nodes.loads(node):
+        return linear(node)
+    risky = ("floordiv", "mod", "min", "max")
+    kept = any(nodes.is_op(part, *risky) and nodes.loads(part) for part in nodes.walk(node))
+    return atom(node) if kept else linear(node)
+
+
+class Expressions:
+    """Values in straight-line code, where `counters` are known and `vector` fills the lanes.
+
+    Where one of the `guards` fails nothing is read or written. With `prefetch`, a counter and a
+    distance, each vector load asks for the line that it will need that many steps later.
+    """
+
+    def __init__(
+        self,
+        frame: Frame,
+        counters: Counters,
+        vector: Level | None = None,
+        facts: Facts | None = None,
+        guards: Sequence[Guard] = (),
+        prefetch: tuple[Var, int] | None = None,
+    ) -> None:
+        self.frame, self.fn, self.counters = frame, frame.fn, dict(counters)
+        self.lane, self.lanes = (vector.var, vector.steps) if vector else (None, 1)
+        self.facts, self.guards, self.prefetch = facts or {}, guards, prefetch
+        self.everywhere = self.live = Mask(self.lanes)
+        self._path: Mask | None = None  # inside `if_then_else`: where the branch is taken
+        self._masks: list[Mask] = []
+        self._known: dict[Any, Value] = {}
+
+    def move_to(self, point: dict[Var, int]) -> Mask:
+        """Fix the counters of loops that are written out. Returns where all guards hold."""
+        self.counters.update(point)
+        self._masks = [self.holds(guard) for guard, _ in self.guards]
+        self.live = self._meet(self._masks)
+        return self.live
+
+    def bind(self, form: Linear) -> Linear:
+        """`form` without the counters whose values are plain numbers."""
+        offset, terms, counters = form.offset, {}, self.counters
+        nested = []
+        for term, coefficient in form.terms.items():
+            value = counters.get(term)  # type: ignore[call-overload]
+            if isinstance(value, int):
+                offset += coefficient * value
+                continue
+            terms[term] = coefficient
+            if term.args and not nodes.loads(term):
+                nested.append(term)
+        result = Linear(offset, terms)
+        for term in nested:
+            inside = [(var, counters.get(var)) for var in nodes.variables(term)]
+            if fixed := {var: Linear(value) for var, value in inside if isinstance(value, int)}:
+                change = atom(term).substitute(fixed) - atom(term)
+                result = result.plus(change, form.terms[term])
+        return result
+
+    def range_of(self, form: Linear) -> tuple[float, float]:
+        """Bounds on a bound form."""
+        terms = Linear(0, form.terms)
+        low, high = self.facts.get(terms) or terms.interval()
+        return low + form.offset, high + form.offset
+
+    def number(self, form: Linear) -> Value | int:
+        """The value of a form; each partial sum is taken as far out as it can be."""
+        form, fn = self.bind(form), self.fn
+        total = None
+        for part in self._products(form):
+            total = part if total is None else fn.binary("add", total, part)
+        if total is None:
+            return form.offset
+        return fn.binary("add", total, constant(form.offset)) if form.offset else total
+
+    def holds(self, guard: Linear) -> Mask:
+        """Where `guard` is not negative."""
+        guard, fn, lanes = self.bind(guard), self.fn, self.lanes
+        step = guard.terms.get(self.lane, 0)  # type: ignore[arg-type]
+        rest = guard.without(lambda term: term is self.lane) if step else guard
+        low, high = self.range_of(rest)
+        reach = step * (lanes - 1)
+        if low + min(reach, 0) >= 0:
+            return self.everywhere
+        if high + max(reach, 0) < 0:
+            return Mask(0)
+        if low == high and step < 0:
+            return Mask(int(low) // -step + 1)
+        if low == high:
+            return Mask(lanes, TRUE, constants([low + step * i >= 0 for i in range(lanes)], "bool"))
+        first = self.number(rest)
+        assert isinstance(first, Value)
+        if step and first.lanes == 1 and abs(reach) < 2**30:  # narrow numbers compare faster
+            first = fn.intrinsic(
+                "smax", fn.intrinsic("smin", first, constant(2**30)), constant(-(2**30))
+            )
+            first = fn.convert("trunc", first, "int32")
+        least = constants([-step * i for i in range(lanes)], first.dtype) if step else constant(0)
+        return self._mask_of(fn.compare("ge", first, least))
+
+    def condition(self, mask: Mask) -> Value:
+        """A mask as one value."""
+        if not mask.count:
+            return FALSE
+        first = [lane < mask.count for lane in range(self.lanes)]
+        lanes = mask.lanes if all(first) else self.fn.both(mask.lanes, constants(first, "bool"))
+        return self.fn.both(mask.uniform, lanes)
+
+    def value(self, node: Node) -> Value:
+        if isinstance(node, Const):
+            return constant(node.value, node.dtype)
+        if isinstance(node, Var):
+            return self._term(node)
+        fixed = map(self.counters.get, nodes.variables(node))
+        key = (node, self._path, _branches(node) and self.live, *fixed)
+        known = self._known.get(key)
+        if known is None:
+            if node.dtype == INDEX and not nodes.loads(node):
+                number = self.number(linear(node))
+                known = constant(number) if isinstance(number, int) else number
+            else:
+                known = self._compute(node)
+            self._known[key] = known
+        return known
+
+    def address(self, access: Load) -> Address:
+        storage: Storage = access.buffer
+        fn, dtype = self.fn, storage.dtype
+        parts: list[Value] = []
+        offset = step = 0
+        for form, dimensions in _layout(access):
+            form = self.bind(form)
+            if not dimensions:
+                step, offset = form.terms.get(self.lane, 0), form.offset  # type: ignore[arg-type]
+                parts += self._products(
+                    form.without(lambda term: term is self.lane) if step else form
+                )
+                continue
+            sizes = [self.frame.size(each) for each in dimensions]
+            for part in [*self._products(form), *([constant(form.offset)] if form.offset else [])]:
+                for size in sizes:
+                    assert isinstance(size, Value)
+                    part = fn.binary("mul", part, size)
+                parts.append(part)
+        pointer, spread = self.frame.pointer(storage), None
+        for part in sorted(parts, key=lambda each: each.depth):
+            if part.lanes == 1:
+                pointer = fn.offset(pointer, dtype, part)
+            else:
+                spread = part if spread is None else fn.binary("add", spread, part)
+        return Address(fn.offset(pointer, dtype, offset), dtype, step, spread, offset)
+
+    def _products(self, form: Linear) -> list[Value]:
+        parts = [
+            self._term(term)
+            if scale == 1
+            else self.fn.binary("mul", self._term(term), constant(scale))
+            for term, scale in form.terms.items()
+        ]
+        return sorted(parts, key=lambda part: (part.lanes, part.depth))
+
+    def _term(self, term: Node) -> Value:
+        if not isinstance(term, Var):
+            return self.value(term) if nodes.loads(term) else self._compute(term)
+        if term is self.lane:
+            return constants(range(self.lanes), INDEX)
+        value = self.counters.get(term)
+        if value is None:
+            return self.frame.symbol(term)
+        return constant(value) if isinstance(value, int) else value
+
+    def _compute(self, node: Node) -> Value:
+        if isinstance(node, Load):
+            return self._load(node)
+        assert isinstance(node, Op)
+        if node.name == "select":
+            return self._select(*node.args)
+        if node.name == "fault":
+            status = self.value(node.args[0])._replace(dtype="int32")
+            where = Address(self.frame.status, "int32")
+            memory.store(self.frame, where, status, self._path or self.live, self.lanes)
+            return constant(0, node.dtype)
+        if node.name in ("lt", "le") and not nodes.loads(node):
+            for gap in inequalities(node):
+                if any(var.count for var in gap.variables()):
+                    return self.condition(self.holds(gap))
+        operands = [self.value(arg) for arg in node.args]
+        return arithmetic.apply(self.fn, node.name, operands, node.dtype)
+
+    def _load(self, access: Load) -> Value:
+        mask = self._path
+        if mask is None:
+            # Some point of the tile exists, so only the axes that the index uses can put it outside.
+            used = nodes.variables(access)
+            masks = zip(self._masks, self.guards)
+            mask = self._meet(each for each, (_, axes) in masks if not axes.isdisjoint(used))
+            mask = self.live if _branches(access) else mask
+        address = self.address(access)
+        if self.prefetch and address.step == 1:
+            counter, distance = self.prefetch
+            stride = sum(form.terms.get(counter, 0) for form, sizes in _layout(access) if not sizes)
+            memory.prefetch(self.fn, address, stride * distance, self.lanes)
+        return memory.load(self.frame, address, mask, self.lanes)
+
+    def _select(self, test: Node, then: Node, otherwise: Node) -> Value:
+        condition, outer, fn = self.value(test), self._path, self.fn
+        if condition in (TRUE, FALSE):
+            self._path = outer or (self.live if self.guards else None)
+            result = self.value(then if condition == TRUE else otherwise)
+            self._path = outer
+            return result
+        values = []
+        for branch in (then, otherwise):
+            if not isinstance(branch, Const):
+                taken = fn.negate(condition) if values else condition
+                self._path = self._meet([outer or self.live, self._mask_of(taken)])
+            values.append(self.value(branch))
+        self._path = outer
+        zero = values[1] == constant(0, otherwise.dtype) and isinstance(otherwise, Const)
+        if zero and isinstance(then, Load) and values[0].lanes >= condition.lanes:
+            return values[0]  # a load gives zero where it is masked
+        return fn.select(condition, *values)
+
+    def _mask_of(self, condition: Value) -> Mask:
+        return (
+            Mask(self.lanes, condition)
+            if condition.lanes == 1
+            else Mask(self.lanes, TRUE, condition)
+        )
+
+    def _meet(self, masks: Iterable[Mask]) -> Mask:
+        result, both = self.everywhere, self.fn.both
+        for count, uniform, lanes in masks:
+            result = Mask(
+                min(result.count, count), both(result.uniform, uniform), both(result.lanes, lanes)
+            )
+        return result
+
+
+def _branches(node: Node) -> bool:
+    if "branches" not in node.cache:
+        node.cache["branches"] = nodes.is_op(node, "select") or any(map(_branches, node.args))
+    return node.cache["branches"]  # type: ignore[no-any-return]
+
+
+def _layout(access: Load) -> list[tuple[Linear, tuple[Linear, ...]]]:
+    """The flat index, as forms that are each multiplied by some symbolic dimensions."""
+    if "layout" not in access.cache:
+        parts: dict[tuple[Linear, ...], Linear] = {}
+        shape: tuple[Linear, ...] = access.buffer.shape
+        for place, index in enumerate(access.args, 1):
+            symbolic = tuple(each for each in shape[place:] if each.terms)
+            scale = math.prod(each.offset for each in shape[place:] if not each.terms)
+            parts[symbolic] = parts.get(symbolic, Linear()).plus(form_of(index), scale)
+        access.cache["layout"] = [(form, symbolic) for symbolic, form in parts.items()]
+    return access.cache["layout"]  # type: ignore[no-any-return]

@@ -1,0 +1,298 @@
+"""Write one LLVM function in SSA form.
+
+An instruction without effects is written once, in the outermost scope that has its operands.
+That is all the optimisation that our code needs, so none of LLVM's passes has to run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from metaschedule.ir.nodes import INDEX, is_float
+
+_TYPES = {
+    "float32": "float", "float64": "double", "int8": "i8", "uint8": "i8",
+    "int32": "i32", "int64": "i64", "bool": "i1", "ptr": "ptr",
+}  # fmt: skip
+
+
+def type_of(dtype: str, lanes: int = 1) -> str:
+    return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
+
+
+class Value(NamedTuple):
+    """An operand, made in the scope at `depth`. It prints with its type."""
+
+    text: str
+    dtype: str
+    lanes: int = 1
+    depth: int = 0
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{type_of(self.dtype, self.lanes)} {self.text}"
+
+
+def constant(value: Any, dtype: str = INDEX) -> Value:
+    if is_float(dtype):
+        if dtype == "float32":
+            (value,) = struct.unpack("f", struct.pack("f", value))
+        return Value("0x" + struct.pack(">d", value).hex(), dtype)
+    if dtype == "bool":
+        return Value("true" if value else "false", dtype)
+    return Value(str((value + 2**63) % 2**64 - 2**63), dtype)
+
+
+def constants(values: Sequence[Any], dtype: str) -> Value:
+    """A vector of two or more."""
+    return Value(
+        f"<{', '.join([str(constant(each, dtype)) for each in values])}>", dtype, len(values)
+    )
+
+
+def as_value(number: Value | int) -> Value:
+    return constant(number) if isinstance(number, int) else number
+
+
+TRUE, FALSE = constant(True, "bool"), constant(False, "bool")
+Body = Callable[[], Sequence[Value] | None]
+
+
+@dataclass(slots=True)
+class _Scope:
+    """Arithmetic may move out to the scope `floor`, and loads to the scope `loads`."""
+
+    label: str
+    floor: int
+    loads: int
+    lines: list[str] = field(default_factory=list)
+    made: list[str] = field(default_factory=list)
+
+
+class Function:
+    def __init__(self, declarations: dict[str, None]) -> None:
+        self.declarations = declarations
+        self._scopes = [_Scope("entry", 0, 0)]
+        self._known: dict[str, Value] = {}
+        self._names = 0
+
+    def finish(self, head: str, last: str) -> str:
+        return "\n".join([f"define {head} #0 {{\nentry:", *self._scopes[0].lines, last, "}"])
+
+    def pure(
+        self, text: str, dtype: str, lanes: int, *operands: Value, loads: bool = False
+    ) -> Value:
+        """An instruction without effects. It `loads` only what the innermost loop never writes."""
+        known = self._known.get(text)
+        if known is None:
+            depth = self._scopes[-1].loads if loads else self._scopes[-1].floor
+            for operand in operands:
+                if operand.depth > depth:
+                    depth = operand.depth
+            known = self._known[text] = Value(f"%{self._name('v')}", dtype, lanes, depth)
+            self._scopes[depth].lines.append(f"{known.text} = {text}")
+            self._scopes[depth].made.append(text)
+        return known
+
+    def here(self, text: str, dtype: str, lanes: int = 1) -> Value:
+        """An instruction that must stay where it is."""
+        value = Value(f"%{self._name('v')}", dtype, lanes, len(self._scopes) - 1)
+        self.write(f"{value.text} = {text}")
+        return value
+
+    def allocate(self, kind: str) -> Value:
+        """Room on the stack, taken once for the whole call."""
+        value = Value(f"%{self._name('v')}", "ptr")
+        self._scopes[0].lines.insert(0, f"{value.text} = alloca {kind}, align 8")
+        return value
+
+    def write(self, line: str) -> None:
+        self._scopes[-1].lines.append(line)
+
+    @contextlib.contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write at the function's outermost level, ahead of the loops that are open."""
+        scopes, known = self._scopes, self._known
+        self._scopes, self._known = scopes[:1], {k: v for k, v in known.items() if v.depth == 0}
+        try:
+            yield
+        finally:
+            self._scopes, self._known = scopes, self._known | known
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is loaded inside is loaded afresh afterwards."""
+        outer = self._scopes[-1]
+        self._scopes.append(_Scope(outer.label, outer.floor, len(self._scopes)))
+        yield
+        inner = self._close()
+        outer.lines += inner.lines
+        outer.label = inner.label
+
+    def branch(self, condition: Value, then: Body, otherwise: Body | None = None) -> list[Value]:
+        """`then()` or `otherwise()`, and the values that the one taken returns."""
+        outer, depth = self._scopes[-1], len(self._scopes)
+        if condition in (TRUE, FALSE):
+            body = then if condition == TRUE else otherwise
+            return list((body and body()) or ())
+        labels, done = (self._name("then"), self._name("else")), self._name("join")
+        lines, ends = [f"br {condition}, label %{labels[0]}, label %{labels[1]}"], []
+        for label, body in zip(labels, (then, otherwise)):
+            self._scopes.append(_Scope(label, depth, depth))
+            values = (body and body()) or ()
+            inner = self._close()
+            lines += [f"{label}:", *inner.lines, f"br label %{done}"]
+            ends.append((values, inner.label))
+        outer.lines += lines
+        return self._join(done, *ends)
+
+    def loop(
+        self,
+        low: Value | int,
+        high: Value | int,
+        body: Callable[[Value, list[Value]], Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+        hoists: bool = False,
+    ) -> list[Value]:
+        """`carried = body(counter, carried)` over `low..high`. If it `hoists`, loads may leave it."""
+        static = isinstance(low, int) and isinstance(high, int)
+        if static and low >= high:  # type: ignore[operator]
+            return list(carried)
+        first, stop = as_value(low), as_value(high)
+        runs = TRUE if static else self.compare("lt", first, stop)
+        outer, depth = self._scopes[-1], len(self._scopes) + 1
+        ahead, head, done = self._name("ahead"), self._name("loop"), self._name("done")
+        self._scopes.append(_Scope(ahead, outer.floor, depth - 1))
+        self._scopes.append(_Scope(head, outer.floor, depth - 1 if hoists else depth))
+        counter, *inside = (
+            Value(f"%{self._name('v')}", each.dtype, each.lanes, depth)
+            for each in (first, *carried)
+        )
+        results = body(counter, inside) or ()
+        following = self.here(f"add nsw {counter}, 1", INDEX)
+        more = self.here(f"icmp ne {following}, {stop.text}", "bool")
+        inner, preheader = self._close(), self._close()
+        phis = [
+            f"{phi.text} = phi {phi.type} [{start.text}, %{ahead}], [{end.text}, %{inner.label}]"
+            for phi, start, end in zip((counter, *inside), (first, *carried), (following, *results))
+        ]
+        enter = f"br label %{ahead}" if static else f"br {runs}, label %{ahead}, label %{done}"
+        outer.lines += [
+            enter,
+            f"{ahead}:",
+            *preheader.lines,
+            f"br label %{head}",
+            f"{head}:",
+            *phis,
+        ]
+        outer.lines += [*inner.lines, f"br {more}, label %{head}, label %{done}"]
+        skipped = [] if static else [(carried, outer.label)]
+        return self._join(done, (results, inner.label), *skipped)
+
+    def _join(self, label: str, *ends: tuple[Sequence[Value], str]) -> list[Value]:
+        self.write(f"{label}:")
+        self._scopes[-1].label = label
+        merged = []
+        for values in zip(*[values for values, _ in ends]):
+            sources = ", ".join([f"[{v.text}, %{source}]" for v, (_, source) in zip(values, ends)])
+            merged.append(self.here(f"phi {values[0].type} {sources}", *values[0][1:3]))
+        return merged
+
+    def _close(self) -> _Scope:
+        scope = self._scopes.pop()
+        for text in scope.made:
+            self._known.pop(text, None)
+        return scope
+
+    def _name(self, kind: str) -> str:
+        self._names += 1
+        return f"{kind}{self._names}"
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes >= lanes:
+            return value
+        if not value.text.startswith("%"):
+            return Value(f"splat ({value})", value.dtype, lanes)
+        vector = self.insert(Value("poison", value.dtype, lanes), value, 0)
+        text = f"shufflevector {vector}, {vector.type} poison, <{lanes} x i32> zeroinitializer"
+        return self.pure(text, value.dtype, lanes, vector)
+
+    def widen(self, *values: Value) -> Sequence[Value]:
+        """All as vectors, if any is one."""
+        lanes = max([each.lanes for each in values])
+        return values if lanes == 1 else [self.splat(each, lanes) for each in values]
+
+    def binary(self, opcode: str, left: Value, right: Value) -> Value:
+        if left.lanes != right.lanes:
+            left, right = self.widen(left, right)
+        return self.pure(f"{opcode} {left}, {right.text}", left.dtype, left.lanes, left, right)
+
+    def compare(self, name: str, left: Value, right: Value) -> Value:
+        """Only "ne" and "uno" hold for NaN."""
+        left, right = self.widen(left, right)
+        if is_float(left.dtype):
+            test = "fcmp " + {"ne": "une", "uno": "uno"}.get(name, f"o{name}")
+        else:
+            sign = "" if name in ("eq", "ne") else "u" if left.dtype == "uint8" else "s"
+            test = f"icmp {sign}{name}"
+        return self.pure(f"{test} {left}, {right.text}", "bool", left.lanes, left, right)
+
+    def both(self, left: Value, right: Value) -> Value:
+        if TRUE in (left, right):
+            return right if left == TRUE else left
+        return FALSE if FALSE in (left, right) else self.binary("and", left, right)
+
+    def negate(self, condition: Value) -> Value:
+        if condition in (TRUE, FALSE):
+            return FALSE if condition == TRUE else TRUE
+        return self.binary("xor", condition, TRUE)
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        if condition in (TRUE, FALSE):
+            return then if condition == TRUE else otherwise
+        _, then, otherwise = self.widen(self.splat(FALSE, condition.lanes), then, otherwise)
+        text = f"select {condition}, {then}, {otherwise}"
+        return self.pure(text, then.dtype, then.lanes, condition, then, otherwise)
+
+    def convert(self, opcode: str, value: Value, dtype: str) -> Value:
+        text = f"{opcode} {value} to {type_of(dtype, value.lanes)}"
+        return self.pure(text, dtype, value.lanes, value)
+
+    def intrinsic(self, name: str, *operands: Value) -> Value:
+        """One whose operands and result all have one type."""
+        first, *_ = operands = (*self.widen(*operands),)
+        text = f"call {first.type} @llvm.{name}.{suffix(first)}({', '.join(map(str, operands))})"
+        return self.pure(text, first.dtype, first.lanes, *operands)
+
+    def insert(self, vector: Value, value: Value, lane: int) -> Value:
+        text = f"insertelement {vector}, {value}, i32 {lane}"
+        return self.pure(text, vector.dtype, vector.lanes, vector, value)
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        if vector.lanes == 1:
+            return vector
+        return self.pure(f"extractelement {vector}, i32 {lane}", vector.dtype, 1, vector)
+
+    def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+        text = f"shufflevector {first}, {second}, {constants(lanes, 'int32')}"
+        return self.pure(text, first.dtype, len(lanes), first, second)
+
+    def offset(self, pointer: Value, dtype: str, elements: Value | int) -> Value:
+        if elements == 0:
+            return pointer
+        index = as_value(elements)
+        text = f"getelementptr {_TYPES[dtype]}, {pointer}, {index}"
+        return self.pure(text, "ptr", 1, pointer, index)
+
+
+def suffix(value: Value) -> str:
+    """How the name of an intrinsic spells a type."""
+    element = {"float32": "f32", "float64": "f64"}.get(value.dtype, _TYPES[value.dtype])
+    return element if value.lanes == 1 else f"v{value.lanes}{element}"

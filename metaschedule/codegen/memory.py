@@ -1,0 +1,129 @@
+"""Loads and stores that touch nothing outside their mask, without a branch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from metaschedule.codegen.frame import ZEROS, Frame
+from metaschedule.codegen.function import (
+    TRUE,
+    Function,
+    Value,
+    constant,
+    constants,
+    suffix,
+    type_of,
+)
+from metaschedule.ir.nodes import ITEM_BYTES
+
+
+class Mask(NamedTuple):
+    """Of the first `count` lanes, those in `lanes`; none at all unless `uniform` holds."""
+
+    count: int
+    uniform: Value = TRUE
+    lanes: Value = TRUE
+
+
+class Address(NamedTuple):
+    """Lane n is at `pointer[step * n + spread[n]]`. `pointer` includes the constant `offset`."""
+
+    pointer: Value
+    dtype: str
+    step: int = 0
+    spread: Value | None = None
+    offset: int = 0
+
+
+def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool = False) -> Value:
+    """Zero in the lanes that are masked. A scalar if all lanes have one address.
+
+    Memory that is `changing` is read afresh each time.
+    """
+    fn, dtype = frame.fn, address.dtype
+    zeros = fn.splat(constant(0, dtype), lanes)
+
+    def emit(text: str, count: int, *operands: Value) -> Value:
+        if changing:
+            return fn.here(text, dtype, count)
+        return fn.pure(text, dtype, count, *operands, loads=True)
+
+    def read(pointer: Value, count: int) -> Value:
+        return emit(
+            f"load {type_of(dtype, count)}, {pointer}, align {ITEM_BYTES[dtype]}", count, pointer
+        )
+
+    if not mask.count:
+        return constant(0, dtype)
+    if address.spread is None and address.step == 0:
+        return read(fn.select(_anywhere(fn, mask), address.pointer, ZEROS), 1)
+    if address.spread is not None or address.step != 1 or mask.count == 1:
+        for lane, pointer in _each_lane(fn, address, mask, ZEROS):
+            zeros = fn.insert(zeros, read(pointer, 1), lane)
+        return zeros
+    pointer = fn.select(mask.uniform, address.pointer, ZEROS)
+    if mask.lanes != TRUE:
+        live = _live_lanes(fn, mask)
+        arguments = f"{pointer}, i32 {ITEM_BYTES[dtype]}, {live}, {zeros}"
+        text = f"call {zeros.type} @llvm.masked.load.{suffix(zeros)}.p0({arguments})"
+        return emit(text, lanes, pointer, live)
+    value = read(pointer, mask.count)
+    if mask.count == lanes:
+        return value
+    filler = fn.splat(constant(0, dtype), mask.count)
+    return fn.shuffle(value, filler, [min(lane, mask.count) for lane in range(lanes)])
+
+
+def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) -> None:
+    fn, align = frame.fn, ITEM_BYTES[address.dtype]
+    if not mask.count:
+        return
+    if address.spread is None and address.step == 0:
+        pointer = fn.select(_anywhere(fn, mask), address.pointer, frame.trash)
+        fn.write(f"store {value}, {pointer}, align {align}")
+    elif address.spread is not None or address.step != 1 or mask.count == 1:
+        for lane, pointer in _each_lane(fn, address, mask, frame.trash):
+            fn.write(f"store {fn.extract(value, lane)}, {pointer}, align {align}")
+    else:
+        value, pointer = (
+            fn.splat(value, lanes),
+            fn.select(mask.uniform, address.pointer, frame.trash),
+        )
+        if mask.lanes != TRUE:
+            arguments = f"{value}, {pointer}, i32 {align}, {_live_lanes(fn, mask)}"
+            fn.write(f"call void @llvm.masked.store.{suffix(value)}.p0({arguments})")
+        else:
+            part = value if mask.count == lanes else fn.shuffle(value, value, range(mask.count))
+            fn.write(f"store {part}, {pointer}, align {align}")
+
+
+def prefetch(fn: Function, address: Address, ahead: int, lanes: int) -> None:
+    """Ask for what lies `ahead` elements on, once for each cache line."""
+    item = ITEM_BYTES[address.dtype]
+    if ahead and address.offset * item % 64 < lanes * item:
+        pointer = fn.offset(address.pointer, address.dtype, ahead)
+        fn.write(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+
+
+def _live_lanes(fn: Function, mask: Mask) -> Value:
+    first = [lane < mask.count for lane in range(mask.lanes.lanes)]
+    return mask.lanes if all(first) else fn.both(mask.lanes, constants(first, "bool"))
+
+
+def _anywhere(fn: Function, mask: Mask) -> Value:
+    if mask.lanes == TRUE:
+        return mask.uniform
+    live = _live_lanes(fn, mask)
+    some = fn.pure(f"call i1 @llvm.vector.reduce.or.{suffix(live)}({live})", "bool", 1, live)
+    return fn.both(mask.uniform, some)
+
+
+def _each_lane(
+    fn: Function, address: Address, mask: Mask, spare: Value
+) -> Iterator[tuple[int, Value]]:
+    for lane in range(mask.count):
+        pointer = fn.offset(address.pointer, address.dtype, address.step * lane)
+        if address.spread is not None:
+            pointer = fn.offset(pointer, address.dtype, fn.extract(address.spread, lane))
+        yield lane, fn.select(fn.both(mask.uniform, fn.extract(mask.lanes, lane)), pointer, spare)

@@ -1,0 +1,57 @@
+"""An analytic guess at a block's time, for a generic core with two vector and two load units.
+
+It needs only to order schedules roughly. A learned model starts from it, and corrects it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from metaschedule.plan.profile import Access, Profile
+
+_HERTZ = 3e9
+_CALL_CYCLES = 100
+_LAUNCH_CYCLES = 2000
+_LATENCY = 4
+_BYTES_PER_CYCLE = (24, 12, 4)  # into L1, L2 and L3
+
+
+def seconds(profiles: list[Profile]) -> float:
+    return (_CALL_CYCLES + sum([each.cycles for each in profiles if not each.prepared])) / _HERTZ
+
+
+def add_cycles(profile: Profile) -> None:
+    work = profile.compute_cycles = _compute_cycles(profile)
+    memory = profile.memory_cycles = _memory_cycles(profile)
+    alone = max(work, memory) + 0.3 * min(work, memory)
+    handover = profile.launches * (_LAUNCH_CYCLES + 4 * profile.tasks)
+    profile.cycles = alone / (profile.threads * profile.balance) + handover
+
+
+def _instructions(access: Access, profile: Profile) -> float:
+    """Lanes that are not next to each other move one by one."""
+    each = 1.0 if access.lane_stride <= 1 else 2.0 * profile.lanes
+    return access.per_step * (each + 3 * profile.border * access.conditional)
+
+
+def _compute_cycles(profile: Profile) -> float:
+    *reads, write = profile.accesses
+    loads = sum([_instructions(each, profile) for each in reads]) + 2 * profile.spills
+    arithmetic = profile.points * profile.operations
+    turn = profile.iterations / profile.steps if profile.loops else 0
+    step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 3 * turn) / 4.5)
+    step += 0.04 * (loads + 3 * turn) + profile.spills
+    if not profile.reduces:
+        return profile.calls * (max(step, _instructions(write, profile)) + 0.5)
+    step = max(step, _LATENCY if profile.steps > 16 else 1)
+    ending = _instructions(write, profile) * (1 + (profile.passes > 1) + 4 * profile.reduces_lanes)
+    ending += profile.points * profile.finish_operations / profile.passes / 2
+    return profile.calls * (profile.steps * step + ending + 3 + 4 * profile.loops)
+
+
+def _memory_cycles(profile: Profile) -> float:
+    # The hardware does not prefetch across long strides.
+    strided = any(e.lane_stride and e.step_stride > 512 for e in profile.accesses[:-1])
+    penalty = 1.5 if strided else 1.0
+    return penalty * max([moved / rate for moved, rate in zip(profile.traffic, _BYTES_PER_CYCLE)])

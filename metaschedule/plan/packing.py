@@ -1,0 +1,105 @@
+"""The loops and the layout of a packed copy, which follow from those of its consumer."""
+
+from __future__ import annotations
+
+import math
+
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import ZERO, Linear, linear
+from metaschedule.ir.nodes import Node, Var
+from metaschedule.plan.levels import limit_of, settle_kinds
+from metaschedule.plan.nest import UNBOUNDED, Level, Nest
+from metaschedule.target import Target
+
+_PARALLEL_ELEMENTS = 1 << 13
+_PARALLEL_STEPS = 16
+
+
+def follow_consumer(nest: Nest, consumer: Nest, target: Target) -> None:
+    """Run through those of the consumer's loops that the elements depend on.
+
+    What the consumer reads in vectors is laid out in the order of its loops. What it reads one
+    element at a time keeps the order of the source, so that the copy is a plain one.
+    """
+    block = nest.block
+    nest.values = {axis: consumer.values[axis] for axis in block.axes}
+    used = {var for value in nest.values.values() for var in value.variables()}
+    inner = (consumer.outer + consumer.levels)[len(nest.outer) :]
+    _inherit_guards(nest, consumer, {level.var: ZERO for level in inner if level.var not in used})
+    own = [level for level in inner if level.var in used]
+    strides = _source_strides(nest)
+    by_source = sorted(own, key=lambda level: -strides.get(level.var, math.inf))
+    nest.layout = own if own and own[-1].kind == "vectorized" else by_source
+    if not own:
+        return
+
+    last = nest.layout[-1]
+    stripes = [e for e in own if e.kind == "striped" and last.kind == "vectorized"]
+    contiguous = strides.get(last.var) == 1
+    tile = [*stripes, last] if contiguous else [last]
+    loops = [_as(level, "serial") for level in by_source if level not in tile]
+    tile = [_as(level, "striped") for level in tile[:-1]] + [_as(last, "vectorized")]
+    lanes = target.vector_bytes // nodes.widest(block.body)
+    if last.steps > lanes:
+        outer, tile[-1] = _strip(nest, last, lanes)
+        loops.append(outer)
+
+    shared = consumer.threads > 1 or consumer.in_parallel
+    if shared and math.prod(level.steps for level in own) >= _PARALLEL_ELEMENTS:
+        steps = 1
+        for depth, level in enumerate(loops):
+            if steps < _PARALLEL_STEPS:
+                loops[depth], steps = _as(level, "parallel"), steps * level.steps
+    nest.levels = loops + tile
+    settle_kinds(nest, target.num_cores, set())
+
+
+def _as(level: Level, kind: str) -> Level:
+    return Level(level.var, level.steps, level.extent, kind, False, level.axis, level.stride)
+
+
+def _source_strides(nest: Nest) -> dict[Node, float]:
+    """About how far a step of each counter moves in the tensor that is packed."""
+    access = nodes.loads(nest.block.body)[-1 if nodes.is_op(nest.block.body, "select") else 0]
+    strides: dict[Node, float] = {}
+    step = 1
+    for index, dimension in zip(reversed(access.args), reversed(access.buffer.shape)):
+        for term, coefficient in linear(index).substitute(nest.values).terms.items():
+            strides[term] = strides.get(term, 0) + abs(coefficient) * step
+        step *= min(limit_of(dimension), 1 << 20)
+    return strides
+
+
+def _strip(nest: Nest, level: Level, lanes: int) -> tuple[Level, Level]:
+    """Replace a long level by a loop over vectors."""
+    steps = UNBOUNDED if level.steps == UNBOUNDED else -(-level.steps // lanes)
+    outer, inner = Var(f"{level.var.name}_0", count=steps), Var(f"{level.var.name}_1", count=lanes)
+    value = Linear(0, {outer: lanes, inner: 1})
+    change = {level.var: value}
+    nest.values = {axis: each.substitute(change) for axis, each in nest.values.items()} | change
+    nest.guards = {axis: [g.substitute(change) for g in own] for axis, own in nest.guards.items()}
+    nest.guards.setdefault(level.axis, []).append(level.extent - 1 - value)
+    axis, stride = level.axis, level.stride
+    return (
+        Level(outer, steps, level.extent.ceildiv(lanes), "serial", False, axis, stride * lanes),
+        Level(inner, lanes, Linear(lanes), "vectorized", False, axis, stride),
+    )
+
+
+def _inherit_guards(nest: Nest, consumer: Nest, skipped: dict[Var, Linear]) -> None:
+    block = nest.block
+    shapes = [block.buffer.shape, *(each.buffer.shape for each in block.loads)]
+    # An access may be inside its tensor only because the consumer's other axes are not empty.
+    fixed = all(var in block.axes for var in nodes.variables(block.body)) and not any(
+        size.terms for shape in shapes for size in shape
+    )
+    for axis, extent in consumer.block.extents.items():
+        if axis in block.axes:
+            own = consumer.guards[axis]
+            nest.guards[axis] = [each.substitute(skipped) if skipped else each for each in own]
+        elif extent.static == 0 or (extent.terms and not fixed):
+            nest.guards[axis] = [extent - 1]
+    for predicate, guard in zip(consumer.block.predicates, consumer.predicates):
+        axes = [axis for axis in consumer.block.extents if axis in predicate.terms]
+        if axes and all(axis in block.axes for axis in axes):
+            nest.guards[axes[0]].append(guard)

@@ -1,0 +1,168 @@
+"""One resolved loop nest. Cost models and code generation both read it, so they cannot disagree."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import math
+from typing import Any, NamedTuple
+
+from metaschedule.errors import ArgumentError
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import Linear
+from metaschedule.ir.nodes import Const, Load, Node, Op, Var
+from metaschedule.plan import estimate, text
+from metaschedule.plan.profile import Profile, profile_nests
+from metaschedule.plan.regions import place_blocks
+from metaschedule.plan.tree import arrange
+from metaschedule.schedule.state import State
+
+
+class PlanLoop(NamedTuple):
+    """`kind` is "serial", "parallel", "unrolled", "striped" (over registers) or "vectorized".
+
+    `strides` gives, for each buffer that the block touches, the elements that one step moves by.
+    """
+
+    block: str
+    name: str
+    extent: int
+    kind: str
+    reduces: bool
+    strides: dict[str, int]
+
+
+class PlanBuffer(NamedTuple):
+    """`scope` is "argument", "shared", "thread", or "prepared" from constant inputs."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    scope: str
+
+
+class Plan:
+    """The loops and buffers that a schedule leads to. `str(plan)` is the loop nest.
+
+    Its numbers are those at `sizes`. A size that `at` has not bound stands at its middle one.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.workload, self.target = state.workload, state.target
+        self._nests = place_blocks(state)
+        self._roots, self._storages = arrange(state, self._nests)
+        points = list(self.workload._program.tuning_sizes)
+        self.sizes = dict(zip(self.workload.size_names, points[len(points) // 2]))
+        self._profiles: dict[tuple[int, ...], list[Profile]] = {}
+
+    def at(self, **sizes: int) -> Plan:
+        if not sizes:
+            return self
+        if not sizes.keys() <= self.sizes.keys():
+            raise ArgumentError(f"the sizes are {tuple(self.sizes)}, not {tuple(sizes)}")
+        bound = copy.copy(self)
+        bound.sizes = self.sizes | sizes
+        return bound
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """What each block does: its work, its use of registers and caches, and its balance."""
+        point = tuple(self.sizes.values())
+        if point not in self._profiles:
+            nests = [nest for root in self._roots for nest in root.tree()]
+            self._profiles[point] = profile_nests(nests, self._storages, self.target, self.sizes)
+        return self._profiles[point]
+
+    def estimate(self) -> float:
+        """The analytic model's guess at the time in seconds. Constants count as prepared."""
+        return estimate.seconds(self.profiles)
+
+    @property
+    def loops(self) -> list[PlanLoop]:
+        """Each block's own loops, outermost first. Loops that run once are left out."""
+        return [
+            PlanLoop(
+                profile.block,
+                level.var.name,
+                self._number(level.extent),
+                level.kind,
+                level.reduces,
+                {each.buffer: each.strides.get(level.var, 0) for each in profile.accesses},
+            )
+            for profile in self.profiles
+            for level in self._nests[profile.block].levels
+        ]
+
+    @property
+    def buffers(self) -> list[PlanBuffer]:
+        return [
+            PlanBuffer(each.name, each.dtype, tuple(map(self._number, each.shape)), each.scope)
+            for each in self._storages.values()
+        ]
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory for intermediate results, beside the prepared ones."""
+        copies = {"shared": 1, "thread": self.target.num_cores}
+        return sum(
+            math.prod(map(self._number, each.shape))
+            * nodes.ITEM_BYTES[each.dtype]
+            * copies[each.scope]
+            for each in self._storages.values()
+            if each.scope in copies
+        )
+
+    @property
+    def annotations(self) -> dict[str, dict[str, Any]]:
+        """By block."""
+        return {name: dict(nest.block.annotations) for name, nest in self._nests.items()}
+
+    @functools.cached_property
+    def key(self) -> str:
+        """The same for schedules of one workload that give the same code, under any names."""
+        buffers = {name: place for place, name in enumerate(self._storages)}
+        symbols = self.workload._names["symbols"]
+        described = []
+        for nest in self._nests.values():
+            block = nest.block
+            axes = {axis: place for place, axis in enumerate(block.extents)}
+            parts = [
+                (
+                    _outline(part),
+                    [buffers[each.buffer.name] for each in nodes.loads(part)],
+                    [
+                        axes.get(var, -1 - symbols.index(var.name) if var.name in symbols else None)
+                        for var in nodes.variables(part)
+                    ],
+                )
+                for part in (block.body, block.finish)
+                if part is not None
+            ]
+            levels = [(axes.get(e.axis), e.stride, e.steps, e.kind) for e in nest.levels]
+            host = nest.parent and (buffers[nest.parent.block.buffer.name], len(nest.outer))
+            options = block.after, nest.threads, block.annotations.get("prefetch", 0)
+            described.append((parts, [axes[each] for each in block.axes], levels, host, options))
+        return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+
+    def __str__(self) -> str:
+        return text.show(self._roots, self._storages)
+
+    def _number(self, extent: Linear) -> int:
+        return max(extent.evaluate(self.sizes), 0)
+
+
+def _outline(node: Node) -> str:
+    """A digest of an expression, with its variables and loads numbered in order of use."""
+    if "outline" not in node.cache:
+        numbers = {each: n for n, each in enumerate((*nodes.variables(node), *nodes.loads(node)))}
+
+        def describe(part: Node) -> Any:
+            if isinstance(part, Const):
+                return part.dtype, part.value
+            assert isinstance(part, Var | Load | Op)
+            head = (part.name, part.dtype) if isinstance(part, Op) else numbers[part]
+            return [head, *map(describe, part.args)]
+
+        node.cache["outline"] = hashlib.sha256(repr(describe(node)).encode()).hexdigest()[:16]
+    return node.cache["outline"]  # type: ignore[no-any-return]

@@ -1,0 +1,331 @@
+"""Count what each nest does at given sizes: the raw material of cost models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import Linear
+from metaschedule.ir.nodes import ITEM_BYTES, Node, Var
+from metaschedule.plan.estimate import add_cycles
+from metaschedule.plan.nest import Level, Nest, Storage
+from metaschedule.target import Target
+
+_LINE = 64
+_PAGE = 4096  # addresses this far apart compete for the same sets of a cache
+_USABLE = 0.8
+
+
+class Access(NamedTuple):
+    """One read or write. `strides` has the elements that a step of each counter moves by.
+
+    `per_step` counts its instructions in one step of the register tile. `lane_stride` is 0 for a
+    broadcast and 1 for a plain vector. `footprints[n]` are the bytes touched inside n loops.
+    """
+
+    buffer: str
+    scope: str
+    strides: dict[Node, int]
+    lane_stride: int
+    step_stride: int
+    per_step: float
+    footprints: list[float]
+    conditional: bool
+
+
+@dataclass(slots=True)
+class Profile:
+    """One block at given sizes. Counts are averages, so short tiles at the edges lower them.
+
+    The micro-kernel is entered `calls` times. Each call takes `steps` reduction steps in
+    `iterations` turns of `loops` loops, and each step updates `points` values of `lanes` lanes,
+    with `operations` instructions each. `accesses` ends with the write. `traffic` is the bytes
+    that enter the L1, L2 and L3 caches, and `resident` the footprint that fits in each.
+    All loops around it have `counters` and `trips`: the parallel ones end at `shared`, and the
+    micro-kernel starts at `kernel`. The cycles are the analytic model's.
+    """
+
+    block: str
+    prepared: bool
+    packed: bool
+    reduces: bool
+    elements: float
+    calls: float
+    steps: float
+    iterations: float
+    loops: float
+    points: float
+    full_points: int
+    lanes: int
+    lane_use: float
+    reduces_lanes: bool
+    operations: int
+    finish_operations: int
+    passes: float
+    registers: int
+    spills: int
+    border: float
+    accesses: list[Access]
+    traffic: tuple[float, ...]
+    resident: tuple[float, ...]
+    threads: int
+    tasks: float
+    launches: float
+    balance: float
+    prefetch: int
+    counters: list[Var]
+    trips: list[float]
+    shared: int
+    kernel: int
+    compute_cycles: float = 0.0
+    memory_cycles: float = 0.0
+    cycles: float = 0.0
+
+
+def profile_nests(
+    nests: list[Nest], storages: dict[str, Storage], target: Target, sizes: Mapping[str, int]
+) -> list[Profile]:
+    counts: dict[Var, float] = {}
+    for nest in nests:
+        _count(nest, sizes, counts)
+    shapes = {
+        name: [max(each.evaluate(sizes), 1) for each in storage.shape]
+        for name, storage in storages.items()
+    }
+    profiles = [_profile(nest, storages, shapes, counts, target, sizes) for nest in nests]
+    for profile in profiles:
+        add_cycles(profile)
+    return profiles
+
+
+def _count(nest: Nest, sizes: Mapping[str, int], counts: dict[Var, float]) -> None:
+    """How often each loop runs on average. A packed copy shares its consumer's counters."""
+    if nest.block.packs:
+        for level in nest.levels:
+            counts.setdefault(level.var, max(level.extent.evaluate(sizes), 1))
+        return
+    tiles: dict[Var, tuple[int, int]] = {}
+    for level in sorted(nest.levels, key=lambda each: -each.stride):
+        axis = level.axis
+        if axis not in tiles:
+            whole = nest.block.extents[axis].evaluate(sizes)
+            tiles[axis] = max(min(nest.region[axis].evaluate(sizes), whole), 1), 1
+        extent, outer = tiles[axis]
+        total = -(-extent // level.stride)
+        counts[level.var], tiles[axis] = total / outer, (extent, total)
+
+
+def _profile(
+    nest: Nest,
+    storages: dict[str, Storage],
+    shapes: dict[str, list[int]],
+    counts: dict[Var, float],
+    target: Target,
+    sizes: Mapping[str, int],
+) -> Profile:
+    block, levels, vector = nest.block, nest.outer + nest.levels, nest.vector
+    trips = [counts[level.var] for level in levels]
+    kernel = len(nest.outer) + nest.kernel
+    calls, steps, iterations, loops, points, full_points = (
+        math.prod(trips[:kernel]),
+        1.0,
+        1.0,
+        0.0,
+        1.0,
+        1,
+    )
+    tile, stepper = [], levels[kernel - 1].var if kernel else None
+    for level, count in zip(levels[kernel:], trips[kernel:]):
+        if level is vector:
+            break
+        if level.reduces and level.kind != "striped":
+            steps *= count
+            stepper = level.var
+            if level.kind == "serial":
+                loops, iterations = loops + iterations, iterations * count
+        else:
+            tile.append(level)
+            points, full_points = points * count, full_points * level.steps
+
+    guarded = _guarded(block.body)
+    accesses, pressure = [], [0.0] * (len(levels) + 1)
+    touched = [(each.buffer.name, each.args, each in guarded) for each in nodes.loads(block.body)]
+    for name, indices, conditional in (*touched, (block.buffer.name, block.axes, False)):
+        storage = storages[name]
+        forms = nest.index(indices, storage)
+        strides, footprints = _walk(forms, shapes[name], storage, levels, trips, pressure)
+        moving = math.prod([counts[level.var] for level in tile if level.var in strides])
+        lane_stride = strides.get(vector.var, 0) if vector else 0
+        step_stride = strides.get(stepper, 0) * ITEM_BYTES[storage.dtype] if stepper else 0
+        accesses.append(
+            Access(
+                name,
+                storage.scope,
+                strides,
+                lane_stride,
+                step_stride,
+                moving,
+                footprints,
+                conditional,
+            )
+        )
+
+    # All but the most varied operand wait in registers while that one streams past.
+    operands = sorted(math.ceil(each.per_step) for each in accesses[:-1])
+    registers = full_points + sum(operands[:-1]) + 1 if block.reducer else 1
+    threads, tasks, launches, balance = _sharing(nest, levels, trips, sizes)
+    fitted = [
+        _traffic(accesses, trips, pressure, capacity * _USABLE)
+        for capacity in (target.l1_bytes, target.l2_bytes, target.l3_bytes / 2)
+    ]
+    root = nest
+    while root.parent is not None:
+        root = root.parent
+    finish = (
+        0 if block.finish is None else nodes.work(block.finish) + len(nodes.loads(block.finish))
+    )
+    fused = block.reducer == "sum" and nodes.is_op(block.body, "mul")
+    return Profile(
+        block=block.name,
+        prepared=storages[root.block.buffer.name].scope == "prepared",
+        packed=block.packs is not None,
+        reduces=block.reducer is not None,
+        elements=math.prod(trips),
+        calls=calls,
+        steps=steps,
+        iterations=iterations,
+        loops=loops,
+        points=points,
+        full_points=full_points,
+        lanes=vector.steps if vector else 1,
+        lane_use=(trips[-1] if vector else 1) * nodes.widest(block.body) / target.vector_bytes,
+        reduces_lanes=bool(vector and vector.reduces),
+        operations=nodes.work(block.body) + {None: 0, "sum": 1 - fused}.get(block.reducer, 2),
+        finish_operations=finish,
+        passes=math.prod([counts[e.var] for e in nest.levels[: nest.kernel] if e.reduces]),
+        registers=registers,
+        spills=max(registers - target.registers, 0),
+        border=_border(nest, guarded, counts, sizes) if guarded else 0.0,
+        accesses=accesses,
+        traffic=tuple([traffic for traffic, _ in fitted]),
+        resident=tuple([resident for _, resident in fitted]),
+        threads=threads,
+        tasks=tasks,
+        launches=launches,
+        balance=balance,
+        prefetch=block.annotations.get("prefetch", 0),
+        counters=[level.var for level in levels],
+        trips=trips,
+        shared=max([n for n, level in enumerate(levels, 1) if level.kind == "parallel"], default=0),
+        kernel=kernel,
+    )
+
+
+def _guarded(body: Node) -> dict[Node, tuple[Node, ...]]:
+    """The loads that are read only under conditions."""
+    if "guarded" not in body.cache:
+        body.cache["guarded"] = {each: path for each, path in nodes.guarded_loads(body) if path}
+    return body.cache["guarded"]  # type: ignore[no-any-return]
+
+
+def _walk(
+    forms: list[Linear],
+    shape: list[int],
+    storage: Storage,
+    levels: list[Level],
+    trips: list[float],
+    pressure: list[float],
+) -> tuple[dict[Node, int], list[float]]:
+    """An access's strides and footprints. Adds the room that it takes in a cache to `pressure`."""
+    strides: dict[Node, int] = {}
+    step = 1
+    for form, dimension in zip(reversed(forms), reversed(shape)):
+        for term, coefficient in form.terms.items():
+            if not term.args:
+                strides[term] = strides.get(term, 0) + abs(coefficient) * step
+            else:
+                strides.update(dict.fromkeys(nodes.variables(term), step + 1))
+        step *= dimension
+
+    # What is touched is `rows` runs of `run` bytes, the closest of them `gap` apart.
+    item = ITEM_BYTES[storage.dtype]
+    whole, run, rows, gap, reach = max(step * item, _LINE), float(item), 1.0, 0, 0.0
+    touched = room = float(_LINE)
+    footprints = [touched] * (len(levels) + 1)
+    for depth in range(len(levels) - 1, -1, -1):
+        if stride := strides.get(levels[depth].var, 0) * item:
+            count = trips[depth]
+            if stride <= run or (rows == 1 and stride <= _LINE):
+                run += stride * (count - 1)
+            elif gap and stride % gap == 0 and stride < reach:
+                rows += stride / gap * (count - 1)  # a window slides over the same rows
+                reach += stride * (count - 1)
+            else:
+                rows *= count
+                if not gap or stride < gap:
+                    gap, reach = stride, stride * count
+            if gap and run >= gap:
+                run, rows, gap = max(run, reach), rows * gap / reach, 0
+            width = run if run > _LINE else _LINE
+            touched = min(rows * width, whole)
+            room = min(rows * max(width, math.gcd(gap, _PAGE)), whole) if gap else touched
+        footprints[depth] = touched
+        pressure[depth] += room
+    return strides, footprints
+
+
+def _traffic(
+    accesses: list[Access], trips: list[float], pressure: list[float], room: float
+) -> tuple[float, float]:
+    """The bytes that enter a cache of this size, and the footprint that stays in it."""
+    depth = 0
+    while pressure[depth] > room:
+        depth += 1
+    if depth == 0:
+        return 0.0, pressure[0]
+    # What one turn of the loop outside touches is still there for the next turn.
+    turns = math.prod(trips[: depth - 1])
+    return turns * sum([each.footprints[depth - 1] for each in accesses]), pressure[depth]
+
+
+def _sharing(
+    nest: Nest, levels: list[Level], trips: list[float], sizes: Mapping[str, int]
+) -> tuple[int, float, float, float]:
+    """The threads, tasks and launches of the parallel loop, and how evenly it shares its work."""
+    shared = [depth for depth, level in enumerate(levels) if level.kind == "parallel"]
+    if not shared:
+        return 1, 1.0, 0.0, 1.0
+    owner = nest
+    while owner.threads == 1 and owner.parent is not None:
+        owner = owner.parent
+    tasks = full = 1.0
+    for depth in shared:
+        level = levels[depth]
+        tasks *= trips[depth]
+        region = owner.region.get(level.axis)
+        exact = trips[depth] if region is None else region.evaluate(sizes) / level.stride
+        full *= min(max(exact, 1), trips[depth])
+    share = full / owner.threads
+    longest = min(math.ceil(tasks / owner.threads), share + 0.5) if tasks > owner.threads else 1
+    launches = math.prod(trips[: shared[0]]) if owner is nest else 0.0
+    return owner.threads, tasks, launches, min(share / longest, 1.0)
+
+
+def _border(
+    nest: Nest,
+    guarded: dict[Node, tuple[Node, ...]],
+    counts: dict[Var, float],
+    sizes: Mapping[str, int],
+) -> float:
+    """The share of micro-kernel calls that have to test their conditions: those at either end."""
+    tested = {var for path in guarded.values() for each in path for var in nodes.variables(each)}
+    interior = 1.0
+    for axis in nest.block.axes:
+        if axis in tested:
+            inner = [counts[e.var] for e in nest.levels[nest.kernel :] if e.axis is axis]
+            whole = max(nest.block.extents[axis].evaluate(sizes), 1)
+            interior *= max(1 - 2 * math.prod(inner) / whole, 0) if whole > 1 else 1
+    return 1 - interior

@@ -1,0 +1,162 @@
+"""Decide what part of its tensor each block computes, and refuse blocks that are out of place."""
+
+from __future__ import annotations
+
+from metaschedule.errors import ScheduleError
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import ZERO, Linear, linear
+from metaschedule.ir.nodes import Node, Var
+from metaschedule.plan.levels import count_levels, limit_of
+from metaschedule.plan.nest import UNBOUNDED, Nest, Tile
+from metaschedule.plan.packing import follow_consumer
+from metaschedule.schedule.state import BlockState, LoopId, State
+
+
+def place_blocks(state: State) -> dict[str, Nest]:
+    """A nest for each block, producers first, with its levels, values and guards."""
+    placer = _Placer(state)
+    return {name: placer.nest(block) for name, block in state.blocks.items()}
+
+
+class _Placer:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.nests: dict[str, Nest] = {}
+        self.started: set[str] = set()
+        self.hosts = {block.attach for block in state.blocks.values()}
+
+    def nest(self, block: BlockState) -> Nest:
+        if block.name in self.nests:
+            return self.nests[block.name]
+        if block.name in self.started:
+            raise ScheduleError(f"block {block.name!r} would be computed inside its own loops")
+        self.started.add(block.name)
+        nest = Nest(block, [])
+        if block.attach is not None:
+            host = nest.parent = self.nest(self.state.find(block.attach)[0])
+            nest.outer = host.outer + host.levels[: host.depths[block.attach]]
+            if not block.after:
+                self._check_encloses_consumers(block, block.attach)
+        if block.packs:
+            follow_consumer(nest, self._packed_for(block), self.state.target)
+        else:
+            nest.region = dict(block.extents)
+            if block.after:
+                self._take_finished_tile(nest)
+            elif block.attach is not None:
+                self._cover_consumers(nest)
+            count_levels(nest, self.state.target, self.hosts)
+        self.nests[block.name] = nest
+        return nest
+
+    def _check_encloses_consumers(self, block: BlockState, loop: LoopId) -> None:
+        what = f"cannot compute block {block.name!r} at that loop"
+        if block.buffer.name in self.state.outputs:
+            raise ScheduleError(f"{what}: it writes an output. Use reverse_compute_at.")
+        owner = self.state.owners[loop]
+        for consumer in self.state.consumers(block):
+            if consumer.name != owner and all(
+                loop != each.id for _, each in self.state.enclosing(consumer)
+            ):
+                raise ScheduleError(
+                    f"{what}: its consumer {consumer.name!r} is outside it. "
+                    "Move the consumers there first."
+                )
+
+    def _packed_for(self, block: BlockState) -> Nest:
+        consumers = self.state.consumers(block)
+        reads = [access.args for each in consumers for access in each.reads(block.buffer)]
+        names = [each.name for each in consumers]
+        if block.after or names != [block.packs] or reads != [block.axes]:
+            raise ScheduleError(
+                f"the packed block {block.name!r} must stay ahead of {block.packs!r}, as it was. "
+                "Inline or rfactor before packing."
+            )
+        return self.nest(consumers[0])
+
+    def _cover_consumers(self, nest: Nest) -> None:
+        """The region is the box around everything that the consumers read in one step."""
+        block = nest.block
+        fixed = {level.var for level in nest.outer}
+        reads = [
+            (self.nest(consumer), access)
+            for consumer in self.state.consumers(block)
+            for access in consumer.reads(block.buffer)
+        ]
+
+        def moves(term: Node) -> bool:
+            if isinstance(term, Var):
+                return term.count is not None and term not in fixed
+            return bool(nodes.loads(term)) or any(map(moves, nodes.variables(term)))
+
+        for dimension, axis in enumerate(block.axes if reads else ()):
+            indices = [linear(e.args[dimension]).substitute(reader.values) for reader, e in reads]
+            bases = [Linear(0, index.without(moves).terms) for index in indices]
+            lows, highs = zip(*[(index - base).interval() for index, base in zip(indices, bases)])
+            width = max(highs) - min(lows) + 1
+            whole = min(limit_of(block.extents[axis]), UNBOUNDED // 2)
+            if bases.count(bases[0]) == len(bases) and width < whole:
+                nest.origin[axis] = bases[0] + int(min(lows))
+                nest.region[axis] = Linear(int(width))
+
+    def _take_finished_tile(self, nest: Nest) -> None:
+        """The region is the tile that the producers at this loop have just finished."""
+        block, host = nest.block, nest.parent
+        assert host is not None and block.attach is not None
+        what = f"cannot compute block {block.name!r} after that loop of {host.block.name!r}"
+        if host.block.attach is not None and not host.block.after:
+            raise ScheduleError(f"{what}: that block is computed only in part, by compute_at")
+        tiles = []
+        for producer in self.state.producers(block):
+            if producer is host.block:
+                tile = _finished_tile(host, host.depths[block.attach], what)
+            elif producer.after and producer.attach == block.attach:
+                tile = _finished_tile(self.nest(producer), 0, what)
+            else:
+                continue
+            nest.finished[producer.name] = tile
+            for access in block.reads(producer.buffer):
+                cut = [(a, index) for a, index in zip(producer.axes, access.args) if a in tile]
+                mapped = {index: tile[axis] for axis, index in cut}
+                whole = dict[Node, Linear](zip(block.axes, block.buffer.shape))
+                if len(mapped) < len(cut) or any(
+                    whole.get(i) != producer.extents[a] for a, i in cut
+                ):
+                    raise ScheduleError(
+                        f"{what}: it reads {nodes.show(access)}, beyond the finished tile. "
+                        "Use compute_at on the producer."
+                    )
+                tiles.append(mapped)
+        if not tiles or tiles.count(tiles[0]) != len(tiles):
+            raise ScheduleError(f"{what}: it must read one and the same tile of what is done there")
+        for axis in block.axes:
+            if axis in tiles[0]:
+                nest.origin[axis], nest.region[axis], limits = tiles[0][axis]
+                nest.guards[axis] = list(limits)  # `count_levels` completes them
+
+
+def _finished_tile(nest: Nest, depth: int, what: str) -> dict[Var, Tile]:
+    """What a nest completes inside its first `depth` levels, for each axis that is not whole."""
+    inner = {level.var for level in nest.levels[depth:]}
+    if any(level.reduces for level in nest.levels[:depth]):
+        raise ScheduleError(
+            f"{what}: its {nest.block.reducer} is not finished there. Choose an outer loop."
+        )
+    tile = {}
+    for axis in nest.block.axes:
+        digits = sorted(digit for digit in nest.counters if digit.axis is axis)
+        inside = [nest.counters[digit] in inner for digit in digits]
+        if inside != sorted(inside):
+            raise ScheduleError(f"{what}: the part of axis {axis.name} that is done there has gaps")
+        if axis not in nest.origin and all(inside):
+            continue
+        origin = nest.values[axis].without(inner.__contains__)
+        outside = [digit.stride for digit, within in zip(digits, inside) if not within]
+        limits = []
+        for guard in nest.guards[axis]:
+            # A guard on just some of the inner digits stops their overlap, and not the tile.
+            limit = guard.without(inner.__contains__)
+            if guard - limit + nest.values[axis] - origin == ZERO:
+                limits.append(limit)
+        tile[axis] = Tile(origin, Linear(outside[-1]) if outside else nest.region[axis], (*limits,))
+    return tile

@@ -1,0 +1,77 @@
+"""A plan as a loop nest for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import linear
+from metaschedule.ir.nodes import Load, Node, Var
+from metaschedule.plan.nest import Nest, Storage
+from metaschedule.schedule.state import total
+
+_HEADS = {"serial": "range", "parallel": "parallel", "unrolled": "unroll", "striped": "unroll"}
+
+
+def show(roots: list[Nest], storages: dict[str, Storage]) -> str:
+    return "\n".join(line for root in roots for line in _nest(root, storages))
+
+
+def resolve(node: Node, nest: Nest, storages: dict[str, Storage]) -> Node:
+    """An expression of a block in terms of counters, whose loads index their storage."""
+    if isinstance(node, Var):
+        return nest.values[node].node() if node in nest.values else node
+    if isinstance(node, Load) and storages[node.buffer.name].counters is not None:
+        storage = storages[node.buffer.name]
+        return nodes.load(storage, tuple([each.node() for each in nest.index((), storage)]))
+    args = tuple([resolve(arg, nest, storages) for arg in node.args])
+    if not isinstance(node, Load):
+        return nodes.with_args(node, args)
+    storage = storages[node.buffer.name]
+    if storage.origin:
+        args = tuple([nodes.op("sub", a, origin.node()) for a, origin in zip(args, storage.origin)])
+    return nodes.load(storage, args)
+
+
+def _nest(nest: Nest, storages: dict[str, Storage]) -> Iterator[str]:
+    storage = storages[nest.block.buffer.name]
+    if storage.scope != "argument":
+        shape = ", ".join(map(str, storage.shape))
+        yield f"# {storage.name}: {storage.dtype}[{shape}], {storage.scope}"
+    yield from _inside(nest, 0, storages)
+
+
+def _inside(nest: Nest, depth: int, storages: dict[str, Storage]) -> Iterator[str]:
+    for child in nest.before.get(depth, ()):
+        yield from _nest(child, storages)
+    if depth < len(nest.levels):
+        level = nest.levels[depth]
+        yield f"for {level.var.name} in {_HEADS.get(level.kind, 'vector')}({level.extent}):"
+        yield from (f"    {line}" for line in _inside(nest, depth + 1, storages))
+    else:
+        yield from _statement(nest, storages)
+    for child in nest.after.get(depth, ()):
+        yield from _nest(child, storages)
+
+
+def _statement(nest: Nest, storages: dict[str, Storage]) -> Iterator[str]:
+    def tidy(node: Node) -> Node:
+        return linear(node).node() if node.dtype == nodes.INDEX and not nodes.loads(node) else node
+
+    def written(node: Node) -> str:
+        return nodes.show(nodes.rewrite(resolve(node, nest, storages), tidy))
+
+    block = nest.block
+    guards = [each for group in nest.split_guards() for each in group if each.interval()[0] < 0]
+    conditions = []
+    for guard in guards:
+        left = guard.without(lambda term, guard=guard: guard.terms[term] > 0)  # type: ignore[misc]
+        left = (left - left.offset) * -1
+        conditions.append(f"{left} < {guard + left + 1}")
+    result = written(nodes.load(block.buffer, block.axes))
+    sign = {None: "=", "sum": "+="}.get(block.reducer, f"{block.reducer}=")
+    where = f"if {' and '.join(conditions)}: " if conditions else ""
+    yield f"{where}{result} {sign} {written(block.body)}"
+    if block.finish is not None:
+        value = written(block.finish).replace(total(block.body.dtype).name, result)
+        yield f"at the end: {result} = {value}"

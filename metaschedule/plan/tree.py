@@ -1,0 +1,135 @@
+"""Put the nests in an order in which each finds its inputs ready, and give each its storage."""
+
+from __future__ import annotations
+
+from metaschedule.errors import ScheduleError
+from metaschedule.ir import nodes
+from metaschedule.ir.linear import ZERO
+from metaschedule.ir.program import Buffer
+from metaschedule.plan.nest import Nest, Storage
+from metaschedule.schedule.state import State
+
+
+def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str, Storage]]:
+    """The outermost nests in the order that they run, and the storage of each buffer."""
+    writers = {nest.block.buffer.name: nest for nest in nests.values()}
+    producers = {
+        nest: [writers[e.buffer.name] for e in nest.block.loads if e.buffer.name in writers]
+        for nest in nests.values()
+    }
+    _link(nests)
+    roots = _order(producers)
+
+    program = state.workload._program
+    storages = {}
+    for each in program.inputs:
+        if isinstance(each, Buffer):
+            static = each.name in program.constants and not any(e.terms for e in each.shape)
+            own = frozenset([each.name]) if static else None
+            storages[each.name] = Storage(
+                each.name, each.dtype, each.shape, "argument", (), None, own
+            )
+    for nest in nests.values():
+        buffer = nest.block.buffer
+        _check_room_for_totals(nest)
+        if buffer.name in state.outputs:
+            storages[buffer.name] = Storage(buffer.name, buffer.dtype, buffer.shape, "argument")
+            continue
+        storage = _scratch(nest, [each for each, read in producers.items() if nest in read])
+        storage.constants = _constants(nest, storages)
+        if storage.constants and nest.parent is None and not nest.after:
+            storage.scope = "prepared"
+        storages[buffer.name] = storage
+    return roots, storages
+
+
+def _link(nests: dict[str, Nest]) -> None:
+    """Loops that run once share a depth with their neighbours, so their order matters too."""
+    attached = []
+    for nest in nests.values():
+        if nest.parent is not None and nest.block.attach is not None:
+            place = list(nest.parent.depths).index(nest.block.attach)
+            attached.append((-place if nest.block.after else place, nest.parent, nest))
+    for _, host, nest in sorted(attached, key=lambda entry: entry[0]):
+        side = host.after if nest.block.after else host.before
+        side.setdefault(len(nest.outer) - len(host.outer), []).append(nest)
+
+
+def _root(nest: Nest) -> Nest:
+    return nest if nest.parent is None else _root(nest.parent)
+
+
+def _order(producers: dict[Nest, list[Nest]]) -> list[Nest]:
+    needs: dict[Nest, set[Nest]] = {nest: set() for nest in producers if nest.parent is None}
+    for nest, sources in producers.items():
+        for source in sources:
+            on_demand = source.parent is not None and not source.block.after
+            if on_demand or source.block.name in nest.finished:
+                continue
+            if _root(source) is _root(nest):
+                raise ScheduleError(
+                    f"cannot compute block {nest.block.name!r} there: "
+                    f"it reads {source.block.name!r}, which is not finished by then"
+                )
+            needs[_root(nest)].add(_root(source))
+    order: list[Nest] = []
+    while needs:
+        ready = next((nest for nest, waits in needs.items() if waits.issubset(order)), None)
+        if ready is None:
+            names = ", ".join(repr(nest.block.name) for nest in needs)
+            raise ScheduleError(f"the loops of the blocks {names} would wait for each other")
+        order.append(ready)
+        del needs[ready]
+    return order
+
+
+def _check_room_for_totals(nest: Nest) -> None:
+    block = nest.block
+    if block.buffer.dtype != block.body.dtype and any(
+        e.reduces for e in nest.levels[: nest.kernel]
+    ):
+        raise ScheduleError(
+            f"block {block.name!r} cannot keep partial {block.body.dtype} totals in its "
+            f"{block.buffer.dtype} result. Put its reduction loops innermost, or use "
+            "reverse_compute_at in place of reverse_compute_inline."
+        )
+
+
+def _scratch(nest: Nest, consumers: list[Nest]) -> Storage:
+    block, buffer = nest.block, nest.block.buffer
+    storage = Storage(buffer.name, buffer.dtype, buffer.shape, "shared")
+    owner = nest
+    if block.packs:
+        storage.shape = tuple([level.extent for level in nest.layout])
+        storage.counters = tuple([level.var for level in nest.layout])
+    elif nest.parent is not None and not block.after:
+        storage.shape = tuple([nest.region[axis] for axis in block.axes])
+        storage.origin = tuple([nest.origin.get(axis, ZERO) for axis in block.axes])
+    elif len({each.block.attach for each in consumers}) == 1 and all(
+        block.name in each.finished for each in consumers
+    ):
+        owner = consumers[0]  # each tile is used up before the next is computed
+        tiles = [owner.finished[block.name].get(axis) for axis in block.axes]
+        storage.shape = tuple([t.extent if t else whole for t, whole in zip(tiles, buffer.shape)])
+        storage.origin = tuple([tile.origin if tile else ZERO for tile in tiles])
+    else:
+        return storage
+    storage.scope = "thread" if owner.in_parallel else "shared"
+    return storage
+
+
+def _constants(nest: Nest, storages: dict[str, Storage]) -> frozenset[str] | None:
+    """The constant inputs that a nest's result follows from, if it follows from nothing else."""
+    block = nest.block
+    found: frozenset[str] = frozenset()
+    for access in block.loads:
+        constants = storages[access.buffer.name].constants
+        if constants is None:
+            return None
+        found |= constants
+    parts = [block.body] if block.finish is None else [block.body, block.finish]
+    guards = [each for own in nest.guards.values() for each in own]
+    forms = [*block.extents.values(), *nest.values.values(), *guards]
+    free = [var for part in parts for var in nodes.variables(part) if var not in block.extents]
+    free += [var for form in forms for var in form.variables() if var.count is None]
+    return None if any(var.name != "<total>" for var in free) else found

@@ -1,0 +1,82 @@
+"""What a rule is, and the questions that the built-in ones ask of a schedule."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from metaschedule.schedule.schedule import Schedule
+from metaschedule.schedule.trace import Block, Loop
+from metaschedule.schedule.views import AccessInfo, AxisInfo, BlockInfo, LoopInfo
+
+
+class ScheduleRule(ABC):
+    """One step from a workload to its sketches. Rules apply in turn, each to every block.
+
+    A rule runs once, when the space is made, and its instructions are replayed with other
+    decisions. So what it does must not depend on a sampled value.
+    """
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def apply(self, sch: Schedule, block: Block) -> Sequence[Schedule]:
+        """The schedules that `sch` leads to: `[sch]`, changed or not, or copies that differ."""
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+# These look at a copy, so that the question does not lengthen the trace.
+
+
+def consumers_of(sch: Schedule, block: Block) -> list[BlockInfo]:
+    probe = sch.copy()
+    return [probe.get(each) for each in probe.get_consumers(block)]
+
+
+def producers_of(sch: Schedule, block: Block) -> list[BlockInfo]:
+    probe = sch.copy()
+    return [probe.get(each) for each in probe.get_producers(block)]
+
+
+def loops_of(sch: Schedule, block: Block | str) -> list[LoopInfo]:
+    """A block's own loops."""
+    probe = sch.copy()
+    handle = probe.get_block(block) if isinstance(block, str) else block
+    name = probe.get(handle).name
+    return [info for loop in probe.get_loops(handle) if (info := probe.get(loop)).block == name]
+
+
+def is_untouched(sch: Schedule, block: Block) -> bool:
+    """Whether the block stands at the root, with one serial loop for each axis."""
+    info, loops = sch.get(block), loops_of(sch, block)
+    plain = all(len(each.axes) == 1 and each.kind == "serial" for each in loops)
+    return plain and len(loops) == len(info.axes) and not (info.is_attached or info.is_packed)
+
+
+def loops_by_axis(sch: Schedule, block: Block) -> dict[str, Loop]:
+    """The loops of an untouched block."""
+    return {sch.get(loop).axes[0]: loop for loop in sch.get_loops(block)}
+
+
+def volume(axes: Sequence[AxisInfo]) -> int:
+    return math.prod(axis.largest for axis in axes)
+
+
+def spatial_axes(info: BlockInfo) -> list[AxisInfo]:
+    """Those that take more than one step."""
+    return [axis for axis in info.axes if not axis.reduces and axis.largest > 1]
+
+
+def reduced_axes(info: BlockInfo) -> list[AxisInfo]:
+    """Those that take more than one step."""
+    return [axis for axis in info.axes if axis.reduces and axis.largest > 1]
+
+
+def reuse(info: BlockInfo, read: AccessInfo) -> int:
+    """How often a block reads the same element, for the axes that the read lacks."""
+    return volume([axis for axis in info.axes if axis.name not in read.strides])
