@@ -19,6 +19,7 @@ from metaschedule.errors import FormatError
 from metaschedule.ir.workload import digest
 
 SIGNATURE = re.compile(r'"(tune_params|tune_params_keys|cache|results)"\s*:')
+_CLOSING = " \t},"
 _FAILED_MILLISECONDS = 1e12  # early releases write 1e20 for a failure
 # The start of a cause, in either format. Any other is a crash.
 _STATUSES = {
@@ -72,14 +73,15 @@ def _unfinished_cache(text: str) -> Document | None:
         return None
 
     def read_line(line: str) -> Record:
-        entry = line.partition('":')[2].lstrip()
-        try:
-            return read(json.JSONDecoder().raw_decode(entry)[0])
-        except json.JSONDecodeError:
-            raise FormatError("not a whole entry of the cache") from None
+        value = line.partition('":')[2].lstrip()
+        with contextlib.suppress(json.JSONDecodeError):
+            entry, end = json.JSONDecoder().raw_decode(value)
+            if not value[end:].strip(_CLOSING):
+                return read(entry)
+        raise FormatError("not one whole entry of the cache")
 
     numbered = enumerate(body.split("\n"), head.count("\n") + 1)
-    return Document("line", (pair for pair in numbered if pair[1].strip(" \t},")), read_line)
+    return Document("line", (pair for pair in numbered if pair[1].strip(_CLOSING)), read_line)
 
 
 def _cache_reader(data: Any) -> Callable[[Any], Record]:
@@ -119,11 +121,11 @@ def _t4_reader(data: Any, path: Path) -> Callable[[Any], Record]:
         with contextlib.suppress(*MALFORMED):
             configuration = {name: as_tuples(v) for name, v in result["configuration"].items()}
             values = values or {name: {} for name in configuration}
-            first = first or result
+            first = first or [configuration, result["times"], _timestamp(result.get("timestamp"))]
             for name, seen in values.items():
                 seen[configuration[name]] = None
     # The format names neither kernel nor device, so the first result stands for both.
-    key = digest(["t4", first])
+    key = digest(["t4", first, list(values)])
     parameters = {name: tuple(seen) for name, seen in values.items()}
     workload = _space(key, path.name.partition(".")[0], "T4", parameters)
     target = ForeignTarget(f"unnamed device {key[:8]}")

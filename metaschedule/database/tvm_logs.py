@@ -137,7 +137,10 @@ def ansor_record(line: str) -> Record:
 @functools.lru_cache(maxsize=1024)
 def _ansor_workload(text: str) -> ForeignWorkload:
     """The key is JSON: a function's name or a graph's hash, then its arguments."""
-    function, *arguments = json.loads(text) if text.startswith("[") else [text]
+    try:
+        function, *arguments = json.loads(text) if text.startswith("[") else [text]
+    except ValueError:
+        raise FormatError(f"not a workload key: {text!r:.100}") from None
     family = str(function)
     name = _name(family[:8] if re.fullmatch(r"[0-9a-f]{32}", family) else family, arguments)
     return ForeignWorkload(digest(["ansor", function, arguments]), name, family, "Ansor")

@@ -149,6 +149,8 @@ def test_damage_in_kernel_tuner_files(tmp_path):
     cache = samples.kernel_tuner_cache().replace('"time": 2.0', '"time": ?')[:-20]
     records, damaged = read(write(tmp_path / "cache.json", cache))
     assert [each.seconds for each in records] == [0.004] and damaged == [7, 9]
+    one_line = json.dumps(json.loads(samples.kernel_tuner_cache()))[:-20]
+    assert read(write(tmp_path / "cache.json", one_line)) == ([], [1])
     data = samples.t4_results()
     data["results"][1]["measurements"][0]["value"] = -1
     data["metadata"]["timeunit"] = "seconds"
