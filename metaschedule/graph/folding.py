@@ -46,21 +46,21 @@ def _atom_interval(atom: Node, least: int) -> tuple[Any, Any]:
 
 def simplify(node: Node, read: Read, least: int = 0) -> Node:
     """`node` with its loads given by `read`, and with all that is then known worked out."""
+    return _simplify(node, read, least, {})
 
-    @functools.cache
-    def visit(node: Node) -> Node:
-        if isinstance(node, Load):
-            return read(node.buffer, tuple(tidy(visit(index)) for index in node.args))
-        if not isinstance(node, Op):
-            return node
-        if node.name == "select" and isinstance(condition := visit(node.args[0]), Const):
-            return visit(node.args[1 if condition.value else 2])
-        return _operate(nodes.op(node.name, *map(visit, node.args), dtype=node.dtype), least)
 
-    try:
-        return visit(node)
-    finally:
-        del visit  # its cycle would hold `read`, and the weights behind that
+def _simplify(node: Node, read: Read, least: int, done: dict[Node, Node]) -> Node:
+    # A closure that called itself would be a cycle, and would hold the weights behind `read`.
+    if node in done or not isinstance(node, Load | Op):
+        return done.get(node, node)
+    visit = functools.partial(_simplify, read=read, least=least, done=done)
+    if isinstance(node, Load):
+        done[node] = read(node.buffer, tuple(tidy(visit(index)) for index in node.args))
+    elif node.name == "select" and isinstance(condition := visit(node.args[0]), Const):
+        done[node] = visit(node.args[1 if condition.value else 2])
+    else:
+        done[node] = _operate(nodes.op(node.name, *map(visit, node.args), dtype=node.dtype), least)
+    return done[node]
 
 
 def tidy(index: Node) -> Node:

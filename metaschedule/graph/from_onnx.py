@@ -128,10 +128,11 @@ def _shapes(inputs: Sequence[Any], dims: dict[str, Any], context: Context) -> li
     for each in inputs:
         if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape"):
             raise WorkloadError(f"input {each.name!r} must declare its number of dimensions")
-        shapes.append([
-            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or f"{each.name}_{p}"
-            for p, d in enumerate(each.type.tensor_type.shape.dim)
-        ])  # fmt: skip
+        declared = each.type.tensor_type.shape.dim
+        shapes.append([d.dim_param or f"{each.name}_{p}" for p, d in enumerate(declared)])
+        for p, d in enumerate(declared):
+            if d.HasField("dim_value") and d.dim_value >= 0:
+                shapes[-1][p] = d.dim_value
     names = list(dict.fromkeys(d for shape in shapes for d in shape if isinstance(d, str)))
     for name in dims.keys() - set(names):
         hint = suggest(name, names) if names else "All its dimensions are fixed."
@@ -157,7 +158,7 @@ def _size(name: str, given: Any) -> Any:
     whole = all(hasattr(each, "__index__") and not isinstance(each, bool) for each in values)
     if not values or not whole or min(values) < 1 or (isinstance(given, tuple) and len(given) != 2):
         raise ArgumentError(
-            f"{name} takes a positive whole number, a range (low, high) or a list, not {given!r:.60}"
+            f"{name} takes a positive whole number, (low, high) or a list, not {given!r:.60}"
         )
     if isinstance(given, tuple):
         return te.var(name, *given)

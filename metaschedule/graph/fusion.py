@@ -51,7 +51,7 @@ def _may_join(own: Tensor | None, other: Tensor | None) -> bool:
 
 
 def _reads_once(reader: Tensor, stage: Tensor) -> bool:
-    """Whether `reader` uses each element of `stage` in one place, so that inlining costs nothing."""
+    """Whether `reader` uses each element of `stage` in one place, so that inlining is free."""
     index, *others = [each.args for each in tensors.loads(reader) if each.buffer is stage]
     loops = {*reader._axes, *tensors.reduced(reader)}
     return not others and len(index) == len(loops) and {*index} == loops

@@ -23,7 +23,7 @@ _MAX_FORMULA = 64  # terms in a stage without loads that is recomputed wherever 
 
 
 def arrange(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
-    """The same network in its new layout. Outputs keep their order in memory, but not their rank."""
+    """The same network in its new layout. Outputs keep their order in memory, not their rank."""
     arranger = _Arranger(constants)
     for tensor, readers in tensors.consumers(outputs).items():
         arranger.add(tensor, readers)

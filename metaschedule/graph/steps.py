@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ Joint = tuple[Tensor, int]  # between a dimension and the one before it
 
 
 class Step(NamedTuple):
-    """One call of a kernel. Its tensors have the memory, not always the shapes, of its arguments."""
+    """A kernel call. Its tensors have the memory, not always the shapes, of the arguments."""
 
     label: str
     workload: Workload
@@ -77,7 +78,7 @@ def as_workload(group: Sequence[Tensor], flatten: bool = False) -> tuple[Workloa
         starts = [*kept(tensor, range(tensor.ndim)), tensor.ndim]
         extents = [linear(each) for each in tensor._shape]
         shape = [
-            math.prod(extents[a + 1 : b], start=extents[a]) for a, b in zip(starts, starts[1:])
+            math.prod(extents[a + 1 : b], start=extents[a]) for a, b in itertools.pairwise(starts)
         ]
         if tensor in group:
             node = tensors.map_loads(tensors.term(tensor), reload)

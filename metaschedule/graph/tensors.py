@@ -128,7 +128,7 @@ def factors(stage: Tensor) -> list[Load]:
 def in_order(
     outputs: Iterable[Tensor], follow: Callable[[Tensor], Iterable[Tensor]] = reads
 ) -> list[Tensor]:
-    """All tensors behind `outputs`, each after those that it reads. Models are too deep to recurse."""
+    """All tensors behind `outputs`, each after those it reads. Models are too deep to recurse."""
     done: dict[Tensor, None] = {}
     stack = [(each, False) for each in reversed(list(outputs))]
     while stack:

@@ -280,7 +280,7 @@ def softmax(x: Tensor, axes: Sequence[int], log: bool = False) -> Tensor:
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`, in two passes: one would cancel."""
-    count = as_number(math.prod(x.shape[axis] for axis in axes), x.dtype)  # type: ignore[type-var]
+    count = as_number(math.prod(x.shape[axis] for axis in axes), x.dtype)
 
     def centred(index: Indices) -> Any:
         return x[index] - mean[_without(index, axes)]
