@@ -26,6 +26,7 @@ _KEPT = 4  # unmeasured candidates kept for the next round, for each trial of th
 _SAMPLED = 0.25  # the shares of new candidates that are fresh samples,
 _CROSSED = 0.2  # and crosses of two parents
 _TOURNAMENT = 3  # a wholly random kernel can run for as long as the rest of its batch
+_RUNNING_OUT = 8  # children for each new one, past which more generations are not worth it
 _SHARE = 4  # the trials that a part of a dynamic range gets at a time
 _STEADY_DESCENT, _FINAL_DESCENT = 0.25, 0.75  # the shares of a batch for neighbours of the best
 
@@ -165,6 +166,8 @@ class EvolutionarySearch(Explorer):
             new = self._unique([*waiting, *children], [each.key for _, each in scored])
             scored = sorted(scored + self._sorted(new, goal), key=_score, reverse=True)
             waiting = []
+            if len(new) * _RUNNING_OUT < brood:
+                break
         # Before any measurement, the model's taste in sketches is only a guess.
         leaders = _best_of_each_sketch(scored) if first else []
         batch = self.claim((each for _, each in leaders), n // 2)

@@ -79,12 +79,14 @@ class Loop:
                 if batch is not None:
                     flying.append(batch)
                 if flying and (batch is None or len(flying) == depth):
-                    self._land(flying.popleft())
+                    self._land(flying[0])
+                    flying.popleft()
                 elif not more:
                     return
         except Exception:
-            for batch in flying:  # a plug-in failed: keep what is being measured all the same
-                self._store(batch)
+            # A plug-in failed. Keep what other machines are measuring all the same.
+            for batch in flying if depth > 1 else ():
+                self._store(batch, callbacks=())
             raise
 
     def _launch(self, waiting: list[Task], background: bool) -> _Batch | None:
@@ -130,7 +132,7 @@ class Loop:
         future = self._background.submit(produce)
         return consume()
 
-    def _store(self, batch: _Batch) -> list[Record]:
+    def _store(self, batch: _Batch, callbacks: Sequence[Callback]) -> list[Record]:
         search, task, stored = batch.search, batch.search.task, []
         shares = {"search": batch.search_seconds / batch.size, "model": self._learning / batch.size}
         for record in batch.records:
@@ -144,12 +146,12 @@ class Loop:
             task.records.append(record)
             self._changed.add(task)
             stored.append(record)
-            for callback in self.callbacks:
+            for callback in callbacks:
                 callback.on_record(task, record)
         return stored
 
     def _land(self, batch: _Batch) -> None:
-        records = self._store(batch)
+        records = self._store(batch, self.callbacks)
         began = time.perf_counter()
         self.cost_model.update(records)
         batch.search.tell(records)

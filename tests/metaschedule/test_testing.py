@@ -1,11 +1,11 @@
 import math
 import random
 
+import fakes
 import pytest
 
 import metaschedule as ms
 from metaschedule.testing import check_cost_model, check_strategy
-from tests import fakes
 
 
 class Plain(ms.SearchStrategy):

@@ -1,13 +1,13 @@
 import gc
 import math
 
+import fakes
 import numpy as np
 import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
 from search.evolutionary import EvolutionarySearch
-from tests import fakes
 
 
 class Knowing(ms.CostModel):

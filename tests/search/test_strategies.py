@@ -5,11 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fakes
 import pytest
 
 import metaschedule as ms
 from metaschedule.research.estimates import expected_random
-from tests import fakes
 
 each_strategy = pytest.mark.parametrize("strategy", fakes.STRATEGIES)
 
@@ -72,7 +72,7 @@ def test_a_resumed_run_repeats_nothing(strategy, tmp_path):
 
 
 SEEDED = """
-from tests import fakes
+import fakes
 runner = fakes.Runner(lambda candidate, sizes: candidate.plan.estimate())
 cheaper = {"evolutionary": ":effort=2", "bayesian": ":effort=2,initial=4"}
 for strategy in fakes.STRATEGIES:
@@ -87,7 +87,7 @@ def test_a_seed_gives_the_same_proposals_under_any_hash_seed():
     def proposals(hash_seed):
         done = subprocess.run(
             [sys.executable, "-c", SEEDED],
-            cwd=Path(__file__).parents[2],
+            cwd=Path(fakes.__file__).parent,
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             capture_output=True,
             text=True,

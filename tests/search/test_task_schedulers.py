@@ -1,6 +1,5 @@
+import fakes
 import pytest
-
-from tests import fakes
 
 SMALL, LARGE = fakes.matmul(32), fakes.matmul(48)
 

@@ -1,8 +1,7 @@
 from pathlib import Path
 
+import fakes
 import pytest
-
-from tests import fakes
 
 FILE = """
 replay = "grid.json"

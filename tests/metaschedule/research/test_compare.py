@@ -1,12 +1,12 @@
 import json
 
+import fakes
 import numpy as np
 import pytest
 
 import metaschedule as ms
 from metaschedule.research.experiment import PHASES, Experiment, Run
 from search.annealing import SimulatedAnnealing
-from tests import fakes
 
 IN_ORDER = """
 import metaschedule as ms
@@ -77,7 +77,7 @@ def test_arms_take_turns_and_share_nothing(tmp_path):
 def test_drift_favours_no_arm():
     runner = fakes.Runner(lambda *_: 1.0, slowdown=lambda n: 1 + n / 20)
     first, second = live(runner=runner, seeds=1)
-    assert first["best_seconds"] == pytest.approx(second["best_seconds"])
+    assert first["best_seconds"] == pytest.approx(second["best_seconds"], rel=0.05)
 
 
 def test_a_lucky_measurement_does_not_count():

@@ -1,8 +1,8 @@
+import fakes
 import numpy as np
 import pytest
 
 import metaschedule as ms
-from tests import fakes
 
 
 @pytest.fixture

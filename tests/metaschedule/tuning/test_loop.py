@@ -3,11 +3,11 @@
 import time
 from collections import Counter
 
+import fakes
 import numpy as np
 import pytest
 
 import metaschedule as ms
-from tests import fakes
 
 
 class Sampler(ms.SearchStrategy):

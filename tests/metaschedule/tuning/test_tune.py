@@ -1,9 +1,9 @@
+import fakes
 import numpy as np
 import pytest
 
 import metaschedule as ms
 from search.random_search import RandomSearch
-from tests import fakes
 
 
 class Spy(RandomSearch):

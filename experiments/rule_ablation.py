@@ -1,0 +1,76 @@
+"""Tune without each default rule in turn, and with one more from an outside file."""
+
+import argparse
+import functools
+import tempfile
+from pathlib import Path
+
+from common import geomean, machine, publish, state, table
+
+import metaschedule as ms
+from metaschedule import ops, te
+
+
+def without(workload, target, rule):
+    rules = [each for each in ms.default_rules(target) if each.name != rule]
+    return ms.design_space(workload, target, rules=rules)
+
+
+def dense_relu(m=64, n=256, k=128):
+    """x @ w.T + bias, then ReLU: an operand to pack, a stage to inline and one to fuse."""
+    x, w = te.placeholder((m, k), name="x"), te.placeholder((n, k), name="w")
+    bias, r = te.placeholder((n,), name="bias"), te.reduce_axis(k, name="k")
+    y = te.compute((m, n), lambda i, j: te.sum(x[i, r] * w[j, r], axis=r), name="y")
+    z = te.compute((m, n), lambda i, j: y[i, j] + bias[j], name="z")
+    relu = te.compute((m, n), lambda i, j: te.max(z[i, j], 0.0), name="relu")
+    return ms.Workload([x, w, bias], [relu], name="dense_relu")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--trials", type=int, default=32)
+    parser.add_argument("--quick", action="store_true", help="a few trials; publish nothing")
+    args = parser.parse_args()
+    seeds, trials = (1, 1) if args.quick else (args.seeds, args.trials)
+    workloads = {"Dense, bias, ReLU": dense_relu()}
+    workloads |= {name: ops.BENCHMARKS[name]() for name in ("SFM", "NRM")}
+    spaces = {"default": "default"}
+    for rule in ms.default_rules():
+        spaces[f"without {rule.name}"] = functools.partial(without, rule=rule.name)
+    spaces["with perfect-tiling"] = f"{Path(__file__).with_name('extra_rule.py')}:space"
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = ms.compare(
+            workloads,
+            "evolutionary",
+            spaces=spaces,
+            seeds=seeds,
+            trials=trials,
+            out=scratch if args.quick else state("rule-ablation"),
+            progress=lambda done, total: print(f"{done} of {total} runs", flush=True),
+        )
+
+    base = {row["workload"]: row["best_seconds"] for row in rows if row["space"] == "default"}
+    cells = []
+    for space in spaces:
+        own = [row for row in rows if row["space"] == space]
+        mean = geomean(row["best_seconds"] / base[row["workload"]] for row in own)
+        cells.append([space, *(ratio(row, base[row["workload"]]) for row in own), f"{mean:.2f}"])
+    titles = [f"{name} ({seconds * 1e6:,.1f} µs)" for name, seconds in base.items()]
+    text = table(["Space", *titles, "Geometric mean"], cells)
+    if args.quick:
+        print(text)
+        return
+    command = f"python experiments/rule_ablation.py --seeds {seeds} --trials {trials}"
+    publish("strategies.md", "rules", f"{text}\n\n`{command}`, on {machine()}.")
+
+
+def ratio(row, base):
+    best, low, high = (
+        row[key] and row[key] / base for key in ("best_seconds", "best_low", "best_high")
+    )
+    return f"{best:.2f}" + (f" ({low:.2f} to {high:.2f})" if low else "")
+
+
+if __name__ == "__main__":
+    main()
