@@ -108,14 +108,15 @@ class _Loaded:
         self.entry, self.prepares = addresses["kernel"], bool(sizes)
         self.unprepared = [pack(*case.cells, *[0] * len(sizes)) for case in rig.cases]
         self.slots: list[bytes] = []
-        groups: dict[tuple[Any, ...], list[_Guarded]] = {}
+        self._buffers: dict[tuple[Any, ...], list[_Guarded]] = {}  # for each set of constants
         for case in rig.cases:
-            fresh = case.constants not in groups
+            fresh = case.constants not in self._buffers
             if fresh:
-                groups[case.constants] = [
-                    _reused(spare, (len(groups), i), nbytes) for i, nbytes in enumerate(sizes)
+                self._buffers[case.constants] = [
+                    _reused(spare, (len(self._buffers), i), nbytes)
+                    for i, nbytes in enumerate(sizes)
                 ]
-            buffers = groups[case.constants]
+            buffers = self._buffers[case.constants]
             self.slots.append(pack(*case.cells, *(each.address for each in buffers)))
             if fresh and buffers:
                 self._watched(addresses["kernel_prepare"], self.slots[-1])

@@ -7,6 +7,7 @@ import math
 import pickle
 import statistics
 import time
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -153,3 +154,8 @@ class _Task:
         self._trust_untuned, self.reference = False, None
         self._bests = [math.inf] * len(self._bests)
         self.environment = self.environment | {"untuned_failure": str(error)}
+        warnings.warn(
+            f"the untuned kernel of {self.workload.name} failed ({error}). Its candidates are "
+            "checked at sampled points only, and their times are not corrected for drift.",
+            stacklevel=1,
+        )

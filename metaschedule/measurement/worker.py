@@ -6,6 +6,7 @@ and runners of the process, and end when it does, however it ends.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import pickle
@@ -168,6 +169,12 @@ def _disown() -> None:
 
 
 os.register_at_fork(after_in_child=_disown)
+
+
+@atexit.register
+def _stop_all() -> None:
+    for each in _workers.values():
+        each.stop()
 
 
 def serve(descriptor: int) -> None:

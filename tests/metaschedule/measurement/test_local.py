@@ -73,7 +73,8 @@ def test_the_oracle_judges_alone_when_the_untuned_kernel_is_wrong():
     )
     with worker.borrowed("runner") as (process,):
         process.call(60, exec, spoil, {})
-    right, half = ms.LocalRunner().run(hand_written.builds("right", "half"))
+    with pytest.warns(UserWarning, match="sampled points only"):
+        right, half = ms.LocalRunner().run(hand_written.builds("right", "half"))
     assert (right.status, half.status, right.reference) == ("ok", "wrong_result", None)
     assert "unwritten" in right.environment["untuned_failure"]
 
@@ -109,8 +110,10 @@ def test_workloads_of_every_kind_interleaved():
     gather = te.compute((n,), lambda i: table[ids[i] + offset])
     given = {"ids": lambda n: np.arange(n) % 5, "offset": 2}
     empty = te.placeholder((0, 4), name="empty")
+    packed = ops.matmul(te.var("m", 1, 40), 48, 768, b_t=True, constant=True)
+    assert ms.build(packed)._code.prepared
     workloads = [
-        ops.matmul(te.var("m", 1, 40), 24, 16, constant=True),
+        packed,
         ops.matmul(9, 17, 33, dtype="int8"),
         ops.softmax(8, 33),
         ms.Workload([table, ids, offset], [gather], samples=given),
@@ -128,7 +131,7 @@ def test_inputs_that_cannot_be_made_are_the_users_error():
     gather = ms.Workload([table, ids], [te.compute((50,), lambda i: table[ids[i] + 5])])
     with pytest.raises(ms.ArgumentError, match="samples="):
         ms.measure(samples(gather, 1))
-    huge = ms.Candidate(ops.matmul(2**21, 2**21, 1), ms.Trace())
+    huge = ms.Candidate(ops.matmul(2**20, 2**20, 1), ms.Trace())
     with pytest.raises(ms.ArgumentError, match="GiB is free"):
         list(ms.LocalRunner().run([ms.Build(huge, b"")]))
 

@@ -225,7 +225,7 @@ def test_the_twelve_cross_compile_to_vector_code(name, cpu, register):
 def test_a_kernel_for_another_machine_refuses_to_run():
     workload = ops.matmul(4, 4, 4)
     kernel = ms.build(
-        workload, target={"mcpu": "haswell" if ms.Target().isa == "neon" else "generic"}
+        workload, target={"mcpu": "haswell" if ms.Target().isa == "neon" else "neoverse-n1"}
     )
     with pytest.raises(ms.TargetError, match="cannot run"):
         kernel(*make_inputs(workload))
