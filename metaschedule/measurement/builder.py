@@ -68,7 +68,7 @@ class LocalBuilder(Builder):
 def check_count(name: str, value: Any) -> int | None:
     if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= 1):
         raise ArgumentError(f"{name} must be a whole number of at least 1, not {value!r:.60}")
-    return value and int(value)  # type: ignore[no-any-return]
+    return None if value is None else int(value)
 
 
 def check_timeout(value: Any) -> float:

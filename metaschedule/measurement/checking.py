@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaschedule.ir import nodes
+from metaschedule.ir.arg_info import TensorInfo
 from metaschedule.ir.workload import Workload
 from metaschedule.measurement.inputs import GRID, largest_numerator
 
@@ -48,7 +49,8 @@ class Expected(NamedTuple):
         if not close.all() and (self.relative or self.absolute or output.dtype.kind == "f"):
             with np.errstate(all="ignore"):
                 limit = self.relative * np.abs(self.values) + self.absolute
-                close |= (np.abs(found - self.values) <= limit) & np.isfinite(limit)
+                error = np.maximum(found, self.values) - np.minimum(found, self.values)
+                close |= (error >= 0) & (error <= limit) & np.isfinite(limit)  # integers may wrap
             if not close.all():
                 close |= np.isnan(found) & np.isnan(self.values)
         if not close.all():
@@ -134,9 +136,9 @@ class _Exact(NamedTuple):
 def _rounding(workload: Workload, sizes: Mapping[str, int], sampled: set[str]) -> float:
     """The relative difference that the order of operations can make to a result."""
     known: dict[str, _Exact | None] = {}
-    for each in workload._program.inputs:
-        bound = largest_numerator(workload, sizes) if hasattr(each, "shape") else 31
-        known[each.name] = None if each.name in sampled else _Exact(bound * GRID, GRID)
+    for info in workload._signature.inputs:
+        bound = largest_numerator(workload, sizes) if isinstance(info, TensorInfo) else 31
+        known[info.name] = None if info.name in sampled else _Exact(bound * GRID, GRID)
     total = 0.0
     for stage in workload._program.stages:
         dtype = stage.buffer.dtype

@@ -31,8 +31,7 @@ _ORACLE_SECONDS, _ORACLE_ALONE_SECONDS = 0.015, 1.0
 
 # Timing, in seconds. A sample is the mean of as many calls as fill `_SAMPLE`.
 _SAMPLE = 200e-6
-_COLD = 1.5e-3  # what cold caches and a sleeping pool may add to the checked run
-_LONG = 10e-3  # from here on the checked run is warm-up enough
+_LONG = 10e-3  # more than cold caches, a sleeping pool or another process add to a run
 _CONTENDER = 1.3  # within this factor of the best, a candidate gets `_BUDGET`
 _BUDGET = 3e-3
 
@@ -248,7 +247,7 @@ def select(key: str, runtime: Runtime, *description: Any) -> list[float]:
     """Turn to a workload. Gives the seconds of its untuned kernel's checked runs, if it has one."""
     global _options
     _options = pool.Options.of(runtime)
-    _rigs[key] = _rigs.pop(key, None) or Rig(*description)
+    _rigs[key] = _rigs.pop(key) if key in _rigs else Rig(*description)
     while len(_rigs) > 1 and sum(each.nbytes for each in _rigs.values()) > _CACHE_BYTES:
         del _rigs[next(iter(_rigs))]
         _spare.clear()
@@ -275,10 +274,10 @@ def check(code: bytes) -> float:
 def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[float, ...]]:
     """The times of the candidate last checked, given the times to beat at each size."""
     rig, (kernel, firsts) = next(reversed(_rigs.values())), _checked.pop()
-    results = []
+    results: list[tuple[float, ...]] = []
     for index, (case, first, best) in enumerate(zip(rig.cases, firsts, bests)):
         bar = _CONTENDER * best
-        if repeats is None and first > bar + _COLD:
+        if repeats is None and first > bar + _LONG:
             results.append((first,))
             continue
         budget = _BUDGET / math.sqrt(len(rig.cases))
@@ -302,6 +301,8 @@ def _samples(
     once = first
     if once < _LONG:
         once = kernel.time(slots, 1)
+        if repeats is None and min(first, once) > bar + _BUDGET / 3:
+            return (min(first, once),)
         if once < _SAMPLE:
             once = kernel.time(slots, math.ceil(_SAMPLE / once))
     fewest = 5 if once < _BUDGET else 3 if once < 5 * _LONG else 2

@@ -1,4 +1,4 @@
-"""The native side of a call, `pool.ll`, as Python sees it. Each function releases the GIL."""
+"""`pool.ll` and `threads.ll` as Python sees them. Each native function releases the GIL."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def pinned_cores(runtime: Runtime, target: Target) -> list[int]:
 
 def text(target: Target) -> str:
     relax = f"call void {_RELAX[ISAS[target.isa].arch]}"
-    source = resources.files(__package__).joinpath("pool.ll").read_text()
+    folder = resources.files(__package__)
+    source = "\n".join(folder.joinpath(name).read_text() for name in ("pool.ll", "threads.ll"))
     return f"{source}\ndefine internal void @relax() nounwind {{\n  {relax}\n  ret void\n}}\n"
 
 

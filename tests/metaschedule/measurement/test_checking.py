@@ -88,3 +88,12 @@ def test_indices_and_offsets_stay_in_range_or_come_from_samples():
     for sample, message in (([0.5] * 4, "must be int32"), ([1, 2], "do not have the sizes")):
         with pytest.raises(ms.ArgumentError, match=message):
             make_inputs(ms.Workload(inputs, [y], samples={"ids": sample}), [3])
+
+
+def test_an_integer_from_a_rounded_float_may_be_off_by_one_either_way():
+    x = te.placeholder((8,), name="x")
+    workload = ms.Workload([x], [te.compute((8,), lambda i: (20 * te.exp(x[i])).astype("uint8"))])
+    inputs, expected = expectation(workload, workload.evaluate)
+    output = workload.evaluate(*inputs)
+    assert expected.fault(output - 1) is None and expected.fault(output + 1) is None
+    assert expected.fault(output - 2) and expected.fault(output + 2)
