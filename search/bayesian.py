@@ -18,7 +18,7 @@ class BayesianOptimization(EvolutionarySearch):
     The space is too large to list, so evolution looks for them, scoring `effort` for each trial.
     """
 
-    def __init__(self, initial: int = 16, effort: int = 14, diversity: float = 1.0) -> None:
+    def __init__(self, initial: int = 16, effort: int = 10, diversity: float = 1.0) -> None:
         super().__init__(effort, epsilon=0.0, diversity=diversity, descent=0.0)
         check_option("initial", initial, 0)
         self.initial = initial

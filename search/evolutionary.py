@@ -1,7 +1,7 @@
 """Evolutionary search, guided by the cost model.
 
-Making and scoring a candidate costs a thirtieth to a sixtieth of measuring one. So the population
-is small and lives on between batches, and every step costs the same however long the run has been.
+A trial costs only as much as making and scoring a few dozen candidates. So the population is small
+and lives on between batches, and every step costs the same however long the run has been.
 """
 
 from __future__ import annotations
@@ -23,8 +23,9 @@ _ELITES = 12
 _RANKED = 48  # measured candidates to choose the elites from
 _SKETCHES = 4  # how many sketches keep a parent, however far behind
 _KEPT = 4  # unmeasured candidates kept for the next round, for each trial of this one
-_SAMPLED = 0.25  # the shares of new candidates that are fresh samples,
-_CROSSED = 0.2  # and crosses of two parents
+_SAMPLED = 0.2  # the shares of new candidates that are fresh samples,
+_CROSSED = 0.25  # and crosses of two parents
+_CROSS_DISTANCE = 3
 _TOURNAMENT = 3  # a wholly random kernel can run for as long as the rest of its batch
 _RUNNING_OUT = 8  # children for each new one, past which more generations are not worth it
 _SHARE = 4  # the trials that a part of a dynamic range gets at a time
@@ -56,7 +57,7 @@ class EvolutionarySearch(Explorer):
     """
 
     def __init__(
-        self, effort: int = 14, epsilon: float = 0.05, diversity: float = 1.0, descent: float = 0.2
+        self, effort: int = 10, epsilon: float = 0.05, diversity: float = 1.0, descent: float = 0.2
     ) -> None:
         check_option("effort", effort, 1)
         check_option("epsilon", epsilon, 0.0, 1.0)
@@ -187,10 +188,12 @@ class EvolutionarySearch(Explorer):
         kind = rng.random()
         if kind < _SAMPLED or not families:
             return self.space.sample(rng)
-        if kind < _SAMPLED + _CROSSED:
-            child = self.space.crossover(parent(), parent(), rng)
+        first, second = parent(), parent()
+        # The crosses of close kin are mostly the parents again.
+        if kind < _SAMPLED + _CROSSED and _distance(first, second) >= _CROSS_DISTANCE:
+            child = self.space.crossover(first, second, rng)
         else:
-            child = self.space.mutate(parent(), rng)
+            child = self.space.mutate(first, rng)
         return child if self.is_new(child) else self.space.mutate(child, rng)
 
     def _unique(

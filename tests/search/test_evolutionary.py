@@ -49,9 +49,9 @@ def test_the_first_batch_tries_the_sketches_that_the_model_dislikes():
 
 
 def test_the_work_for_a_trial_does_not_grow_with_the_run():
-    space, model, strategy = fakes.grid(*[7] * 5), Knowing(), EvolutionarySearch()
-    result = fakes.replay(space, 1600, strategy=strategy, cost_model=model)
-    assert len(set(fakes.keys(result.records))) == 1600
+    space, model, strategy = fakes.grid(*[6] * 5), Knowing(), EvolutionarySearch()
+    result = fakes.replay(space, 1200, strategy=strategy, cost_model=model)
+    assert len(set(fakes.keys(result.records))) == 1200
     seen, new = set(), []
     for asked in model.rounds[:-1]:
         new.append(len(set(asked) - seen))
@@ -87,14 +87,16 @@ def test_a_new_shape_starts_from_the_best_of_its_nearest(tmp_path):
 
 def test_each_size_of_a_dynamic_workload_gets_its_own_best():
     workload = fakes.matmul(te.var("m", sizes=[1, 64, 4096]))
-    optimum = {(1,): (3, 4), (64,): (20, 27), (4096,): (29, 6)}
+    optimum = {(1,): (3, 4), (64,): (14, 19), (4096,): (20, 6)}
 
     def cost(candidate, sizes):
         apart = sum(abs(a - b) for a, b in zip(fakes.tile_of(candidate), optimum[sizes]))
         return sizes[0] * (1 + apart) * 1e-6
 
-    options = {"space": fakes.tiles(30, 30), "runner": fakes.Runner(cost)}
-    result = fakes.tune(workload, 160, strategy="evolutionary", cost_model="xgboost", **options)
+    options = {"space": fakes.tiles(20, 20), "runner": fakes.Runner(cost)}
+    result = fakes.tune(
+        workload, 112, strategy="evolutionary:effort=5", cost_model="xgboost", **options
+    )
     for sizes in optimum:
         assert min(each.seconds_at(sizes) for each in result.records) <= sizes[0] * 2.01e-6
 

@@ -1,6 +1,7 @@
 """The built-in plug-ins prove that the public interface is enough."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -56,5 +57,4 @@ def test_a_private_use_is_seen(source, name):
 
 def test_the_core_imports_no_plugin():
     for path in (ROOT / "metaschedule").rglob("*.py"):
-        packages = {name.split(".")[0] for name in imported(ast.parse(path.read_text()))}
-        assert not packages & {"search", "cost_model"}, path
+        assert not re.search(r"(?m)^\s*(from|import) (search|cost_model)\b", path.read_text()), path

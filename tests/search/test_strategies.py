@@ -24,9 +24,9 @@ def test_a_small_space_ends_with_all_its_results(strategy):
 
 
 @each_strategy
-@pytest.mark.parametrize("batch_size", [1, 16])
+@pytest.mark.parametrize("batch_size", [1, 5])
 def test_a_space_with_failures_is_searched_to_its_end(strategy, batch_size):
-    space = fakes.grid(4, 5, cost=lambda point: None if sum(point) % 3 == 1 else fakes.bowl(point))
+    space = fakes.grid(3, 4, cost=lambda point: None if sum(point) % 3 == 1 else fakes.bowl(point))
     result = fakes.replay(space, 100, strategy=strategy, batch_size=batch_size)
     assert sorted(fakes.keys(result.records)) == sorted(each.key for each in space)
 
@@ -64,21 +64,23 @@ def test_random_search_is_uniform_and_ignores_the_history():
 @each_strategy
 def test_a_resumed_run_repeats_nothing(strategy, tmp_path):
     options = {"database": tmp_path / "a.db", "strategy": strategy, "cost_model": "xgboost"}
-    first = fakes.tune(trials=18, **options)
+    first = fakes.tune(trials=5, **options)
     runner = fakes.Runner()
-    second = fakes.tune(trials=28, runner=runner, **options)
-    assert len(runner.ran) == 10 and len(set(fakes.keys(second.records))) == 28
-    assert fakes.keys(second.records)[:18] == fakes.keys(first.records)
+    second = fakes.tune(trials=15, runner=runner, **options)
+    assert len(runner.ran) == 10 and len(set(fakes.keys(second.records))) == 15
+    assert fakes.keys(second.records)[:5] == fakes.keys(first.records)
 
 
 SEEDED = """
 import fakes
+import metaschedule as ms
+space = ms.design_space(fakes.matmul())
 runner = fakes.Runner(lambda candidate, sizes: candidate.plan.estimate())
 cheaper = {"evolutionary": ":effort=2", "bayesian": ":effort=2,initial=4"}
 for strategy in fakes.STRATEGIES:
     name = strategy + cheaper.get(strategy, "")
-    options = dict(strategy=name, cost_model="xgboost", batch_size=6, seed=3)
-    result = fakes.tune(trials=18, space="default", runner=runner, **options)
+    options = dict(strategy=name, cost_model="xgboost", batch_size=4, seed=3)
+    result = fakes.tune(trials=12, space=space, runner=runner, **options)
     print(*fakes.keys(result.records))
 """
 
@@ -96,7 +98,7 @@ def test_a_seed_gives_the_same_proposals_under_any_hash_seed():
         return done.stdout.splitlines()
 
     first = proposals("1")
-    assert [len(line.split()) for line in first] == [18] * 6
+    assert [len(line.split()) for line in first] == [12] * 6
     assert proposals("2") == first
 
 

@@ -55,13 +55,14 @@ def matmul(m=64):
 def tiles(rows=12, columns=12):
     """The factory of a space of `rows` × `columns` programs, for `matmul`."""
 
-    def schedule(sch):
-        i, j, _ = sch.get_loops(sch.get_block("c"))
-        sch.split(i, [None, sch.sample_categorical(list(range(2, rows + 2)))])
-        sch.split(j, [None, sch.sample_categorical(list(range(2, columns + 2)))])
+    class Tiles(ms.ScheduleRule):
+        def apply(self, sch, block):
+            for loop, count in zip(sch.get_loops(block), (rows, columns)):
+                sch.split(loop, [None, sch.sample_categorical(list(range(2, count + 2)))])
+            return [sch]
 
     def tiled(workload, target=None):
-        return ms.design_space(workload, target, schedule=schedule)
+        return ms.design_space(workload, target, rules=[Tiles()])
 
     return tiled
 

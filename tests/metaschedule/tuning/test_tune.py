@@ -20,7 +20,7 @@ def test_a_run_stopped_at_trial_20_of_64_makes_44_more(tmp_path):
         if len(task.records) == 20:
             raise KeyboardInterrupt
 
-    options = {"database": tmp_path / "a.db", "strategy": "evolutionary"}
+    options = {"database": tmp_path / "a.db", "strategy": "evolutionary:effort=2"}
     before, after = fakes.Runner(), fakes.Runner()
     with pytest.raises(KeyboardInterrupt):
         fakes.tune(trials=64, runner=before, callbacks=[interrupt], **options)
