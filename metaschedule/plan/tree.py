@@ -36,8 +36,12 @@ def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str,
             storages[buffer.name] = Storage(buffer.name, buffer.dtype, buffer.shape, "argument")
             continue
         storage = _scratch(nest, [each for each, read in producers.items() if nest in read])
-        storage.constants = _constants(nest, storages)
-        if storage.constants and nest.parent is None and not nest.after:
+        # What is prepared may read only what is prepared too, or computed inside its own loops.
+        if any(each.constants for each in storages.values()) and not (
+            nest.after or nest.block.after
+        ):
+            storage.constants = _constants(nest, storages)
+        if storage.constants is not None and nest.parent is None:
             storage.scope = "prepared"
         storages[buffer.name] = storage
     return roots, storages
@@ -130,6 +134,7 @@ def _constants(nest: Nest, storages: dict[str, Storage]) -> frozenset[str] | Non
     parts = [block.body] if block.finish is None else [block.body, block.finish]
     guards = [each for own in nest.guards.values() for each in own]
     forms = [*block.extents.values(), *nest.values.values(), *guards]
+    forms += [level.extent for level in nest.levels]
     free = [var for part in parts for var in nodes.variables(part) if var not in block.extents]
     free += [var for form in forms for var in form.variables() if var.count is None]
     return None if any(var.name != "<total>" for var in free) else found
