@@ -14,7 +14,8 @@ def at_most(what, value, goal, form="{:.2f}×"):
 
 
 def _row(what, value, goal, form, met):
-    return [what, "–" if value is None else form.format(value), goal, "yes" if met else "**no**"]
+    verdict = "–" if value is None else "yes" if met else "**no**"
+    return [what, "–" if value is None else form.format(value), goal, verdict]
 
 
 def goals_table(rows):

@@ -4,6 +4,7 @@ Each library lives in a `Host`, a process of its own that is stopped outside its
 thread pool spins while another is timed, and no two copies of LLVM or OpenMP meet.
 """
 
+import contextlib
 import importlib
 import itertools
 import os
@@ -23,6 +24,7 @@ import numpy as np
 
 SAMPLE_SECONDS = 0.005
 SAMPLES_PER_TURN = 3
+_CORES = sorted(os.sched_getaffinity(0))  # before any library binds a thread
 
 
 class Side(NamedTuple):
@@ -143,6 +145,25 @@ def medians(times):
     return {name: statistics.median(raw) for name, raw in times.items()}
 
 
+@contextlib.contextmanager
+def _threads_apart():
+    """Keep the calling thread on the first core, and deal the others to the rest.
+
+    Threads that continue together may land on one core, where those that wait for each other by
+    spinning lose whole time slices. That would be a fault of this harness, not of their library.
+    """
+    first, *others = _CORES
+    masks = {t: os.sched_getaffinity(t) for t in sorted(map(int, os.listdir("/proc/self/task")))}
+    rest = itertools.cycle(others or [first])
+    for thread in masks:
+        os.sched_setaffinity(thread, {first if thread == os.getpid() else next(rest)})
+    try:
+        yield
+    finally:
+        for thread, mask in masks.items():
+            os.sched_setaffinity(thread, mask)
+
+
 def _turn(side, estimates, name):
     """Warm the caches and wake the threads, then take a few samples."""
     if name not in estimates:
@@ -167,7 +188,8 @@ def _serve(module, pipe):
         kind, name, args = pipe.recv()
         try:
             if kind == "turn":
-                result = _turn(sides[name], estimates, name)
+                with _threads_apart():
+                    result = _turn(sides[name], estimates, name)
             else:
                 result = getattr(importlib.import_module(f"harness.{module}"), name)(*args)
             if kind == "load":
