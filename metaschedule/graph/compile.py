@@ -151,6 +151,7 @@ class CompiledGraph:
         offsets, total = memory.place(self._lives, nbytes)
         if total > self._arena.size:  # all sizes share one block
             self._bound.clear()
+            memory.return_freed_pages()
             self._arena = aligned_empty((total,), "uint8")
         arrays = dict(self._constants)
         for tensor, shape in shapes.items():

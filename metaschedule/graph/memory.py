@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping
 
 from metaschedule.graph import tensors
@@ -38,3 +39,9 @@ def place(
         spans[tensor] = range(start, start + size)
     total = max((span.stop for span in spans.values()), default=0)
     return {tensor: span.start for tensor, span in spans.items()}, total
+
+
+def return_freed_pages() -> None:
+    """glibc keeps the pages of dropped weights, as the packed ones lie above them in its heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))

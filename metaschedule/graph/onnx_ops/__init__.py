@@ -1,6 +1,15 @@
 """ONNX operators as tensor expressions. To add one, write a function under `@converts`."""
 
-from metaschedule.graph.onnx_ops import elementwise, layers, movement
+from metaschedule.graph.onnx_ops import elementwise, layers, movement, reductions, resize
 from metaschedule.graph.onnx_ops.context import CONVERTERS, Context, Unsupported
 
-__all__ = ["CONVERTERS", "Context", "Unsupported", "elementwise", "layers", "movement"]
+__all__ = [
+    "CONVERTERS",
+    "Context",
+    "Unsupported",
+    "elementwise",
+    "layers",
+    "movement",
+    "reductions",
+    "resize",
+]

@@ -1,4 +1,4 @@
-"""ONNX products, convolutions, pooling, reductions and normalisations."""
+"""ONNX products, convolutions, pooling and attention."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from metaschedule import te
-from metaschedule.graph.onnx_ops.context import Context, Unsupported, at, converts, settled, volume
+from metaschedule.graph.onnx_ops.context import Context, Unsupported, at, converts, settled
 from metaschedule.graph.onnx_ops.movement import reshaped, transposed
+from metaschedule.graph.onnx_ops.reductions import kept
 from metaschedule.ir.expr import Expr, Tensor
 from metaschedule.ir.nodes import is_float
 from metaschedule.ops import stages
@@ -48,10 +49,6 @@ def _channels_last(x: Tensor) -> Tensor:
 
 def _channels_first(x: Tensor) -> Tensor:
     return transposed(x, [0, x.ndim - 1, *range(1, x.ndim - 1)])
-
-
-def _per_channel(values: Tensor, rank: int) -> Tensor:
-    return reshaped(values, [*values.shape, *[1] * (rank - 2)])
 
 
 def _windows(
@@ -146,139 +143,6 @@ def pool(
     return _finish(context, stages.average_pool(_channels_last(x), windows, counted), None)
 
 
-def _kept(x: Tensor, y: Tensor, axes: Sequence[int]) -> Tensor:
-    return reshaped(y, [1 if p in axes else extent for p, extent in enumerate(x.shape)])
-
-
-def _mean(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
-    count = stages.as_number(volume([x.shape[axis] for axis in axes]), x.dtype)
-    if not is_float(x.dtype):
-        raise Unsupported("a mean of integers")
-    return context.map(lambda total: total / count, _total(x, axes))
-
-
-def _total(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return stages.reduce(te.sum, x.shape, axes, x.__getitem__, "sum")
-
-
-@converts(*[f"Reduce{name}" for name in ("L1", "L2", "Max", "Mean", "Min", "Sum", "SumSquare")])
-def reduce(
-    context: Context, x: Tensor, which: Any = None, *, axes: Any = None, keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Tensor:  # fmt: skip
-    name = context.operator.removeprefix("Reduce")
-    axes = sorted(context.axes(axes if which is None else which, x.ndim))
-    axes = axes if axes or noop_with_empty_axes else list(range(x.ndim))
-    if name in ("Max", "Min"):
-        y = stages.reduce(getattr(te, name.lower()), x.shape, axes, x.__getitem__, name)
-    elif name in ("Mean", "Sum"):
-        y = _mean(context, x, axes) if name == "Mean" else _total(x, axes)
-    else:
-        y = _total(context.map(lambda v: te.abs(v) if name == "L1" else v * v, x), axes)
-        y = context.map(lambda v: te.sqrt(v).astype(x.dtype), y) if name == "L2" else y
-    return _kept(x, y, axes) if keepdims else y
-
-
-@converts("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(context: Context, x: Tensor) -> Tensor:
-    axes = range(2, x.ndim)
-    if context.operator == "GlobalMaxPool":
-        return _kept(x, stages.reduce(te.max, x.shape, axes, x.__getitem__, "pool"), axes)
-    return _kept(x, _mean(context, x, axes), axes)
-
-
-@converts("CumSum")
-def cumulative_sum(
-    context: Context, x: Tensor, which: Tensor, *, exclusive: int = 0, reverse: int = 0
-) -> Tensor:
-    """Quadratic in the length, which suits the position numbers that it is mostly used for."""
-    (axis,) = context.axes(which, x.ndim)
-    k = te.reduce_axis(x.shape[axis], "k")
-
-    def body(i: Indices) -> Any:
-        behind = k - i[axis] if reverse else i[axis] - k
-        return te.sum(te.if_then_else(behind >= exclusive, x[*i[:axis], k, *i[axis + 1 :]], 0), k)
-
-    return stage(x.shape, body, "cumsum")
-
-
-@converts("Softmax", "LogSoftmax")
-def softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
-    """Before opset 13, all the dimensions from `axis` on are one row."""
-    old = context.opset < 13
-    first = context.axis((1 if old else -1) if axis is None else axis, x.ndim)
-    axes = range(first, x.ndim if old else first + 1)
-    return stages.softmax(x, axes, log=context.operator == "LogSoftmax")
-
-
-def _affine(context: Context, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-    y = context.map(Expr.__mul__, x, scale)
-    return y if bias is None else context.map(Expr.__add__, y, bias)
-
-
-@converts("BatchNormalization")
-def batch_norm(
-    context: Context, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *,
-    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
-) -> Tensor:  # fmt: skip
-    if training_mode or not spatial or context.outputs > 1:
-        raise Unsupported("training mode, or statistics for each position")
-    factor = context.map(lambda s, v: s / te.sqrt(v + epsilon), scale, variance)
-    operands = [_per_channel(each, x.ndim) for each in (mean, factor, bias)]
-    return context.map(lambda value, m, f, b: (value - m) * f + b, x, *operands)
-
-
-@converts("LayerNormalization")
-def layer_norm(
-    context: Context, x: Tensor, scale: Tensor, bias: Tensor | None = None, *,
-    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
-) -> list[Tensor]:  # fmt: skip
-    axes = range(context.axis(axis, x.ndim), x.ndim)
-    mean = _kept(x, _mean(context, x, axes), axes)
-    centred = context.map(Expr.__sub__, x, mean)
-    inverse = _inverse_root(context, centred, axes, epsilon)
-    standard = context.map(Expr.__mul__, centred, inverse)
-    return [_affine(context, standard, scale, bias), mean, inverse]
-
-
-def _inverse_root(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    squares = _kept(x, _mean(context, context.map(lambda v: v * v, x), axes), axes)
-    return context.map(lambda v: 1 / te.sqrt(v + epsilon), squares)
-
-
-@converts("RMSNormalization")
-def rms_norm(
-    context: Context, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Tensor:  # fmt: skip
-    inverse = _inverse_root(context, x, range(context.axis(axis, x.ndim), x.ndim), epsilon)
-    return _affine(context, context.map(Expr.__mul__, x, inverse), scale, None)
-
-
-@converts("InstanceNormalization")
-def instance_norm(
-    context: Context, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
-) -> Tensor:
-    standard = stages.standardize(x, range(2, x.ndim), epsilon)
-    return _affine(context, standard, _per_channel(scale, x.ndim), _per_channel(bias, x.ndim))
-
-
-@converts("LRN")
-def local_response_norm(
-    context: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75,
-    bias: float = 1.0,
-) -> Tensor:  # fmt: skip
-    padded = stages.pad(x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-    k = te.reduce_axis(size, "k")
-
-    def body(i: Indices) -> Any:
-        value = padded[i[0], i[1] + k, *i[2:]]
-        return te.sum(value * value, k)
-
-    squares = stage(x.shape, body, "squares")
-    return context.map(lambda v, s: v * te.exp(-beta * te.log(bias + alpha / size * s)), x, squares)
-
-
 @converts("Attention")
 def attention(
     context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *,
@@ -314,7 +178,7 @@ def attention(
     logits = stage(shape, masked, "masked")
     shares = stages.softmax(logits, [3])
     if mask is not None:
-        peak = _kept(logits, stages.reduce(te.max, shape, [3], logits.__getitem__, "peak"), [3])
+        peak = kept(logits, stages.reduce(te.max, shape, [3], logits.__getitem__, "peak"), [3])
         shares = context.map(lambda p, top: te.if_then_else(top == -math.inf, 0, p), shares, peak)
     y = matmul(context, shares, repeated(v))
     if flat:

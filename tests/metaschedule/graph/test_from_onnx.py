@@ -71,6 +71,14 @@ def test_shape_arithmetic_over_symbolic_sizes(model):
         graph.evaluate(x=m.random(0, 2, 6))
 
 
+def test_an_image_of_any_size_is_upsampled(model):
+    m = model()
+    x = m.conv_bn(m.input("x", 1, 2, "h", "w"), 2, 3, 3, stride=2)
+    proto = m.finish(m.Resize(x, "", np.array([1, 1, 2, 3], "float32")))
+    graph = ms.from_onnx(proto, {"h": (4, 9), "w": (4, 9)})
+    model.check(proto, graph.evaluate, x=m.random(1, 2, 7, 4))
+
+
 @pytest.mark.parametrize(
     ("dims", "message"),
     [

@@ -12,7 +12,7 @@ from onnx.backend.test.case import node as generators
 import metaschedule as ms
 from metaschedule.graph.onnx_ops import CONVERTERS
 
-SPELLINGS = {"constantofshape", "batchnorm", "instancenorm", "rangeop", "flatten"}
+SPELLINGS = {"batchnorm", "instancenorm", "rangeop"}
 # The reason for which a case may be refused. Any other refusal fails.
 REFUSALS = {
     "": [": type ", "the oldest"],
@@ -25,6 +25,7 @@ REFUSALS = {
     "Mod": ["floats"],
     "Pad": ["the widths [-"],
     "Pow": ["exponent"],
+    "Resize": ["mode '", "antialiasing"],
 }
 # It divides by taps beyond the padding, unlike the specification and ONNX Runtime.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
