@@ -6,12 +6,14 @@ python experiments/million.py [--quick]
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from common import machine, publish, state, table
@@ -20,15 +22,15 @@ import metaschedule as ms
 from metaschedule import host, ops
 
 QUICK = "--quick" in sys.argv
-COUNT = 20_000 if QUICK else 1_000_000
+COUNT = 5_000 if QUICK else 1_000_000
 SEEDS = 1000
 # Half of all records belong to the first workload, which is the hard case for finding a best.
 WORKLOADS = [ops.matmul(64 * (1 + index), 256, 256) for index in range(26)]
 FOLDER = state("million-quick" if QUICK else "million")
 
 
-def fill(path):
-    """Real samples of the design space with made-up times, copied inside SQLite under new runs."""
+def fill(path, log):
+    """A database and a log: samples of the design space with made-up times, under many runs."""
     rng, environment = np.random.default_rng(0), host.describe()
     spaces = [ms.design_space(each) for each in WORKLOADS]
     records = [
@@ -43,20 +45,21 @@ def fill(path):
     ]
     with ms.Database(path) as database:
         database.add(records)
+    lines = command("dump", "--db", path)[2].splitlines()
+    parts = [re.split(r'(?<="run":")|(?<="timestamp":)[0-9.]+', line) for line in lines]
+    with log.open("w") as file:
+        for order in range(COUNT):
+            start, middle, end = parts[order % SEEDS]
+            file.write(f"{start}run {order // SEEDS}{middle}{1.7e9 + order}{end}\n")
     with contextlib.closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("PRAGMA cache_size = -200000")
         names = [row[1] for row in connection.execute("PRAGMA table_info(records)")][1:]
-        changed = {
-            "run": "'run ' || :copy",
-            "timestamp": "timestamp + 100 * :copy",
-            "rank": "rank * :scale",
-            "drift": "drift / :scale",
-        }
+        changed = {"run": "'run ' || :copy", "timestamp": "timestamp + 1000 * :copy"}
         columns = ", ".join(changed.get(name, f'"{name}"') for name in names)
         connection.executemany(
             f"INSERT INTO records SELECT NULL, {columns} FROM records WHERE id <= {SEEDS}",
-            [{"copy": n, "scale": rng.uniform(0.5, 2)} for n in range(1, COUNT // SEEDS)],
+            [{"copy": copy} for copy in range(1, COUNT // SEEDS)],
         )
+    return [min(r.seconds for r in records if r.candidate.workload == each) for each in WORKLOADS]
 
 
 def command(*words):
@@ -106,14 +109,17 @@ def add_one(path):
 def main():
     FOLDER.mkdir(exist_ok=True)
     source, log, copy = FOLDER / "source.db", FOLDER / "records.jsonl", FOLDER / "copy.db"
-    step("source", lambda: fill(source))
-    dumped = step("dump", lambda: command("dump", log, "--db", source))
-    imported = step("copy", lambda: command("import", log, "--db", copy, "--json"))
+    fastest = step("source", lambda: fill(source, log))
+    with ThreadPoolExecutor(1) as beside:  # each command keeps one core busy
+        out = FOLDER / "dump.jsonl.gz"
+        dumping = beside.submit(step, "dump", lambda: command("dump", out, "--db", source))
+        imported = step("copy", lambda: command("import", log, "--db", copy, "--json"))
+        dumped = dumping.result()
+    assert f"Wrote {COUNT} records" in dumped[2]
     assert json.loads(imported[2])["files"][0]["added"] == COUNT
     found = [find_best(copy, each) for each in WORKLOADS]
-    for each, (_, best) in zip(WORKLOADS, found):
-        assert best.timestamp == find_best(source, each)[1].timestamp
-    sizes = [f"{os.path.getsize(each) / 1e6:,.0f} MB" for each in (copy, log)]
+    assert [best.seconds for _, best in found] == fastest
+    sizes = [f"{os.path.getsize(each) / 1e6:,.0f} MB" for each in (copy, log, out)]
     rows = [
         [
             "Open, and find a workload's best (the slowest)",
@@ -121,13 +127,14 @@ def main():
             "",
         ],
         ["Add and commit one record (the mean)", f"{add_one(copy):.2f} ms", ""],
-        ["`metaschedule dump`", f"{dumped[0]:.0f} s", f"{dumped[1]:.0f} MB"],
+        ["`metaschedule dump`, gzipped", f"{dumped[0]:.0f} s", f"{dumped[1]:.0f} MB"],
         ["`metaschedule import`", f"{imported[0]:.0f} s", f"{imported[1]:.0f} MB"],
     ]
     text = (
         f"{table([f'With {COUNT:,} records', 'Time', 'Peak memory'], rows)}\n\n"
-        f"The database takes {sizes[0]}, and its JSON Lines {sizes[1]}. Measured with "
-        f"`python experiments/million.py` on {machine()}, with the files in the page cache."
+        f"The database takes {sizes[0]}, and its JSON Lines {sizes[1]}, or {sizes[2]} gzipped. "
+        "The two commands ran side by side. Measured with "
+        f"`python experiments/million.py` on {machine()}, just after the files were written."
     )
     print(text) if QUICK else publish("data.md", "million", text)
     shutil.rmtree(FOLDER)

@@ -267,7 +267,7 @@ class Database:
         return added
 
     def _write(self, batch: list[tuple[Record, Row]], statement: str) -> int:
-        texts = {text: _hash(text) for text in {t for _, row in batch for t in row[FIRST_SHARED:]}}
+        texts = {text: _hash(text) for text in {t for _, row in batch for t in row.shared}}
         tasks: dict[tuple[str, str], tuple[int, float | None]] = {}
         values = []
         with self._transaction() as connection:
@@ -284,7 +284,7 @@ class Database:
                     if not math.isclose(drift, row.drift):
                         record.drift, row = drift, row._replace(drift=drift)
                 score = rank(record)
-                shared = [texts[text] for text in row[FIRST_SHARED:]]
+                shared = [texts[text] for text in row.shared]
                 head = task, _identity(record, row), score if math.isfinite(score) else None
                 values.append((*head, *row[:FIRST_SHARED], *shared))
             before = self._last_id()

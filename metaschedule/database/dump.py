@@ -122,7 +122,9 @@ def _labels(seconds: np.ndarray, task: np.ndarray) -> np.ndarray:
     """The task's best time over the row's: 1 for the best, and 0 for a failure."""
     best = np.full(task.max() + 1, np.inf)
     np.fmin.at(best, task, seconds)
-    return np.divide(best[task], seconds, out=(seconds == 0).astype(float), where=seconds > 0)
+    labels: np.ndarray = (seconds == 0).astype(float)
+    np.divide(best[task], seconds, out=labels, where=seconds > 0)
+    return labels
 
 
 def _write_archive(

@@ -7,12 +7,12 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from metaschedule.database.stored_trace import StoredTrace, as_tuples, plain_text, to_text
-from metaschedule.errors import FormatError
+from metaschedule.errors import FormatError, ScheduleError
 from metaschedule.ir.workload import digest
-from metaschedule.schedule.trace import MAX_INSTRUCTIONS, Block, Factor, Instruction, Loop
+from metaschedule.schedule.trace import MAX_INSTRUCTIONS, Block, Factor, Instruction, Loop, Trace
 from metaschedule.space.candidate import Candidate
 
 _HANDLE = re.compile(r"[blv][0-9]{1,9}")
@@ -83,6 +83,11 @@ class ForeignTarget:
         return self.key
 
 
+class ForeignTrace(Trace):
+    def apply(self, sch: Any, decisions: bool = True) -> NoReturn:
+        raise ScheduleError("this trace comes from another tuner: it can be scored, but not built")
+
+
 class ForeignCandidate(Candidate):
     """A schedule or a configuration of another tuner. Its trace can be read, but not applied."""
 
@@ -94,6 +99,12 @@ class ForeignCandidate(Candidate):
         self.workload, self.target, self.decisions, self.key = workload, target, decisions, key
         self.sizes = {}
         self._trace = self._stored = trace
+
+    @property
+    def trace(self) -> Trace:
+        if not isinstance(self._trace, Trace):
+            self._trace = ForeignTrace(self._stored().instructions)
+        return self._trace
 
     def at(self, **sizes: int) -> Candidate:
         return self

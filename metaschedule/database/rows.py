@@ -51,6 +51,10 @@ class Row(NamedTuple):
     environment: str
     sketch: str
 
+    @property
+    def shared(self) -> tuple[str, ...]:
+        return self.workload, self.target, self.environment, self.sketch
+
 
 FIRST_JSON = Row._fields.index("timings")
 FIRST_SHARED = Row._fields.index("workload")
@@ -112,8 +116,9 @@ def _to_row(record: Record) -> Row:
 def from_row(row: Row, workload: Any = None) -> Record:
     """The record of a row, holding `workload` in place of the equal one that was stored."""
     try:
-        own = [json.loads(text) for text in row[FIRST_JSON:FIRST_SHARED]]
-        return restore(Row(*row[:FIRST_JSON], *own, *row[FIRST_SHARED:]), workload)  # type: ignore[call-arg]
+        fields: list[Any] = list(row)
+        fields[FIRST_JSON:FIRST_SHARED] = map(json.loads, fields[FIRST_JSON:FIRST_SHARED])
+        return restore(Row(*fields), workload)
     except MALFORMED as error:
         raise FormatError(f"a stored record of run {row.run!r} is damaged: {error}") from None
 

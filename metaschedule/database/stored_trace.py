@@ -6,7 +6,8 @@ import functools
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from metaschedule.errors import FormatError
 from metaschedule.schedule.trace import SAMPLERS, Instruction, Trace
@@ -24,7 +25,10 @@ def plain_text(value: Any) -> str:
 def as_tuples(data: Any, depth: int = 0) -> Any:
     """JSON data as a hashable value. An object becomes its text."""
     if isinstance(data, list) and depth < _MAX_DEPTH:
-        return tuple([each if type(each) is int else as_tuples(each, depth + 1) for each in data])
+        values = []
+        for each in data:
+            values.append(each if type(each) is int else as_tuples(each, depth + 1))
+        return tuple(values)
     if isinstance(data, str | int | None) or (isinstance(data, float) and math.isfinite(data)):
         return data
     if isinstance(data, dict):
@@ -37,7 +41,8 @@ def own_sketch(text: str) -> tuple[Instruction, ...]:
     return Trace.from_json(json.loads(text)).instructions
 
 
-class StoredTrace(NamedTuple):
+@dataclass(slots=True)
+class StoredTrace:
     """Gives the trace when called. `samples` pairs the index of an instruction with its decision.
 
     `renamed` holds the stages' names as stored and as the caller has them, if they differ.

@@ -96,6 +96,8 @@ def test_ansor(tmp_path):
     assert good.candidate.trace.instructions[0][:2] == ("SP", (2, 0, 128, (2, 4), 1))
     assert good.candidate.plan is None and good.candidate != failed.candidate
     assert pickle.loads(pickle.dumps(good.candidate)) == good.candidate
+    with pytest.raises(ms.ScheduleError, match="from another tuner"):
+        ms.build(samples.MATMUL, good.candidate.trace)
 
 
 def test_tvm_by_its_folder_or_either_file(tmp_path):
