@@ -40,7 +40,7 @@ class Progress(Callback):
         self.tasks, self._trials = tasks, trials
         self._bests = {task: task.best for task in tasks}
         self._earlier = self._done = sum(len(task.records) for task in tasks)
-        self._began, self._drawn = time.monotonic(), -math.inf
+        self._drawn = -math.inf
         what = label(tasks[0].workload) if len(tasks) == 1 else f"{len(tasks)} workloads"
         resumed = f", resuming after {self._earlier} trials" if self._earlier else ""
         self._say(f"Tuning {what} for {tasks[0].target}{resumed}")
@@ -51,6 +51,8 @@ class Progress(Callback):
     def on_record(self, task: Task, record: Record) -> None:
         self.measured += 1
         self._done += 1
+        if self._done == self._earlier + 1:  # the pace counts from here, without the start-up
+            self._began = time.monotonic()
         self._bests[task] = best_of(filter(None, [self._bests[task], record]))
         pause = _REDRAW_SECONDS if self._console.is_interactive else _LINE_SECONDS
         last = self._done == self._trials
@@ -82,8 +84,8 @@ class Progress(Callback):
         done, now = self._done, time.monotonic()
         parts = [f"{done} trials" if self._trials is None else f"{done}/{self._trials} trials"]
         left = [] if self._time_limit is None else [self._started + self._time_limit - now]
-        if self._trials is not None and done > self._earlier:
-            left.append((self._trials - done) * (now - self._began) / (done - self._earlier))
+        if self._trials is not None and done > self._earlier + 1:
+            left.append((self._trials - done) * (now - self._began) / (done - self._earlier - 1))
         if left and min(left) < datetime.timedelta.max.total_seconds() / 2:
             parts.append(f"{datetime.timedelta(seconds=round(max(min(left), 0)))} left")
         if len(self.tasks) > 1:

@@ -6,6 +6,7 @@ or `LocalRunner`. Dask places the tasks, and repeats elsewhere those of a worker
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import dataclasses
 import fcntl
@@ -18,7 +19,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from metaschedule import host
@@ -274,13 +275,24 @@ def _connect(cluster: Any) -> Any:
         raise ArgumentError(f"a cluster is a scheduler's address or a Client, not {cluster!r:.60}")
     if cluster not in _clients or _clients[cluster].status != "running":
         try:
+            with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has an event loop
+                thread.submit(asyncio.run, _greet(cluster)).result()
             _clients[cluster] = Client(cluster, timeout=_PATIENCE, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise TuningError(
-                f"cannot reach a Dask scheduler at {cluster!r} ({error}). "
+                f"cannot reach a Dask scheduler at {cluster!r} ({str(error) or 'no answer'}). "
                 "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
             ) from None
     return _clients[cluster]
+
+
+async def _greet(address: str) -> None:
+    """A `Client` would wait for ever on a port that is open but silent, such as a dashboard's."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    settings = Security().get_connection_args("client")
+    await (await asyncio.wait_for(connect(address, **settings), _PATIENCE)).close()
 
 
 def _portable_samples(workload: Workload) -> dict[str, Any]:

@@ -115,7 +115,7 @@ def test_each_switch_gives_the_tasks_that_python_gives(cli, refused, model):
         assert weights == {each.key: count for each, count in expected.tasks().items()}, switches
         seen.add(tuple(weights))
     assert len(seen) >= 2
-    assert "'t'" in refused("tune", "model.onnx")
+    assert "dimensions t" in refused("tune", "model.onnx")
     assert "min_branches" in refused("tune", "model.onnx", "t=2", "--min-branches", 0)
 
 
@@ -156,8 +156,8 @@ def test_a_plugins_error_keeps_its_traceback_and_the_records(cli, fail, error):
     ("words", "message"),
     [
         (["matmull", "m=1"], "Did you mean 'matmul'"),
-        (["matmul", "m=999999999", "n=999999999", "k=999999999"], "bytes"),
-        (["matmul", "m=999999", "n=999999", "k=9"], "memory"),
+        (["matmul", "m=999999999", "n=999999999", "k=999999999"], "elements"),
+        (["matmul", "m=999999", "n=999999", "k=9", "--trials", 1, *CHEAP], "is free"),
         (["matmul", "--shapes", "none.csv"], "none.csv"),
         (["matmul", "--shapes", "."], "directory"),
         (["none.onnx"], "none.onnx"),
@@ -209,7 +209,7 @@ def test_ctrl_c_keeps_what_was_measured(tmp_path):
 
 def test_a_terminal_shows_a_row_for_each_task_and_the_estimated_time():
     screen = io.StringIO()
-    console = Console(file=screen, force_terminal=True, force_interactive=True, markup=False)
+    console = Console(file=screen, force_terminal=True, force_interactive=True, color_system=None)
     progress = Progress(console, None)
     workloads = [ops.matmul(8, 8, 8), ops.softmax(4, 4)]
     tasks = [ms.Task(each, ms.Target(), weight) for each, weight in zip(workloads, (3, 1))]

@@ -47,8 +47,9 @@ def watched(kind, method):
         return results
     return call
 
-ms.LocalBuilder.build = watched("build", ms.LocalBuilder.build)
-ms.LocalRunner.run = watched("run", ms.LocalRunner.run)
+def dask_setup(worker):
+    ms.LocalBuilder.build = watched("build", ms.LocalBuilder.build)
+    ms.LocalRunner.run = watched("run", ms.LocalRunner.run)
 """
 
 
