@@ -153,7 +153,8 @@ def _opaque(node: Node, bounded: set[Var], summed: bool = False) -> Node:
 
 
 def _ends(count: int, length: int) -> np.ndarray:
-    return np.union1d(np.arange(min(length, count)), np.arange(max(count - length, 0), count))
+    head = min(length, count)
+    return np.concatenate([np.arange(head), np.arange(max(count - length, head), count)])
 
 
 def _requirement(stage: Stage, index: Linear, extent: Linear) -> Node | None:

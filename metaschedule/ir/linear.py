@@ -13,6 +13,8 @@ from typing import Any
 from metaschedule.ir import nodes
 from metaschedule.ir.nodes import INDEX, Const, Node, Op, Var, const, op
 
+_LARGEST = 2**40
+
 
 class Linear:
     """`offset + sum(coefficient * atom)`. Never changed once made."""
@@ -182,11 +184,11 @@ def _linearize(node: Node) -> Linear:
         return atom(node)
     left, right = linear(node.args[0]), linear(node.args[-1])
     if node.name == "neg":
-        return left * -1
+        return _unless_it_wraps(node, left * -1)
     if node.name in ("add", "sub"):
-        return left.plus(right, 1 if node.name == "add" else -1)
+        return _unless_it_wraps(node, left.plus(right, 1 if node.name == "add" else -1))
     if node.name == "mul":
-        return left * right
+        return _unless_it_wraps(node, left * right)
     if node.name in ("floordiv", "mod") and (divisor := _divisor(node)):
         return left // divisor if node.name == "floordiv" else left % divisor
     if node.name in ("min", "max"):
@@ -194,6 +196,19 @@ def _linearize(node: Node) -> Linear:
         if low >= 0 or high <= 0:
             return left if (low >= 0) == (node.name == "max") else right
     return atom(node)
+
+
+def _unless_it_wraps(node: Node, form: Linear) -> Linear:
+    """Huge numbers, as in a hash of an index, overflow. Such arithmetic stays as it is written."""
+    if not form.terms:
+        return form if abs(form.offset) <= _LARGEST else Linear(const(form.offset).value)
+    huge = max(map(abs, (form.offset, *form.terms.values()))) > _LARGEST
+    if huge or any(
+        "wraps" in e.cache for each in form.terms if each.args for e in nodes.walk(each)
+    ):
+        node.cache["wraps"] = True
+        return atom(node)
+    return form
 
 
 def _divisor(node: Node) -> int | None:

@@ -97,8 +97,9 @@ class Oracle:
         """The elements at the row-major positions `flat`."""
         elements = self._arrays[name].reshape(-1)
         if name in self._stages:
-            missing = np.unique(flat[~self._known[name][flat]])
+            missing = np.sort(flat[~self._known[name][flat]])
             if missing.size:
+                missing = missing[np.diff(missing, prepend=-1) > 0]  # `np.unique` is far slower
                 elements[missing] = self._compute(self._stages[name], missing)
                 self._known[name][missing] = True
         return np.asarray(elements[flat])

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import metaschedule as ms
 from metaschedule import ops, te
+from metaschedule.runtime.compile import Selection, _kernel
 
 
 def whole_numbers(*shape, dtype="float32", low=-8, high=8):
@@ -191,3 +192,51 @@ def test_the_space_of_causal_attention_has_all_stages_under_one_tile_of_rows():
 
     fused = next(filter(is_fused, (space.sample(rng) for _ in range(300))))
     assert_attends(ms.build(workload, fused.trace))
+
+
+def assert_freezes(sch, arguments, expected):
+    """The first input is the constant `w`."""
+    assert_computes(sch, arguments, expected)
+    frozen = ms.build(sch.workload, sch.trace).freeze(w=arguments[0])
+    assert_array_equal(call(frozen, arguments[1:], [expected], at_end=True)[0], expected)
+
+
+@pytest.mark.parametrize("attach", [False, True])
+def test_what_is_prepared_finds_its_inputs_prepared(attach):
+    w, x = te.placeholder((8,), name="w", constant=True), te.placeholder((8,))
+    table = te.compute((8,), lambda i: i.astype("float32"), name="table")
+    a = te.compute((8,), lambda i: w[i] * table[i], name="a")
+    b = te.compute((8,), lambda i: a[i] + 1, name="b")
+    c = te.compute((8,), lambda i: b[7 - i], name="c")
+    sch = ms.Schedule(ms.Workload([w, x], te.compute((8,), lambda i: c[i] + x[i])))
+    if attach:
+        sch.reverse_compute_at("b", sch.get_loops("a")[0])
+    first, second = whole_numbers(2, 8)
+    assert_freezes(sch, [first, second], (first * np.arange(8, dtype="float32") + 1)[::-1] + second)
+
+
+def test_a_packed_constant_that_grows_with_a_size_is_not_prepared():
+    n = te.var("n")
+    w = te.placeholder((40,), name="w", constant=True)
+    a = te.compute((40,), lambda i: 2 * w[i], name="a")
+    sch = ms.Schedule(ms.Workload([w, n], te.compute((n,), lambda i: a[i], name="b")))
+    sch.compute_at("a", sch.split(sch.get_loops("b")[0], [None, 4])[0])
+    sch.cache_read("a", 0, pack=True)
+    weights = whole_numbers(40)
+    assert_freezes(sch, [weights, 39], 2 * weights[:39])
+
+
+def test_variants_that_share_packed_constants_each_find_their_own_layout():
+    workload, target = ops.dense(te.var("m", 1, 64), 52, 37), ms.Target()
+    space, rng = ms.design_space(workload, target), np.random.default_rng(0)
+    plans = [space.sample(rng).plan for _ in range(8)]
+    rule = 7
+    for number in reversed(range(7)):
+        rule = (0, 3 * number + 1, number, rule)
+    kernel = _kernel(workload, target, ms.Runtime(), Selection(plans, rule=rule))
+    assert kernel._code.prepared
+    for size in range(1, 24, 3):
+        arguments = [whole_numbers(*info.shape_at({"m": size})) for info in workload.args_info[:-1]]
+        names = [info.name for info in workload.args_info[1:-1]]
+        frozen = kernel.freeze(**dict(zip(names, arguments[1:])))
+        assert_array_equal(frozen(arguments[0]), workload.evaluate(*arguments))

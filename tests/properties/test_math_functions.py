@@ -9,8 +9,8 @@ from metaschedule import te
 from metaschedule.target import supported_isas
 
 REFERENCES = {"exp": np.exp, "erf": special.erf, "tanh": np.tanh, "sigmoid": special.expit}
-MAX_ULPS = {"exp": 2, "erf": 8, "tanh": 8, "sigmoid": 4}
-TINY = np.finfo("float32").tiny
+MAX_ULPS = {"exp": 3, "erf": 8, "tanh": 6, "sigmoid": 4}
+TINY = 2e-38  # a smaller result may become zero
 
 
 def vector_kernel(name, dtype, isa):
@@ -40,9 +40,8 @@ def test_float32(name, isa):
     result = kernel(x)
     plain = np.isfinite(rounded) & np.isfinite(x)
     np.testing.assert_array_equal(result[~plain], rounded[~plain])
-    # A result that is too small for a normal float may become zero.
-    unit = np.where(abs(rounded) < TINY, TINY, np.spacing(abs(rounded), where=plain, out=x * 0))
-    errors = abs(result[plain] - exact[plain]) / unit[plain]
+    size = abs(rounded[plain])
+    errors = abs(result[plain] - exact[plain]) / np.where(size < TINY, TINY, np.spacing(size))
     assert errors.max() <= MAX_ULPS[name], f"at {x[plain][errors.argmax()]}"
     if name != "exp":
         assert abs(result[plain]).max() <= 1

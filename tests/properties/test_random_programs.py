@@ -1,10 +1,11 @@
 """Random programs under random schedules compute what the oracle does.
 
 `METASCHEDULE_CASES=20000 pytest tests/properties/test_random_programs.py` is a long run, shared
-evenly among the tests. `METASCHEDULE_SEED` picks other cases. A kernel that touches an unmapped page
-kills the process: its case is then in `case.txt`, under pytest's temporary folder.
+evenly among the tests. `METASCHEDULE_SEED` picks other cases. A kernel that touches an unmapped
+page kills the process: its case is then in `case.txt`, under pytest's temporary folder.
 """
 
+import contextlib
 import os
 import random
 
@@ -55,11 +56,23 @@ def check(schedule, symbolic, number, stages, effort, say=note):
         say(f"sizes {sizes}, frozen {list(frozen)}")
         rest = [value for name, value in arguments.items() if name not in frozen]
         results = call(kernel.freeze(**frozen) if frozen else kernel, rest, expected, at_end)
-        for result, right, error in zip(results, expected, program.errors, strict=True):
-            if error:
-                np.testing.assert_allclose(result, right, rtol=0, atol=error)
-            else:
-                np.testing.assert_array_equal(result, right)
+        assert_near(results, expected, program.errors)
+
+    # A wild index is an error, unless no output needs its element.
+    for indices in (arguments[name] for name in program.unguarded[:1] if arguments[name].size):
+        indices[rng.randrange(indices.size)] = rng.choice((-1, 10_000, 2**31 - 1))
+        say(f"indices {indices}")
+        with contextlib.suppress(ms.ArgumentError):
+            results = call(kernel, list(arguments.values()), expected, at_end)
+            assert_near(results, expected, program.errors)
+
+
+def assert_near(results, expected, errors):
+    for result, right, error in zip(results, expected, errors, strict=True):
+        if error:
+            np.testing.assert_allclose(result, right, rtol=0, atol=error)
+        else:
+            np.testing.assert_array_equal(result, right)
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])

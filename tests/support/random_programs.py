@@ -43,7 +43,9 @@ class Program:
         self.rng = rng = random.Random(seed)
         self.dtype = rng.choice(DTYPES)
         self.specials = rng.random() < 0.2
+        self.constant_share = rng.choice((0.0, 0.5, 0.5, 0.9))
         self.inputs, self.fillers, self.pool, self.read = [], {}, [], set()
+        self.unguarded = []  # the inputs that hold indices which the kernel must check
         self.largest = {name: rng.choice((9, 20, 35, 70)) for name in "nm"[:symbols]}
         self.sizes = [te.var(name, 1, rng.choice((4, top))) for name, top in self.largest.items()]
         self.inputs += [size for size in self.sizes if rng.random() < 0.15]
@@ -102,7 +104,7 @@ class Program:
 
     def tensor(self, shape, dtype, low, high):
         static = all(isinstance(extent, int) for extent in shape)
-        constant = static and self.rng.random() < 0.5
+        constant = static and self.rng.random() < self.constant_share
         tensor = te.placeholder(shape, dtype, f"x{len(self.fillers)}", constant)
         self.inputs.append(tensor)
         self.fillers[tensor.name] = (low, high)
@@ -161,7 +163,11 @@ class Program:
     def body(self, source, view, axes):
         rng = self.rng
         every = [*zip(axes, view.shape), *view.reduced]
+        if rng.random() < 0.04:  # a table, which reads nothing
+            return self.index_value(every)
         value = self.access(source, view, axes)
+        if view.reduced and rng.random() < 0.3:  # a product, as in a matmul or a convolution
+            return self.combine(value, self.operand(every), every, "mul")
         for _ in range(rng.choice((0, 0, 0, 1, 2)) if view.varies else 0):  # a stencil
             value = self.combine(value, self.access(source, view, axes), every)
         for _ in range(rng.choice((0, 1, 1, 1, 2, 3))):
@@ -216,7 +222,13 @@ class Program:
         if kind < 0.93:
             dtype = self.pick_dtype()
             return Value(self.scalar(dtype, 0 if dtype == "uint8" else -3, 4), 3)
-        axis = rng.choice([axis for axis, _ in every] + self.sizes)
+        return self.index_value(every)
+
+    def index_value(self, every):
+        rng = self.rng
+        axis = rng.choice([axis for axis, _ in every] * 3 + self.sizes + [te.const(3, "int64")])
+        if rng.random() < 0.2:  # a hash, which overflows
+            axis = (axis * 6364136223846793006 + 1442695040888963407) * rng.choice((1, 10))
         return self.wrapped(Value((axis % 100).astype(self.pick_dtype()), 100))
 
     def wrapped(self, value):
@@ -249,7 +261,7 @@ class Program:
         a, b = left.it, right.it
         return rng.choice((a < b, a >= b, a == b, a != b, (a > 0) & (b <= 1), ~(a <= b)))
 
-    def combine(self, left, right, every):
+    def combine(self, left, right, every, kind=None):
         rng = self.rng
         if rng.random() < 0.5:
             left, right = right, left
@@ -258,7 +270,7 @@ class Program:
         a, b = left.it, right.it
         bound, error = max(left.bound, right.bound), max(left.error, right.error)
         finite = left.finite and right.finite
-        kind = rng.choice(("add", "add", "sub", "mul", "mul", "mul", "max", "min", "select", "div"))
+        kind = kind or rng.choice(("add", "sub", "mul", "mul", "max", "min", "select", "div"))
         if kind == "mul" and (finite or not error):
             it, bound = a * b, left.bound * right.bound
             error = left.error * right.bound + right.error * left.bound + left.error * right.error
@@ -331,7 +343,7 @@ class View:
         reducing = rng.choice((0.0, 0.0, 0.4, 0.6))
         odd = (self.window,) * 4 + (self.stencil,) * 2 + (
             self.reverse, self.upsample, self.repeat, self.reshape, self.shift, self.gather,
-            self.mirror, self.fixed,
+            self.mirror, self.fixed, self.resize, self.resize,
         )  # fmt: skip
         rest = list(dimensions)
         while rest:
@@ -434,6 +446,8 @@ class View:
         def read(axes):
             bounds = (0, extent) if form == "plain" else (-3, extent + 3)
             index = self.program.tensor([count], dtype, *bounds)[axes[i]]
+            if form == "plain":
+                self.program.unguarded.append(self.program.inputs[-1].name)
             if form == "padded":
                 return guarded(index.astype("int64"), extent, True)
             if form == "clamped":
@@ -441,6 +455,12 @@ class View:
             return index, *unless_empty(extent)
 
         return read
+
+    def resize(self, extent):
+        """Crop or pad, from a static extent to a symbolic one too."""
+        i = self.axis(self.rng.choice([self.program.extent(), *self.program.sizes]))
+        start = self.rng.choice((0, 0, -2, 3))
+        return lambda axes: guarded(axes[i] + start, extent, True)
 
     def mirror(self, extent):
         i = self.axis(2 * extent)

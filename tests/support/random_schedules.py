@@ -5,6 +5,7 @@ import math
 import random
 
 import metaschedule as ms
+from metaschedule.plan.nest import WRITTEN_OUT
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 16, 16, 17, 32)
 MAX_WRITTEN_OUT = 128  # elements of unrolled and vector loops, to keep compilation quick
@@ -26,8 +27,8 @@ def random_schedule(workload, target, seed, steps):
 
 
 def own_loops(sch, block):
-    name = sch.get(block).name
-    return [loop for loop in sch.get_loops(block) if sch.get(loop).block == name]
+    loops, state = sch.get_loops(block), sch._state  # `sch.get` would take half of a case's time
+    return loops[len(loops) - len(state.block(sch._resolve(block)).loops) :]
 
 
 def pick(items, rng):
@@ -71,8 +72,8 @@ def tile(sch, block, rng):
 
 
 def write_out(sch, block, loop, kind):
-    loops = [sch.get(each) for each in sch.get_loops(block)]
-    size = math.prod(info.largest for info in loops if info.kind in ("unrolled", "vectorized"))
+    nest = sch.plan._nests[sch._resolve(block)]
+    size = math.prod(level.steps for level in nest.outer + nest.levels if level.kind in WRITTEN_OUT)
     if size * sch.get(loop).largest > MAX_WRITTEN_OUT // (1 if kind == "vectorize" else 2):
         raise ms.ScheduleError("too large")
     getattr(sch, kind)(loop)

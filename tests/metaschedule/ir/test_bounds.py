@@ -53,6 +53,7 @@ def test_an_access_that_is_provably_inside_costs_no_check(extent, body):
         (11, lambda i: X[i], "i = 10"),
         (10, lambda i: X[i - 1], "i = 0"),
         (5, lambda i: X[i * i], "i = 4"),
+        (3, lambda i: X[te.min(i * 2**62, 9)], "i = 2"),
         (1, lambda i: X[10], r"x\[10\]"),
         (12, lambda i: te.if_then_else(i >= 1, X[i - 1], 0), "i = 11"),
         (12, lambda i: te.if_then_else(te.any(i >= 1, i < 11), X[i - 1], 0), "i = 0"),
@@ -62,7 +63,7 @@ def test_an_access_that_is_provably_inside_costs_no_check(extent, body):
     ],
 )
 def test_an_access_that_is_provably_outside_is_refused(extent, body, where):
-    with pytest.raises(ms.WorkloadError, match=f"stage 'out' reads .*{where}|{where}"):
+    with pytest.raises(ms.WorkloadError, match=where):
         define(extent, body)
 
 
