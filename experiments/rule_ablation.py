@@ -5,7 +5,8 @@ import functools
 import tempfile
 from pathlib import Path
 
-from common import geomean, machine, publish, state, table
+import numpy as np
+from common import machine, publish, state, table
 
 import metaschedule as ms
 from metaschedule import ops, te
@@ -29,7 +30,7 @@ def dense_relu(m=64, n=256, k=128):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--trials", type=int, default=32)
+    parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--quick", action="store_true", help="a few trials; publish nothing")
     args = parser.parse_args()
     seeds, trials = (1, 1) if args.quick else (args.seeds, args.trials)
@@ -39,25 +40,28 @@ def main():
     for rule in ms.default_rules():
         spaces[f"without {rule.name}"] = functools.partial(without, rule=rule.name)
     spaces["with perfect-tiling"] = f"{Path(__file__).with_name('extra_rule.py')}:space"
+    rows = {}
     with tempfile.TemporaryDirectory() as scratch:
-        rows = ms.compare(
-            workloads,
-            "evolutionary",
-            spaces=spaces,
-            seeds=seeds,
-            trials=trials,
-            out=scratch if args.quick else state("rule-ablation"),
-            progress=lambda done, total: print(f"{done} of {total} runs", flush=True),
-        )
+        for name, workload in workloads.items():
+            usual = samples("default", workload)
+            changed = {n: each for n, each in spaces.items() if samples(each, workload) != usual}
+            found = ms.compare(
+                workload,
+                "evolutionary",
+                spaces={"default": "default"} | changed,
+                seeds=seeds,
+                trials=trials,
+                batch_size=8,
+                out=scratch if args.quick else state(f"rule-ablation-{workload.name}"),
+                progress=lambda done, total: print(f"{done} of {total} runs", flush=True),
+            )
+            rows[name] = {row["space"]: row for row in found}
 
-    base = {row["workload"]: row["best_seconds"] for row in rows if row["space"] == "default"}
-    cells = []
-    for space in spaces:
-        own = [row for row in rows if row["space"] == space]
-        mean = geomean(row["best_seconds"] / base[row["workload"]] for row in own)
-        cells.append([space, *(ratio(row, base[row["workload"]]) for row in own), f"{mean:.2f}"])
-    titles = [f"{name} ({seconds * 1e6:,.1f} µs)" for name, seconds in base.items()]
-    text = table(["Space", *titles, "Geometric mean"], cells)
+    cells = [[space, *(ratio(own, space) for own in rows.values())] for space in spaces]
+    titles = [
+        f"{name} ({own['default']['best_seconds'] * 1e6:,.1f} µs)" for name, own in rows.items()
+    ]
+    text = table(["Space", *titles], cells)
     if args.quick:
         print(text)
         return
@@ -65,10 +69,17 @@ def main():
     publish("strategies.md", "rules", f"{text}\n\n`{command}`, on {machine()}.")
 
 
-def ratio(row, base):
-    best, low, high = (
-        row[key] and row[key] / base for key in ("best_seconds", "best_low", "best_high")
-    )
+def samples(spec, workload):
+    """Where a rule does not apply, the same draws give the same programs."""
+    space, rng = ms.load_plugin("space", spec, workload, ms.Target()), np.random.default_rng(0)
+    return [space.sample(rng) for _ in range(32)]
+
+
+def ratio(rows, space):
+    if space not in rows:
+        return "same space"
+    times = (rows[space][key] for key in ("best_seconds", "best_low", "best_high"))
+    best, low, high = (each and each / rows["default"]["best_seconds"] for each in times)
     return f"{best:.2f}" + (f" ({low:.2f} to {high:.2f})" if low else "")
 
 

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
+import xgboost  # noqa: F401  (so that no run is charged for loading it)
 from common import machine, publish, save_figure, state, table
 
 import metaschedule as ms

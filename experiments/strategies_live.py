@@ -17,11 +17,13 @@ WORKLOADS = ("GMM", "C1D", "SFM")
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--trials", type=int, default=64)
+    parser.add_argument("--trials", type=int, default=32)
     parser.add_argument("--quick", action="store_true", help="a few trials; publish nothing")
     args = parser.parse_args()
     seeds, trials = (1, 3) if args.quick else (args.seeds, args.trials)
     workloads = {name: ops.BENCHMARKS[name]() for name in WORKLOADS}
+    for workload in workloads.values():  # so that no run is charged for starting up
+        ms.tune(workload, 1, strategy="random")
     with tempfile.TemporaryDirectory() as scratch:
         out = scratch if args.quick else state("strategies-live")
         rows = ms.compare(
@@ -29,6 +31,7 @@ def main():
             STRATEGIES,
             seeds=seeds,
             trials=trials,
+            batch_size=8,
             out=out,
             progress=lambda done, total: print(f"{done} of {total} runs", flush=True),
         )
@@ -44,7 +47,9 @@ def main():
         best = [lines[place][header.index("Best, µs")] for place in own]
         tests = ", ".join(lines[place][header.index("p")] for place in own)
         share = f"{sum(spent[:2]) / sum(spent):.0%}"
-        cells.append([strategy, *best, f"{gain:.2f}×", tests, f"{sum(spent) / 3:.1f}", share])
+        cells.append(
+            [strategy, *best, f"{gain:.2f}×", tests, f"{sum(spent) / len(own):.1f}", share]
+        )
     titles = [f"{name}, µs" for name in WORKLOADS]
     text = table(["Strategy", *titles, "Against random", "p", "A run, s", "Searching"], cells)
     if args.quick:

@@ -23,7 +23,7 @@ from metaschedule.research.experiment import DATABASE, PHASES, RUNS, Experiment,
 from metaschedule.research.replay import ReplaySpace
 from metaschedule.space.base import Space
 from metaschedule.target import Runtime, TargetLike, as_runtime, as_target
-from metaschedule.tuning.plugins import load_plugin, name_of, new_plugin, user_file
+from metaschedule.tuning.plugins import load_plugin, name_of, new_plugin, resolve, user_file
 from metaschedule.tuning.tune import tune
 from metaschedule.version import __version__
 
@@ -69,7 +69,8 @@ def compare(
     strategies, cost_models = _named(strategies, "strategy"), _named(cost_models, "cost model")
     for kind, specs in (("strategy", strategies), ("cost model", cost_models)):
         for spec in specs.values():
-            new_plugin(kind, spec)  # a wrong name or option is told now, not hours later
+            # A wrong name or option is told now, not hours later.
+            (load_plugin if isinstance(spec, str) else resolve)(kind, spec)
     cases = _cases(_labelled(workloads), _named(spaces, "space"))
     replayed = {
         label: [each.cost if each.status == "ok" else None for each in space.records]

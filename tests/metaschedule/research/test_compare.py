@@ -74,6 +74,12 @@ def test_arms_take_turns_and_share_nothing(tmp_path):
     assert len(runner.ran) == 24
 
 
+def test_a_factory_is_called_once_for_each_run():
+    made = []
+    live(strategies=lambda: made.append(None) or SimulatedAnnealing(), seeds=3)
+    assert len(made) == 3
+
+
 def test_drift_favours_no_arm():
     runner = fakes.Runner(lambda *_: 1.0, slowdown=lambda n: 1 + n / 20)
     first, second = live(runner=runner, seeds=1)

@@ -102,6 +102,7 @@ def test_a_run_without_results_has_no_best():
         ({"callbacks": [3]}, "callback"),
         ({"workload": "matmul"}, "workloads"),
         ({"workload": {fakes.matmul(): "two"}}, "weights"),
+        ({"workload": fakes.matmul(2**33), "runner": "local"}, "GiB is free"),
         ({"strategy": "evolution"}, "evolutionary"),
         ({"cost_model": "xgb"}, "xgboost"),
         ({"task_scheduler": "gradients"}, "gradient"),

@@ -1,1 +1,0 @@
-from fakes import *  # noqa: F403
