@@ -112,7 +112,7 @@ def random_forest(features: Any = None, trees: int = 32, seed: int = 0) -> Sklea
     return SklearnModel(regressor, features)
 
 
-def mlp(features: Any = None, width: int = 96, epochs: int = 40, seed: int = 0) -> SklearnModel:
+def mlp(features: Any = None, width: int = 96, epochs: int = 30, seed: int = 0) -> SklearnModel:
     """A perceptron with two hidden layers of `width`."""
     from sklearn.neural_network import MLPRegressor
 

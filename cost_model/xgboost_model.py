@@ -23,13 +23,12 @@ _FIXED: dict[str, Any] = {"nthread": 1, "booster": "gbtree", "base_score": 0.0}
 _OBJECTIVES: dict[str, dict[str, Any]] = {
     "regression": {"objective": "reg:squarederror"},
     "ranking": {
-        "objective": "rank:ndcg",
-        "ndcg_exp_gain": False,
+        "objective": "rank:pairwise",
         "lambdarank_pair_method": "mean",
         "lambdarank_num_pair_per_sample": 4,
         "lambdarank_normalization": False,
-        "min_child_weight": 0.0,
-        "lambda": 0.01,
+        "lambdarank_score_normalization": False,
+        "min_child_weight": 0.5,
     },
 }
 _LOG_ODDS = 4.0  # of winning a pair, for each unit of log speed: keeps both objectives in one unit
@@ -171,7 +170,7 @@ class XGBoostModel(LearnedModel):
 
 
 def ranking(features: Any = None, seed: int = 0) -> XGBoostModel:
-    """XGBoost with the LambdaMART objective, as TenSet's best models are trained."""
+    """XGBoost trained on which of two programs is the faster, and not on by how much."""
     return XGBoostModel(features, "ranking", seed)
 
 

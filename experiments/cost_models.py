@@ -1,6 +1,6 @@
 """How well each cost model ranks the programs of workloads that it has not seen.
 
-    python experiments/cost_models.py collect    # 20,160 records of 48 workloads; resumes
+    python experiments/cost_models.py collect    # over 20,000 records of 48 workloads; resumes
     python experiments/cost_models.py score      # every model, and the docs' tables and plots
 
 Without a part, both run. With --quick they are tiny, and nothing is published.
@@ -8,6 +8,7 @@ Without a part, both run. With --quick they are tiny, and nothing is published.
 
 import argparse
 import functools
+import multiprocessing
 import statistics
 import time
 from pathlib import Path
@@ -19,8 +20,9 @@ import metaschedule as ms
 from metaschedule import ops
 from metaschedule.research import figures, scores
 
-TRIALS, REPEATS, FOLDS = 420, 3, 3
-FINE_TUNE, LEARNING_CURVE = 32, (250, 1000, 4000)
+TRIALS, REPEATS, FOLDS = 430, 3, 3  # the spaces of some norms have fewer programs
+AMOUNTS = {"fine_tune": 32, "learning_curve": (250, 1000, 4000)}
+JOBS = []  # forked processes find their work here, so no record or feature is copied
 
 # Four of each family, apart in aspect, channels, kernel and stride, with 1 to 15 MFLOP of work.
 SUITE = {
@@ -150,16 +152,14 @@ def score(path, quick):
     models = {"random": "random", "analytic": "analytic"}
     models |= {name: model(name) for name in ("mlp", "random-forest", "xgboost-rank", "xgboost")}
     models["xgboost, sequence features"] = model("xgboost", sequence)
-    out = Path(f"{path}.scores")
-    rows = ms.score(records, models, hold_out=["workloads", "families"], folds=FOLDS, out=out)
-    more = ms.score(
-        records,
-        {"xgboost": models["xgboost"], "analytic": "analytic"},
-        folds=FOLDS,
-        fine_tune=8 if quick else FINE_TUNE,
-        learning_curve=(50, 100) if quick else LEARNING_CURVE,
-    )
-    found = scores.Scores.load(out)
+    amounts = {"fine_tune": 8, "learning_curve": (50, 100)} if quick else AMOUNTS
+    run = functools.partial(ms.score, records, folds=FOLDS)
+    kinds = ("workloads", "families")
+    JOBS[:] = [functools.partial(run, models, hold_out=k, out=f"{path}.{k}") for k in kinds]
+    JOBS.append(functools.partial(run, {k: models[k] for k in ("xgboost", "analytic")}, **amounts))
+    with multiprocessing.get_context("fork").Pool(min(ms.Target().num_cores, 3)) as pool:
+        *_, more = pool.map(run_job, range(len(JOBS)), chunksize=1)
+    found = {kind: scores.Scores.load(Path(f"{path}.{kind}")) for kind in kinds}
 
     tasks = {record.candidate.workload.key for record in records}
     noise = statistics.median(r.spread for r in records if r.spread is not None)
@@ -170,19 +170,16 @@ def score(path, quick):
         f"times leave out the features, which take {plan.microseconds:.0f} µs a candidate from the "
         f"plan and {sequence.microseconds:.0f} µs from the sequence."
     ]
-    for kind in ("workloads", "families"):
-        parts += [
-            f"Held-out {kind}:",
-            table(*scores.table([r for r in rows if r["hold_out"] == kind])),
-        ]
-    parts += ["XGBoost's top-1 / top-5 by operator:", by_operator(found.workloads)]
+    for kind, each in found.items():
+        parts += [f"Held-out {kind}:", table(*scores.table(each.rows))]
+    parts += ["XGBoost's top-1 / top-5 by operator:", by_operator(found)]
     tuned = [row for row in more if row["model"] == "xgboost" and row["limit"] is None]
     parts += ["Held-out workloads, before and after fine-tuning:", table(*scores.table(tuned))]
     parts += [
         "![Predicted against measured](figures/cost-model-predictions.png)",
         "![Learning curves](figures/cost-model-learning.png)",
     ]
-    plots = {p["model"]: p["points"] for p in found.plots if p["hold_out"] == "workloads"}
+    plots = {p["model"]: p["points"] for p in found["workloads"].plots}
     del plots["random"]
     untuned = [row for row in more if not row["fine_tune"]]
     drawn = {
@@ -199,16 +196,18 @@ def score(path, quick):
     publish("cost-models.md", "cost-models", "\n\n".join(parts))
 
 
-def by_operator(results):
-    def cell(family, kind):
-        wanted = ("xgboost", family, kind)
-        own = [r for r in results if (r["model"], r["workload"], r["hold_out"]) == wanted]
+def run_job(number):
+    return JOBS[number]()
+
+
+def by_operator(found):
+    def cell(results, family):
+        own = [r for r in results.workloads if (r["model"], r["workload"]) == ("xgboost", family)]
         means = [np.mean([r[k] for r in own]) for k in ("top1", "top5")] if own else []
         return " / ".join(f"{mean:.2f}" for mean in means) or "-"
 
-    kinds = ("workloads", "families")
-    rows = [[family, *(cell(family, kind) for kind in kinds)] for family in SUITE]
-    return table(["Operator", *(f"Held-out {kind}" for kind in kinds)], rows)
+    rows = [[family, *(cell(each, family) for each in found.values())] for family in SUITE]
+    return table(["Operator", *(f"Held-out {kind}" for kind in found)], rows)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ class LocalBuilder(Builder):
         self.workers, self.timeout = check_count("workers", workers), check_timeout(timeout)
 
     def build(self, candidates: Sequence[Candidate]) -> list[Build]:
+        if not all(isinstance(each.workload, Workload) for each in candidates):
+            raise ArgumentError("a candidate imported from another tuner cannot be compiled")
         waiting = list(enumerate(candidates))[::-1]
         builds: dict[int, Build] = {}
         jobs: dict[Worker, tuple[int, float]] = {}  # the candidate's index, and when it was sent

@@ -82,6 +82,14 @@ def argument_bytes(workload: Workload, sizes: Mapping[str, int]) -> int:
     )
 
 
+def require_room(workload: Workload) -> int:
+    """The bytes that measuring takes at all tuning sizes, if this machine has them free."""
+    points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+    nbytes = 2 * sum(argument_bytes(workload, sizes) for sizes in points)
+    require_memory(nbytes, f"measuring {workload.name}")
+    return nbytes
+
+
 def largest_numerator(workload: Workload, sizes: Mapping[str, int]) -> int:
     """At most 31, and small enough that the longest sum of products is exact in float32."""
     longest = max(

@@ -16,7 +16,7 @@ from metaschedule.errors import ArgumentError, MetaScheduleError
 from metaschedule.ir.workload import Workload
 from metaschedule.measurement.builder import measurable
 from metaschedule.measurement.checking import POISON, Expected, consult_oracle
-from metaschedule.measurement.inputs import argument_bytes, inputs_with
+from metaschedule.measurement.inputs import inputs_with, require_room
 from metaschedule.runtime import pool
 from metaschedule.runtime.arrays import address, require_memory, slots_format
 from metaschedule.runtime.kernel import status_messages
@@ -183,8 +183,7 @@ class Rig:
     ) -> None:
         self.workload = workload
         points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
-        self.nbytes = 2 * sum(argument_bytes(workload, sizes) for sizes in points)
-        require_memory(self.nbytes, f"measuring {workload.name}")
+        self.nbytes = require_room(workload)
         self.cases: list[_Case] = []
         seconds = _ORACLE_SECONDS if trust_untuned else _ORACLE_ALONE_SECONDS
         for sizes, given in zip(points, samples):

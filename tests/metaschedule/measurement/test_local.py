@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -142,6 +143,11 @@ def test_cached_inputs_stay_within_their_bound(monkeypatch):
     for key in "abac":
         rig.select(key, ms.Runtime(), hand_written.doubling(), ms.Target(), [{}], False)
     assert list(rig._rigs) == ["a", "c"]
+
+
+def test_an_imported_candidate_is_refused():
+    with pytest.raises(ms.ArgumentError, match="another tuner"):
+        ms.LocalBuilder().build([types.SimpleNamespace(workload="foreign")])
 
 
 def test_bad_options():

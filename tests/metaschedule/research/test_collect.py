@@ -1,8 +1,8 @@
+import fakes
 import pytest
 
 import metaschedule as ms
 from metaschedule import ops
-from tests import fakes
 
 SUITE = [fakes.matmul(32), fakes.matmul(48)]
 

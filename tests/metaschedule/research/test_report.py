@@ -2,13 +2,13 @@ import base64
 import json
 from html.parser import HTMLParser
 
+import fakes
 import pytest
 from made_up import Oracle, bowl, grid, tiled
 
 import metaschedule as ms
 from metaschedule import ops
 from metaschedule.research import benchmark_log, figures
-from tests import fakes
 
 ODD = '_<script>alert(1)</script> "$\\frac{$ & ../行列'
 TAGS = "html meta title style h1 h2 h3 p div table tr th td img pre details summary"
