@@ -3,53 +3,70 @@
 The names listed here, and those of `te`, `ops` and `testing`, are public. The rest may change.
 """
 
-import importlib
-from typing import Any
-
+from metaschedule import ops, te
+from metaschedule.database.database import Database
+from metaschedule.database.record import Record
+from metaschedule.errors import (
+    ArgumentError,
+    BuildError,
+    DatabaseError,
+    FormatError,
+    InvalidCandidate,
+    MetaScheduleError,
+    PluginError,
+    ScheduleError,
+    TargetError,
+    TuningError,
+    WorkloadError,
+)
+from metaschedule.graph.combine import combine_parallel, combine_parallel_dense
+from metaschedule.graph.from_onnx import from_onnx
+from metaschedule.graph.graph import Graph
+from metaschedule.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
+from metaschedule.ir.workload import Workload
+from metaschedule.measurement.builder import LocalBuilder
+from metaschedule.measurement.cluster import DaskBuilder, DaskRunner
+from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
+from metaschedule.measurement.runner import LocalRunner
+from metaschedule.measurement.trials import measure
+from metaschedule.plan.plan import Plan
+from metaschedule.research.collect import collect
+from metaschedule.research.compare import compare
+from metaschedule.research.replay import ReplaySpace
+from metaschedule.research.report import report
+from metaschedule.research.score import score
+from metaschedule.runtime.compile import build, compile
+from metaschedule.runtime.export import export, load
+from metaschedule.runtime.kernel import Kernel
+from metaschedule.schedule.schedule import Schedule
+from metaschedule.schedule.trace import Trace
+from metaschedule.space.base import Choice, Space
+from metaschedule.space.candidate import Candidate
+from metaschedule.space.design import design_space, union
+from metaschedule.space.rules import ScheduleRule, default_rules
+from metaschedule.target import Runtime, Target
+from metaschedule.tuning.interfaces import (
+    Callback,
+    CostModel,
+    FeatureExtractor,
+    SearchContext,
+    SearchStrategy,
+    Task,
+    TaskScheduler,
+)
+from metaschedule.tuning.plugins import load_plugin
+from metaschedule.tuning.tune import TuneResult, tune
 from metaschedule.version import __version__
 
-_HOMES = {
-    "errors": "ArgumentError BuildError DatabaseError FormatError InvalidCandidate MetaScheduleError "
-    "PluginError ScheduleError TargetError TuningError WorkloadError",
-    "database.record": "Record",
-    "database.database": "Database",
-    "ir.arg_info": "ArgInfo ScalarInfo TensorInfo",
-    "ir.workload": "Workload",
-    "measurement.interfaces": "Build Builder Measurement Runner",
-    "measurement.trials": "measure",
-    "measurement.builder": "LocalBuilder",
-    "measurement.runner": "LocalRunner",
-    "measurement.cluster": "DaskBuilder DaskRunner",
-    "schedule.trace": "Trace",
-    "schedule.schedule": "Schedule",
-    "plan.plan": "Plan",
-    "space.base": "Choice Space",
-    "space.candidate": "Candidate",
-    "space.design": "design_space union",
-    "space.rules": "ScheduleRule default_rules",
-    "runtime.compile": "build compile",
-    "runtime.kernel": "Kernel",
-    "runtime.export": "export load",
-    "target": "Runtime Target",
-    "tuning.interfaces": "Callback CostModel FeatureExtractor SearchContext SearchStrategy Task TaskScheduler",
-    "tuning.plugins": "load_plugin",
-    "tuning.tune": "tune TuneResult",
-    "graph.graph": "Graph",
-    "graph.from_onnx": "from_onnx",
-    "graph.combine": "combine_parallel combine_parallel_dense",
-    "research.replay": "ReplaySpace",
-    "research.compare": "compare",
-    "research.collect": "collect",
-    "research.score": "score",
-    "research.report": "report",
-}
-
-
-__all__ = [name for names in _HOMES.values() for name in names.split()]
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f"metaschedule.{module}"), name)
-    raise AttributeError(name)
+__all__ = [
+    "ArgInfo", "ArgumentError", "Build", "BuildError", "Builder", "Callback", "Candidate", "Choice",
+    "CostModel", "DaskBuilder", "DaskRunner", "Database", "DatabaseError", "FeatureExtractor",
+    "FormatError", "Graph", "InvalidCandidate", "Kernel", "LocalBuilder", "LocalRunner",
+    "Measurement", "MetaScheduleError", "Plan", "PluginError", "Record", "ReplaySpace", "Runner",
+    "Runtime", "ScalarInfo", "Schedule", "ScheduleError", "ScheduleRule", "SearchContext",
+    "SearchStrategy", "Space", "Target", "TargetError", "Task", "TaskScheduler", "TensorInfo",
+    "Trace", "TuneResult", "TuningError", "Workload", "WorkloadError", "__version__", "build",
+    "collect", "combine_parallel", "combine_parallel_dense", "compare", "compile", "default_rules",
+    "design_space", "export", "from_onnx", "load", "load_plugin", "measure", "ops", "report",
+    "score", "te", "tune", "union",
+]  # fmt: skip

@@ -137,10 +137,10 @@ def _define_entry(module: Module, symbol: str, rule: Rule) -> None:
     fn, e = frame.fn, Expressions(frame, {})
     (status,) = _status(0)
     for code, requirement in reversed(module.workload._checked.requirements.items()):
-        status = fn.select(e.value(requirement), status, *_status(code))
+        status = fn.select(e.value(requirement), status, constant(code, "int32"))
     for size in module.workload._program.sizes:
         negative = fn.compare("lt", frame.cell(module.cells[size.name], INDEX), constant(0))
-        status = fn.select(negative, *_status(NEGATIVE_SIZE), status)
+        status = fn.select(negative, constant(NEGATIVE_SIZE, "int32"), status)
 
     def dispatch(rule: Rule) -> list[Value]:
         if isinstance(rule, int):

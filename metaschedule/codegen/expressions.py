@@ -47,7 +47,8 @@ class Expressions:
         prefetch: tuple[Var, int] | None = None,
     ) -> None:
         self.frame, self.fn, self.counters = frame, frame.fn, dict(counters)
-        self.lane, self.lanes = (vector.var, vector.steps) if vector else (None, 1)
+        self.lane: Any = vector.var if vector else None
+        self.lanes = vector.steps if vector else 1
         self.facts, self.guards, self.prefetch = facts or {}, guards, prefetch
         self.everywhere = self.live = Mask(self.lanes)
         self._path: Mask | None = None  # inside `if_then_else`: where the branch is taken
@@ -100,7 +101,7 @@ class Expressions:
     def holds(self, guard: Linear) -> Mask:
         """Where `guard` is not negative."""
         guard, fn, lanes = self.bind(guard), self.fn, self.lanes
-        step = guard.terms.get(self.lane, 0)  # type: ignore[arg-type]
+        step = guard.terms.get(self.lane, 0)
         rest = guard.without(lambda term: term is self.lane) if step else guard
         low, high = self.range_of(rest)
         reach = step * (lanes - 1)
@@ -124,9 +125,9 @@ class Expressions:
 
     def condition(self, mask: Mask) -> Value:
         """A mask as one value."""
-        if not mask.count:
+        if not mask.width:
             return FALSE
-        first = [lane < mask.count for lane in range(self.lanes)]
+        first = [lane < mask.width for lane in range(self.lanes)]
         lanes = mask.lanes if all(first) else self.fn.both(mask.lanes, constants(first, "bool"))
         return self.fn.both(mask.uniform, lanes)
 
@@ -155,7 +156,7 @@ class Expressions:
         for form, dimensions in _layout(access):
             form = self.bind(form)
             if not dimensions:
-                step, offset = form.terms.get(self.lane, 0), form.offset  # type: ignore[arg-type]
+                step, offset = form.terms.get(self.lane, 0), form.offset
                 parts += self._products(
                     form.without(lambda term: term is self.lane) if step else form
                 )
@@ -214,7 +215,7 @@ class Expressions:
     def _load(self, access: Load) -> Value:
         mask = self._path
         if mask is None:
-            # Some point of the tile exists, so only the axes that the index uses can put it outside.
+            # Some point of the tile exists, so only the index's own axes can put it outside.
             used = nodes.variables(access)
             masks = zip(self._masks, self.guards)
             mask = self._meet(each for each, (_, axes) in masks if not axes.isdisjoint(used))
@@ -233,7 +234,7 @@ class Expressions:
             result = self.value(then if condition == TRUE else otherwise)
             self._path = outer
             return result
-        values = []
+        values: list[Value] = []
         for branch in (then, otherwise):
             if not isinstance(branch, Const):
                 taken = fn.negate(condition) if values else condition
@@ -256,7 +257,7 @@ class Expressions:
         result, both = self.everywhere, self.fn.both
         for count, uniform, lanes in masks:
             result = Mask(
-                min(result.count, count), both(result.uniform, uniform), both(result.lanes, lanes)
+                min(result.width, count), both(result.uniform, uniform), both(result.lanes, lanes)
             )
         return result
 

@@ -178,9 +178,8 @@ class Frame:
         for place, value in enumerate(cells):
             fn.write(f"store {value}, {fn.offset(frame, INDEX, place)}")
         function = self._read(Value("%pool", "ptr"), 1, "ptr")
-        fn.write(
-            f"call void {function.text}(ptr %pool, ptr {name}, {frame}, {as_value(count)}, i64 {threads})"
-        )
+        arguments = f"ptr %pool, ptr {name}, {frame}, {as_value(count)}, i64 {threads}"
+        fn.write(f"call void {function.text}({arguments})")
 
     def _product(self, factors: list[Value | int]) -> Value | int:
         """A size in bytes, which stops growing at more than any machine has."""

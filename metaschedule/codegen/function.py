@@ -161,7 +161,7 @@ class Function:
         carried: Sequence[Value] = (),
         hoists: bool = False,
     ) -> list[Value]:
-        """`carried = body(counter, carried)` over `low..high`. If it `hoists`, loads may leave it."""
+        """`carried = body(counter, carried)` over `low..high`. With `hoists`, loads may leave."""
         static = isinstance(low, int) and isinstance(high, int)
         if static and low >= high:  # type: ignore[operator]
             return list(carried)

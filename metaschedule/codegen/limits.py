@@ -47,7 +47,7 @@ def loop_limits(
     guards: Sequence[Linear],
     best: bool = True,
 ) -> Limits:
-    """The steps of `level` at which the guards hold somewhere in `inner`; or, if not `best`, everywhere."""
+    """The steps at which the guards hold somewhere in `inner`; or, if not `best`, everywhere."""
     low: Value | int = 0
     high: Value | int | None = None if level.steps == UNBOUNDED else level.steps
     left = []

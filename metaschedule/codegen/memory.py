@@ -19,9 +19,9 @@ from metaschedule.ir.nodes import ITEM_BYTES
 
 
 class Mask(NamedTuple):
-    """Of the first `count` lanes, those in `lanes`; none at all unless `uniform` holds."""
+    """Of the first `width` lanes, those in `lanes`; none at all unless `uniform` holds."""
 
-    count: int
+    width: int
     uniform: Value = TRUE
     lanes: Value = TRUE
 
@@ -54,11 +54,11 @@ def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool 
             f"load {type_of(dtype, count)}, {pointer}, align {ITEM_BYTES[dtype]}", count, pointer
         )
 
-    if not mask.count:
+    if not mask.width:
         return constant(0, dtype)
     if address.spread is None and address.step == 0:
         return read(fn.select(_anywhere(fn, mask), address.pointer, ZEROS), 1)
-    if address.spread is not None or address.step != 1 or mask.count == 1:
+    if address.spread is not None or address.step != 1 or mask.width == 1:
         for lane, pointer in _each_lane(fn, address, mask, ZEROS):
             zeros = fn.insert(zeros, read(pointer, 1), lane)
         return zeros
@@ -68,21 +68,21 @@ def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool 
         arguments = f"{pointer}, i32 {ITEM_BYTES[dtype]}, {live}, {zeros}"
         text = f"call {zeros.type} @llvm.masked.load.{suffix(zeros)}.p0({arguments})"
         return emit(text, lanes, pointer, live)
-    value = read(pointer, mask.count)
-    if mask.count == lanes:
+    value = read(pointer, mask.width)
+    if mask.width == lanes:
         return value
-    filler = fn.splat(constant(0, dtype), mask.count)
-    return fn.shuffle(value, filler, [min(lane, mask.count) for lane in range(lanes)])
+    filler = fn.splat(constant(0, dtype), mask.width)
+    return fn.shuffle(value, filler, [min(lane, mask.width) for lane in range(lanes)])
 
 
 def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) -> None:
     fn, align = frame.fn, ITEM_BYTES[address.dtype]
-    if not mask.count:
+    if not mask.width:
         return
     if address.spread is None and address.step == 0:
         pointer = fn.select(_anywhere(fn, mask), address.pointer, frame.trash)
         fn.write(f"store {value}, {pointer}, align {align}")
-    elif address.spread is not None or address.step != 1 or mask.count == 1:
+    elif address.spread is not None or address.step != 1 or mask.width == 1:
         for lane, pointer in _each_lane(fn, address, mask, frame.trash):
             fn.write(f"store {fn.extract(value, lane)}, {pointer}, align {align}")
     else:
@@ -94,7 +94,7 @@ def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) 
             arguments = f"{value}, {pointer}, i32 {align}, {_live_lanes(fn, mask)}"
             fn.write(f"call void @llvm.masked.store.{suffix(value)}.p0({arguments})")
         else:
-            part = value if mask.count == lanes else fn.shuffle(value, value, range(mask.count))
+            part = value if mask.width == lanes else fn.shuffle(value, value, range(mask.width))
             fn.write(f"store {part}, {pointer}, align {align}")
 
 
@@ -107,7 +107,7 @@ def prefetch(fn: Function, address: Address, ahead: int, lanes: int) -> None:
 
 
 def _live_lanes(fn: Function, mask: Mask) -> Value:
-    first = [lane < mask.count for lane in range(mask.lanes.lanes)]
+    first = [lane < mask.width for lane in range(mask.lanes.lanes)]
     return mask.lanes if all(first) else fn.both(mask.lanes, constants(first, "bool"))
 
 
@@ -122,7 +122,7 @@ def _anywhere(fn: Function, mask: Mask) -> Value:
 def _each_lane(
     fn: Function, address: Address, mask: Mask, spare: Value
 ) -> Iterator[tuple[int, Value]]:
-    for lane in range(mask.count):
+    for lane in range(mask.width):
         pointer = fn.offset(address.pointer, address.dtype, address.step * lane)
         if address.spread is not None:
             pointer = fn.offset(pointer, address.dtype, fn.extract(address.spread, lane))

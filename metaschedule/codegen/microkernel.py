@@ -93,7 +93,7 @@ class MicroKernel:
         interior, settled = TRUE, {}
         for test, outcome in () if case.rare else _comparisons(self.body):
             worst = extreme(inequalities(test, outcome)[0], self.steps + self.tile, best=False)
-            if worst is not None and (mask := e.holds(worst)).count:
+            if worst is not None and (mask := e.holds(worst)).width:
                 interior = e.fn.both(interior, mask.uniform)
                 settled[test] = nodes.const(outcome, "bool")
         inside = replace(case, body=nodes.substitute(self.body, settled)) if settled else case
@@ -120,7 +120,7 @@ class MicroKernel:
         e = self._expressions(case, counters)
         names = [level.var for level in self.written]
         grid = itertools.product(*[range(level.steps) for level in self.written])
-        points = [point for values in grid if e.move_to(point := dict(zip(names, values))).count]
+        points = [point for values in grid if e.move_to(point := dict(zip(names, values))).width]
         case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
         if self.reducer is None:
             for point in points:
@@ -207,7 +207,7 @@ class MicroKernel:
             e.prefetch = stepper, -(-distance // math.prod(unrolled))
         updated = []
         for point, old in zip(case.points, totals):
-            if not e.move_to(point).count:
+            if not e.move_to(point).width:
                 updated.append(old)
                 continue
             if fused:

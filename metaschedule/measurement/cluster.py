@@ -289,7 +289,7 @@ def _connect(cluster: Any) -> Any:
 async def _greet(address: str) -> None:
     """A `Client` would wait for ever on a port that is open but silent, such as a dashboard's."""
     from distributed import Security
-    from distributed.comm import connect
+    from distributed.comm.core import connect
 
     settings = Security().get_connection_args("client")
     await (await asyncio.wait_for(connect(address, **settings), _PATIENCE)).close()

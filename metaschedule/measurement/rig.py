@@ -21,7 +21,7 @@ from metaschedule.runtime import pool
 from metaschedule.runtime.arrays import address, require_memory, slots_format
 from metaschedule.runtime.kernel import status_messages
 from metaschedule.runtime.loader import Library
-from metaschedule.space.default import default_candidate
+from metaschedule.space.design import default_candidate
 from metaschedule.target import Runtime, Target
 
 _CACHE_BYTES = 400 << 20

@@ -37,7 +37,8 @@ def count_levels(nest: Nest, target: Target, hosts: set[LoopId | None]) -> None:
     for axis, own in by_axis.items():
         _count_axis(nest, axis, sorted(own))
 
-    levels, sunk = nest.levels, []
+    levels = nest.levels
+    sunk: list[Level] = []
     for loop, digits in zip(block.loops, loops):
         for digit, kind in digits:
             if var := nest.counters.get(digit):

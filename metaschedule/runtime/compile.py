@@ -18,8 +18,7 @@ from metaschedule.runtime.kernel import Code, Kernel
 from metaschedule.runtime.loader import Library
 from metaschedule.schedule.trace import Trace
 from metaschedule.space.candidate import Candidate
-from metaschedule.space.default import default_candidate
-from metaschedule.space.design import design_space
+from metaschedule.space.design import default_candidate, design_space
 from metaschedule.target import Runtime, Target, TargetLike, as_runtime, as_target, supported_isas
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections import Counter
@@ -16,7 +17,7 @@ from metaschedule.schedule.schedule import Schedule
 from metaschedule.schedule.trace import SAMPLERS, Trace
 from metaschedule.space.base import Choice, Chooser, Space
 from metaschedule.space.candidate import Candidate
-from metaschedule.space.default import likeliest
+from metaschedule.space.likeliest import likeliest
 from metaschedule.space.rules import ScheduleRule, default_rules
 from metaschedule.space.sketches import Sketch, from_function, from_rules
 from metaschedule.target import Target, TargetLike, as_target
@@ -71,6 +72,16 @@ def union(*spaces: Space) -> Space:
         [sketch for each in parts for sketch in each.sketches],
         list(dict.fromkeys(mutator for each in parts for mutator in each.mutators)),
     )
+
+
+def default_candidate(workload: Workload, target: Target) -> Candidate:
+    """What `ms.build` runs without a trace."""
+    return _remembered(workload._text, target, workload)  # equal workloads may differ in names
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered(text: str, target: Target, workload: Workload) -> Candidate:
+    return likeliest(design_space(workload, target))
 
 
 def _name(plugin: object) -> str:
@@ -208,10 +219,8 @@ class TraceSpace(Space):
                 names.append(choice.name)
                 return choice.options[choice.prior.index(max(choice.prior))]
 
-            try:
+            with contextlib.suppress(ScheduleError):  # those up to a dead end will do
                 sketch(note)
-            except ScheduleError:
-                pass  # those up to the dead end will do
             found.append(names)
         return found
 

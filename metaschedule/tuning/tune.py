@@ -18,10 +18,9 @@ from metaschedule.database.foreign import ForeignTarget
 from metaschedule.database.record import Record
 from metaschedule.errors import ArgumentError, TuningError
 from metaschedule.ir.workload import Workload
-from metaschedule.measurement.inputs import argument_bytes
+from metaschedule.measurement.inputs import require_room
 from metaschedule.measurement.runner import LocalRunner
 from metaschedule.measurement.trials import load_runner
-from metaschedule.runtime.arrays import require_memory
 from metaschedule.target import Runtime, TargetLike, as_target
 from metaschedule.tuning.interfaces import Callback, SearchContext, Task
 from metaschedule.tuning.loop import Loop
@@ -133,9 +132,7 @@ def tune(
     resolve("task scheduler", task_scheduler)
     for each in () if hasattr(workload, "tasks") else _weights(workload):
         if isinstance(runner, LocalRunner) and isinstance(each, Workload):
-            sizes = (dict(zip(each.size_names, point)) for point in each.tuning_sizes)
-            nbytes = max(argument_bytes(each, point) for point in sizes)
-            require_memory(nbytes, f"the arguments of {each.name}")
+            require_room(each)
     with opened(database) as store:
         whole = workload
         if hasattr(workload, "_resolve"):

@@ -46,7 +46,7 @@ def resize(
             continue
         if isinstance(old, int) and isinstance(given, int | float):
             scale = given if factors else given / old
-            new = int(np.float32(old) * np.float32(scale)) if factors else given
+            new = int(np.float32(old) * np.float32(scale)) if factors else int(given)
             at = _coordinates(old, new, scale, placing)
             x = _sampled(context, x, axis, at if mode == "linear" else _ROUNDINGS[nearest_mode](at))
         elif factors and given % 1 == 0 and (mode, placing, nearest_mode) in _REPEATING:

@@ -64,6 +64,8 @@ class FuseEpilogue(ScheduleRule):
         info, producers = sch.get(block), producers_of(sch, block)
         if info.reducer or not producers or not producers[-1].reducer:
             return [sch]
+        if info.dtype != producers[-1].dtype:  # the result could not hold partial totals
+            return [sch]
         if info.operations <= LIGHT or len(producers[-1].reads) == 1:
             with contextlib.suppress(ScheduleError):  # it is not one to one
                 sch.reverse_compute_inline(block)

@@ -51,14 +51,14 @@ class Pack(ScheduleRule):
             return read.constant or reuse(info, read) > 1
         if stride == 1:
             return (read.constant or reuse(info, read) >= 8) and volume(used) > 512
-        # A broadcast operand: a matrix that outgrows the cache, or one that is read across its rows.
+        # A broadcast operand: a matrix that outgrows the cache, or is read across its rows.
         along = any(read.strides[axis.name] == 1 for axis in used if axis.reduces)
         large = 4 * volume(used) > (sch.target.l2_bytes if along else sch.target.l1_bytes)
         return large and len(reduced_axes(info)) == 1 and reuse(info, read) >= 64
 
 
 class ComputeLocation(ScheduleRule):
-    """Let the search put each intermediate block: at the root, in a loop of its consumers, or inline."""
+    """Let the search put each intermediate block at the root, in a consumer's loop, or inline."""
 
     name = "location"
 

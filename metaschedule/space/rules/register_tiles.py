@@ -46,7 +46,7 @@ def row_axes(info: BlockInfo, vector: AxisInfo) -> list[AxisInfo]:
     others = [axis for axis in spatial_axes(info) if axis.name != vector.name]
     vectors = [read for read in info.reads if read.strides.get(vector.name)]
     sharing = [axis for axis in others if any(axis.name not in read.strides for read in vectors)]
-    chosen = sorted(reversed(sharing), key=lambda axis: -min(axis.largest, 4))[:2] or others[-1:]
+    chosen = sorted(sharing, key=lambda axis: min(axis.largest, 4))[-2:] or others[-1:]
     return [axis for axis in others if axis in chosen]
 
 

@@ -89,7 +89,7 @@ def _tile(sch: Schedule, block: Block, info: BlockInfo, vector: AxisInfo) -> Loo
 
 
 def _chunks(axis: AxisInfo, unit: int) -> dict[int, float]:
-    """Lengths that share a reduction evenly. Each pass reloads the totals, so short ones are rare."""
+    """Lengths that share a reduction evenly. A pass reloads the totals, so short ones are rare."""
     whole = -(-axis.largest // unit)
     even = {
         -(-whole // (parts << shift)) for shift in range(whole.bit_length()) for parts in (2, 3)

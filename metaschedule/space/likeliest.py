@@ -7,23 +7,10 @@ import math
 
 import numpy as np
 
-from metaschedule.ir.workload import Workload
 from metaschedule.space.base import Space
 from metaschedule.space.candidate import Candidate
-from metaschedule.target import Target
 
 _EFFORT = 500  # blocks profiled in all
-
-
-@functools.lru_cache(maxsize=256)
-def _remembered(text: str, target: Target, workload: Workload) -> Candidate:
-    from metaschedule.space.design import design_space  # which imports this module
-
-    return likeliest(design_space(workload, target))
-
-
-def default_candidate(workload: Workload, target: Target) -> Candidate:
-    return _remembered(workload._text, target, workload)  # equal workloads may differ in names
 
 
 def likeliest(space: Space) -> Candidate:
