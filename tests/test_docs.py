@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import metaschedule as ms
+
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -73,3 +75,8 @@ def test_broken_links_are_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("## A `b` c\n[1](#a-b-c) [2](page.md#d) ![3](gone.png) `f[0](x)`\n")
     assert broken_links(page) == ["page.md#d", "gone.png"]
+
+
+def test_the_api_page_has_every_public_name():
+    listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
+    assert set(ms.__all__) - listed == {"__version__"}

@@ -13,7 +13,7 @@ from metaschedule.codegen.memory import Address, Mask
 from metaschedule.ir import nodes
 from metaschedule.ir.linear import Linear, atom, inequalities, linear
 from metaschedule.ir.nodes import INDEX, Const, Load, Node, Op, Var
-from metaschedule.plan.nest import Level, Storage
+from metaschedule.plan.nest import TRANSPOSED, Level, Storage
 
 # The least and the greatest value that a sum of terms has in this branch of the code.
 Facts: TypeAlias = dict[Linear, tuple[float, float]]
@@ -34,7 +34,8 @@ class Expressions:
     """Values in straight-line code, where `counters` are known and `vector` fills the lanes.
 
     Where one of the `guards` fails nothing is read or written. With `prefetch`, a counter and a
-    distance, each vector load asks for the line that it will need that many steps later.
+    distance, each vector load asks for the line that it will need that many steps later. All steps
+    of the written-out levels `whole` are read, so a load may take in its neighbours along them.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Expressions:
         self.lane: Any = vector.var if vector else None
         self.lanes = vector.steps if vector else 1
         self.facts, self.guards, self.prefetch = facts or {}, guards, prefetch
+        self.whole: Sequence[Level] = ()
         self.everywhere = self.live = Mask(self.lanes)
         self._path: Mask | None = None  # inside `if_then_else`: where the branch is taken
         self._masks: list[Mask] = []
@@ -137,7 +139,7 @@ class Expressions:
         if isinstance(node, Var):
             return self._term(node)
         fixed = map(self.counters.get, nodes.variables(node))
-        key = (node, self._path, _branches(node) and self.live, *fixed)
+        key = (node, self._path, branches(node) and self.live, *fixed)
         known = self._known.get(key)
         if known is None:
             if node.dtype == INDEX and not nodes.loads(node):
@@ -219,13 +221,34 @@ class Expressions:
             used = nodes.variables(access)
             masks = zip(self._masks, self.guards)
             mask = self._meet(each for each, (_, axes) in masks if not axes.isdisjoint(used))
-            mask = self.live if _branches(access) else mask
+            mask = self.live if branches(access) else mask
         address = self.address(access)
+        if across := self._across(access, address):
+            return across
         if self.prefetch and address.step == 1:
             counter, distance = self.prefetch
             stride = sum(form.terms.get(counter, 0) for form, sizes in _layout(access) if not sizes)
             memory.prefetch(self.fn, address, stride * distance, self.lanes)
         return memory.load(self.frame, address, mask, self.lanes)
+
+    def _across(self, access: Load, address: Address) -> Value | None:
+        """A strided load, if it is one of four that are neighbours in memory."""
+        if address.step in (0, 1) or address.spread or self.lanes not in (4, 8, 16):
+            return None
+        for level in self.whole:
+            uses = [
+                (term, scale, sizes)
+                for form, sizes in _layout(access)
+                for term, scale in form.terms.items()
+                if level.var in nodes.variables(term)
+            ]
+            step = self.counters[level.var]
+            assert isinstance(step, int)
+            if uses == [(level.var, 1, ())] and step < level.steps // TRANSPOSED * TRANSPOSED:
+                self.counters[level.var] = step - step % TRANSPOSED
+                first, self.counters[level.var] = self.address(access), step
+                return memory.load_across(self.fn, first, self.lanes, step % TRANSPOSED)
+        return None
 
     def _select(self, test: Node, then: Node, otherwise: Node) -> Value:
         condition, outer, fn = self.value(test), self._path, self.fn
@@ -262,9 +285,9 @@ class Expressions:
         return result
 
 
-def _branches(node: Node) -> bool:
+def branches(node: Node) -> bool:
     if "branches" not in node.cache:
-        node.cache["branches"] = nodes.is_op(node, "select") or any(map(_branches, node.args))
+        node.cache["branches"] = nodes.is_op(node, "select") or any(map(branches, node.args))
     return node.cache["branches"]  # type: ignore[no-any-return]
 
 

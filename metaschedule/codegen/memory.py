@@ -75,6 +75,32 @@ def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool 
     return fn.shuffle(value, filler, [min(lane, mask.width) for lane in range(lanes)])
 
 
+def load_across(fn: Function, address: Address, lanes: int, column: int) -> Value:
+    """What `load` gives `column` elements further on, where four columns exist for every lane.
+
+    Each lane's four are one load, and each 4 x 4 block is transposed. Since no instruction is
+    written twice, the four calls share that work.
+    """
+
+    def row(first: int, count: int) -> Value:
+        if count > 1:
+            low, high = row(first, count // 2), row(first + 2 * count, count // 2)
+            return fn.shuffle(low, high, range(4 * count))
+        pointer = fn.offset(address.pointer, address.dtype, address.step * first)
+        text = f"load {type_of(address.dtype, 4)}, {pointer}, align {ITEM_BYTES[address.dtype]}"
+        return fn.pure(text, address.dtype, 4, pointer, loads=True)
+
+    def mix(first: Value, second: Value, *picks: int) -> Value:
+        return fn.shuffle(first, second, [at + pick for at in range(0, lanes, 4) for pick in picks])
+
+    rows = [row(first, lanes // 4) for first in range(4)]
+    pair, part = column // 2 * 2, column % 2 * 2
+    low, high = (
+        mix(*rows[n : n + 2], pair, lanes + pair, pair + 1, lanes + pair + 1) for n in (0, 2)
+    )
+    return mix(low, high, part, part + 1, lanes + part, lanes + part + 1)
+
+
 def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) -> None:
     fn, align = frame.fn, ITEM_BYTES[address.dtype]
     if not mask.width:

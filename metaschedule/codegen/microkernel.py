@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from metaschedule.codegen import arithmetic, memory
-from metaschedule.codegen.expressions import Expressions, Facts
+from metaschedule.codegen.expressions import Expressions, Facts, branches
 from metaschedule.codegen.frame import Counters, Frame
 from metaschedule.codegen.function import TRUE, Value, as_value, constant
 from metaschedule.codegen.limits import Case, axes_of, extreme, loop_limits, tile_cases
@@ -123,6 +123,7 @@ class MicroKernel:
         points = [point for values in grid if e.move_to(point := dict(zip(names, values))).width]
         case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
         if self.reducer is None:
+            e.whole = () if e.guards or branches(case.body) else self.written
             for point in points:
                 e.move_to(point)
                 memory.store(

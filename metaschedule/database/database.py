@@ -87,7 +87,7 @@ class Database:
         )
         return self._read(found, workload)
 
-    def recent(
+    def _recent(
         self, target: Any, limit: int, exclude_workloads: Iterable[Any] = ()
     ) -> list[Record]:
         """The last `limit` records on `target`, oldest first, leaving out imported ones."""
@@ -136,7 +136,7 @@ class Database:
         """
         return self._store(records, _UPSERT + _IF_LATER)
 
-    def update(self, records: Iterable[Record]) -> None:
+    def _update(self, records: Iterable[Record]) -> None:
         """Store the new status and timings of records that were measured again."""
         self._store(records, _UPSERT)
 
@@ -150,13 +150,13 @@ class Database:
             connection.executemany("INSERT OR IGNORE INTO settings VALUES (?, ?)", settings)
         return added
 
-    def setting(self, key: str) -> Any:
-        """What `set_setting` stored under `key`, or None."""
+    def _setting(self, key: str) -> Any:
+        """What `_set_setting` stored under `key`, or None."""
         found = self._query("SELECT json FROM settings WHERE key = ?", (key,))
         with self._decoding("a setting"):
             return json.loads(found[0][0]) if found else None
 
-    def set_setting(self, key: str, value: Any) -> None:
+    def _set_setting(self, key: str, value: Any) -> None:
         """Keep a small choice, as JSON, beside the records that it follows from."""
         with self._transaction() as connection:
             connection.execute("REPLACE INTO settings VALUES (?, ?)", (key, json.dumps(value)))

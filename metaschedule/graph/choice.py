@@ -68,8 +68,8 @@ def _read(stored: Any) -> Choice:
 def resolve(graph: Graph, database: Any, target: Any, tune: Any) -> Choice:
     """The graph's own choice, else the one last tuned with. `tune` is None when compiling."""
     settings: dict[str, Any] = {}
-    read = settings.get if database is None else database.setting
-    write = settings.__setitem__ if database is None else database.set_setting
+    read = settings.get if database is None else database._setting
+    write = settings.__setitem__ if database is None else database._set_setting
     apart = graph._with(Choice("none"))._network.steps
     key = f"combine/{digest([step.workload.key for step in apart])}/{target.key}"
     chosen = graph._choice or _read(read(key) or Choice())

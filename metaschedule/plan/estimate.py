@@ -30,8 +30,12 @@ def add_cycles(profile: Profile) -> None:
 
 
 def _instructions(access: Access, profile: Profile) -> float:
-    """Lanes that are not next to each other move one by one."""
+    """Lanes that are not next to each other move one by one, unless a block is transposed."""
     each = 1.0 if access.lane_stride <= 1 else 2.0 * profile.lanes
+    if each > 1 and not profile.reduces and access is not profile.accesses[-1]:
+        tile = zip(profile.counters[profile.kernel :], profile.trips[profile.kernel :])
+        if any(access.strides.get(counter) == 1 and trips > 3 for counter, trips in tile):
+            each /= 4
     return access.per_step * (each + 3 * profile.border * access.conditional)
 
 

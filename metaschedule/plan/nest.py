@@ -12,6 +12,7 @@ from metaschedule.ir.program import MAX_EXTENT
 from metaschedule.schedule.state import BlockState, Digit, LoopId
 
 UNBOUNDED = 2 * MAX_EXTENT  # the `count` of a counter whose loop has a symbolic extent
+TRANSPOSED = 4  # so many neighbours in memory are read together, where the lanes are far apart
 WRITTEN_OUT = ("unrolled", "striped", "vectorized")
 
 

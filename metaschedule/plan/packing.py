@@ -8,7 +8,7 @@ from metaschedule.ir import nodes
 from metaschedule.ir.linear import ZERO, Linear, linear
 from metaschedule.ir.nodes import Node, Var
 from metaschedule.plan.levels import limit_of, settle_kinds
-from metaschedule.plan.nest import UNBOUNDED, Level, Nest
+from metaschedule.plan.nest import TRANSPOSED, UNBOUNDED, Level, Nest
 from metaschedule.target import Target
 
 _PARALLEL_ELEMENTS = 1 << 13
@@ -41,8 +41,12 @@ def follow_consumer(nest: Nest, consumer: Nest, target: Target) -> None:
     tile = [_as(level, "striped") for level in tile[:-1]] + [_as(last, "vectorized")]
     lanes = target.vector_bytes // nodes.widest(block.body)
     if last.steps > lanes:
-        outer, tile[-1] = _strip(nest, last, lanes)
+        outer, tile[-1] = _strip(nest, last, lanes, "vectorized")
         loops.append(outer)
+    elif loops and strides.get(loops[-1].var) == 1 and loops[-1].steps >= TRANSPOSED:
+        if loops[-1].steps > TRANSPOSED:
+            loops[-1:] = _strip(nest, loops[-1], TRANSPOSED, "unrolled")
+        tile.insert(0, _as(loops.pop(), "unrolled"))
 
     shared = consumer.threads > 1 or consumer.in_parallel
     if shared and math.prod(level.steps for level in own) >= _PARALLEL_ELEMENTS:
@@ -70,8 +74,8 @@ def _source_strides(nest: Nest) -> dict[Node, float]:
     return strides
 
 
-def _strip(nest: Nest, level: Level, lanes: int) -> tuple[Level, Level]:
-    """Replace a long level by a loop over vectors."""
+def _strip(nest: Nest, level: Level, lanes: int, kind: str) -> tuple[Level, Level]:
+    """Replace a long level by a loop over short ones of this kind."""
     steps = UNBOUNDED if level.steps == UNBOUNDED else -(-level.steps // lanes)
     outer, inner = Var(f"{level.var.name}_0", count=steps), Var(f"{level.var.name}_1", count=lanes)
     value = Linear(0, {outer: lanes, inner: 1})
@@ -82,7 +86,7 @@ def _strip(nest: Nest, level: Level, lanes: int) -> tuple[Level, Level]:
     axis, stride = level.axis, level.stride
     return (
         Level(outer, steps, level.extent.ceildiv(lanes), "serial", False, axis, stride * lanes),
-        Level(inner, lanes, Linear(lanes), "vectorized", False, axis, stride),
+        Level(inner, lanes, Linear(lanes), kind, False, axis, stride),
     )
 
 

@@ -176,4 +176,4 @@ class Loop:
                 for record in chosen:
                     set_drift(record, baseline)
                 if self.database is not None:
-                    self.database.update(chosen)
+                    self.database._update(chosen)

@@ -160,7 +160,7 @@ def _recall(store: Database | None, tasks: list[Task], run: str, warm_start: boo
         task.records = [record for record in known if record.run == run]
         task.history = [record for record in known if record.run != run]
     limit = _TRANSFERRED_RECORDS if warm_start else 0
-    others = store.recent(tasks[0].target, limit, [task.workload for task in tasks])
+    others = store._recent(tasks[0].target, limit, [task.workload for task in tasks])
     return others + [record for task in tasks for record in (*task.history, *task.records)]
 
 

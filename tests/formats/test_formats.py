@@ -58,7 +58,7 @@ def check_database(database):
 def test_database(folder):
     with ms.Database(folder / "tuning.db", create=False) as database:
         check_database(database)
-        assert database.setting("example") == {"kept": True}
+        assert database._setting("example") == {"kept": True}
         assert database.add(read_records(folder / "records.jsonl")) == 0
 
 

@@ -87,7 +87,7 @@ def main(folder):
     folder.mkdir(parents=True)
     path, made = folder / "tuning.db", {name: records(each) for name, each in TARGETS.items()}
     with ms.Database(path) as database:
-        database.set_setting("example", {"kept": True})
+        database._set_setting("example", {"kept": True})
         for name, own in made.items():
             database.add(own)
             workloads = [own[0].candidate.workload, own[-1].candidate.workload]

@@ -240,3 +240,20 @@ def test_variants_that_share_packed_constants_each_find_their_own_layout():
         names = [info.name for info in workload.args_info[1:-1]]
         frozen = kernel.freeze(**dict(zip(names, arguments[1:])))
         assert_array_equal(frozen(arguments[0]), workload.evaluate(*arguments))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+@pytest.mark.parametrize("shape", [(32, 16), (35, 18), (16, 3)])
+def test_blocks_are_transposed_without_reading_past_the_edge(shape, dtype):
+    rows, columns = shape
+    x, a = te.placeholder(shape, dtype), whole_numbers(*shape, dtype=dtype)
+    turned = ms.Workload([x], te.compute((columns, rows), lambda i, j: x[j, i]))
+    assert_computes(ms.design_space(turned).default().trace.apply(ms.Schedule(turned)), [a], a.T)
+
+    sch = ms.Schedule(ops.matmul(rows, rows, columns, b_t=True, dtype=dtype))
+    i, j, k = sch.get_loops("c")
+    j0, j1 = sch.split(j, [None, 16])
+    sch.reorder(j0, i, k, j1)
+    sch.vectorize(j1)
+    sch.cache_read("c", 1, pack=True)
+    assert_computes(sch, [a, a], a.astype(sch.workload.args_info[-1].dtype) @ a.T)

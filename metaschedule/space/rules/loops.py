@@ -17,7 +17,7 @@ from metaschedule.space.rules.base import (
     volume,
 )
 
-_TRANSPOSED_ROWS = 16
+_TRANSPOSED_ROWS = 4, 4
 # In operations on single elements: where threads cannot pay, and where they surely do.
 _TINY, _LARGE = 1 << 12, 1 << 22
 
@@ -43,9 +43,10 @@ class Vectorize(ScheduleRule):
         crossing = [read for read in info.reads if read.strides.get(axis.name, 0) not in (0, 1)]
         for other in spatial[:-1]:
             if any(read.strides.get(other.name) == 1 for read in crossing):
-                _, rows = sch.split(loops[other.name], [None, _TRANSPOSED_ROWS])
+                _, rows, block_rows = sch.split(loops[other.name], [None, *_TRANSPOSED_ROWS])
                 between = [loops[each.name] for each in spatial[spatial.index(other) + 1 : -1]]
-                sch.reorder(*between, outer, rows)
+                sch.reorder(*between, outer, rows, block_rows)
+                sch.unroll(block_rows)
                 break
         return [sch]
 

@@ -54,7 +54,7 @@ def test_each_query_keeps_to_its_target(db):
     assert times(db.records(target=TARGET)) == [2.0, 3.0]
     assert db.best(MATMUL, TARGET).seconds == 2.0
     assert times(db.top(MATMUL, OTHER_TARGET, 5)) == [1.0]
-    assert times(db.recent(OTHER_TARGET, 5)) == [1.0]
+    assert times(db._recent(OTHER_TARGET, 5)) == [1.0]
     assert db.nearest(MATMUL, OTHER_TARGET) == []
     assert db.best(MATMUL, "llvm -mcpu=x86-64 -num-cores=3") is None
     assert db.tasks()[:2] == [(MATMUL, TARGET), (MATMUL, OTHER_TARGET)]
@@ -128,11 +128,11 @@ def test_update_changes_the_best_and_an_older_copy_does_not_undo_it(db):
     db.add([lucky, steady])
     earlier = db.records()
     lucky.timings, lucky.final = {(): (1.0, 3.0)}, 1
-    db.update([lucky])
+    db._update([lucky])
     assert db.add(earlier) == 0
     assert times(db.top(MATMUL, TARGET, 2)) == [2.0, 3.0]
     steady.status = "wrong_result"
-    db.update([steady])
+    db._update([steady])
     assert db.add(earlier) == 0
     assert times(db.records()) == [3.0, None] and db.best(MATMUL, TARGET).seconds == 3.0
 
@@ -145,20 +145,20 @@ def test_runs_recent_and_nearest(db):
     db.add([record(4.0, workload=ops.softmax(64, 64), run="c")])
     db.add([record(None, workload=ops.matmul(63, 64, 64), run="c")])
     assert db.runs() == ["b", "a", "c"] and times(db.records(run="b")) == [1.0, 3.0]
-    assert times(db.recent(TARGET, 3)) == [3.0, 4.0, None]
-    assert times(db.recent(TARGET, 9, [near, far])) == [1.0, 4.0, None]
+    assert times(db._recent(TARGET, 3)) == [3.0, 4.0, None]
+    assert times(db._recent(TARGET, 9, [near, far])) == [1.0, 4.0, None]
     assert times(db.nearest(MATMUL, TARGET)) == [3.0, 2.0]
 
 
 def test_merge_adds_no_duplicates_and_keeps_the_later_measurement(db, tmp_path):
     shared, own, theirs = record(1.0, 2), record(2.0, 4), record(3.0, 4)
     db.add([shared, own])
-    db.set_setting("choice", "ours")
+    db._set_setting("choice", "ours")
     shared.timings, shared.final = {(): (1.0, 1.5)}, 1
     with ms.Database(tmp_path / "other.db") as other:
         other.add([theirs, shared])
-        other.set_setting("choice", "theirs")
-        other.set_setting("more", {"a": [1]})
+        other._set_setting("choice", "theirs")
+        other._set_setting("more", {"a": [1]})
     assert [db.merge(other.path), db.merge(other.path), db.merge(db), db.merge(db.path)] == [
         1,
         0,
@@ -166,7 +166,7 @@ def test_merge_adds_no_duplicates_and_keeps_the_later_measurement(db, tmp_path):
         0,
     ]
     assert times(db.records()) == [1.5, 2.0, 3.0]
-    assert [db.setting(key) for key in ("choice", "more", "none")] == ["ours", {"a": [1]}, None]
+    assert [db._setting(key) for key in ("choice", "more", "none")] == ["ours", {"a": [1]}, None]
 
 
 @pytest.mark.parametrize(
