@@ -95,9 +95,8 @@ def load_across(fn: Function, address: Address, lanes: int, column: int) -> Valu
 
     rows = [row(first, lanes // 4) for first in range(4)]
     pair, part = column // 2 * 2, column % 2 * 2
-    low, high = (
-        mix(*rows[n : n + 2], pair, lanes + pair, pair + 1, lanes + pair + 1) for n in (0, 2)
-    )
+    picks = pair, lanes + pair, pair + 1, lanes + pair + 1
+    low, high = mix(rows[0], rows[1], *picks), mix(rows[2], rows[3], *picks)
     return mix(low, high, part, part + 1, lanes + part, lanes + part + 1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from metaschedule.target import Target
 _LINE = 64
 _PAGE = 4096  # addresses this far apart compete for the same sets of a cache
 _USABLE = 0.8
+_SPILL_OVER = 48  # bytes that come along with each run: the rest of a line, or the next one
 
 
 class Access(NamedTuple):
@@ -156,7 +158,9 @@ def _profile(
     for name, indices, conditional in (*touched, (block.buffer.name, block.axes, False)):
         storage = storages[name]
         forms = nest.index(indices, storage)
-        strides, footprints = _walk(forms, shapes[name], storage, levels, trips, pressure)
+        # Totals stay in registers, so the result takes no room inside the micro-kernel.
+        crowded = kernel if name == block.buffer.name and block.reducer else len(levels)
+        strides, footprints = _walk(forms, shapes[name], storage, levels, trips, pressure, crowded)
         moving = math.prod([counts[level.var] for level in tile if level.var in strides])
         lane_stride = strides.get(vector.var, 0) if vector else 0
         step_stride = strides.get(stepper, 0) * ITEM_BYTES[storage.dtype] if stepper else 0
@@ -176,6 +180,9 @@ def _profile(
     # All but the most varied operand wait in registers while that one streams past.
     operands = sorted(math.ceil(each.per_step) for each in accesses[:-1])
     registers = full_points + sum(operands[:-1]) + 1 if block.reducer else 1
+    unrolled = [e for e in levels[kernel:] if e.reduces and e.kind == "unrolled"]
+    # A value that a later step reads again, as in a sliding window, waits in a register too.
+    registers += sum([int(e.per_step) // 2 for e in accesses[:-1] if _slides(e, unrolled, tile)])
     threads, tasks, launches, balance = _sharing(nest, levels, trips, sizes)
     fitted = [
         _traffic(accesses, trips, pressure, capacity * _USABLE)
@@ -224,6 +231,17 @@ def _profile(
     )
 
 
+def _slides(access: Access, steps: list[Level], tile: list[Level]) -> bool:
+    """Whether different steps read one element for different points of the tile."""
+    for step, point in itertools.product(steps, tile):
+        along, across = access.strides.get(step.var), access.strides.get(point.var)
+        if along and across:
+            meeting = math.lcm(along, across)
+            if meeting < along * step.steps and meeting < across * point.steps:
+                return True
+    return False
+
+
 def _guarded(body: Node) -> dict[Node, tuple[Node, ...]]:
     """The loads that are read only under conditions."""
     if "guarded" not in body.cache:
@@ -238,8 +256,12 @@ def _walk(
     levels: list[Level],
     trips: list[float],
     pressure: list[float],
+    crowded: int,
 ) -> tuple[dict[Node, int], list[float]]:
-    """An access's strides and footprints. Adds the room that it takes in a cache to `pressure`."""
+    """An access's strides and footprints.
+
+    Adds the room that it takes in a cache to `pressure`, down to the depth `crowded`.
+    """
     strides: dict[Node, int] = {}
     step = 1
     for form, dimension in zip(reversed(forms), reversed(shape)):
@@ -270,10 +292,10 @@ def _walk(
             if gap and run >= gap:
                 run, rows, gap = max(run, reach), rows * gap / reach, 0
             width = run if run > _LINE else _LINE
-            touched = min(rows * width, whole)
+            touched = min(rows * (width + _SPILL_OVER) if gap else rows * width, whole)
             room = min(rows * max(width, math.gcd(gap, _PAGE)), whole) if gap else touched
         footprints[depth] = touched
-        pressure[depth] += room
+        pressure[depth] += room if depth <= crowded else 0
     return strides, footprints
 
 

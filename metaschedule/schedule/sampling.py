@@ -29,6 +29,11 @@ class Sample(NamedTuple):
     outputs: Callable[[Any], Sequence[Any]]
     indexed: bool = False
 
+    def taking(self, option: Any) -> tuple[Sequence[Any], Any]:
+        """The outputs for one of the options, and the decision that a trace stores for it."""
+        decision = self.options.index(option) if self.indexed else option
+        return self.outputs(decision), decision
+
 
 def _normalized(weights: Sequence[float]) -> tuple[float, ...]:
     scale = 1 / sum(weights)

@@ -13,7 +13,7 @@ from metaschedule.ir.workload import Workload
 from metaschedule.plan.plan import Plan
 from metaschedule.schedule import views
 from metaschedule.schedule.blocks import PRIMITIVES
-from metaschedule.schedule.sampling import SAMPLERS
+from metaschedule.schedule.sampling import SAMPLERS, Sample
 from metaschedule.schedule.state import LoopId, State
 from metaschedule.schedule.trace import Block, Factor, Handle, Instruction, Loop, Trace, frozen
 from metaschedule.space.base import Choice, Chooser
@@ -319,21 +319,27 @@ class Schedule:
     def _evaluate(
         self, instruction: Instruction, choose: Chooser | None
     ) -> tuple[Sequence[Any], Any]:
-        kind, inputs, attrs, _, decision = instruction
-        if kind == "sample_categorical":  # its arguments are plain data, and often long
-            arguments, options = inputs, dict(attrs)
-        else:
-            arguments = self._resolve(inputs)
-            options = {key: self._resolve(value) for key, value in attrs.items()}
+        kind, decision = instruction.kind, instruction.decision
         if kind in PRIMITIVES:
+            arguments, options = self._arguments(instruction)
             return _IMPLEMENTATIONS[kind](self._state, *arguments, **options) or (), None
-        name = options.pop("name", None) or f"{kind}#{len(self._instructions)}"
-        sample = SAMPLERS[kind](self._state, *arguments, **options)
+        sample, choice = self._offer(instruction)
         if decision is None:
-            choice = Choice(name, sample.options, sample.prior)
-            decision = choose(choice) if choose else choice.draw(self._rng)
-            decision = sample.options.index(decision) if sample.indexed else decision
+            return sample.taking(choose(choice) if choose else choice.draw(self._rng))
         return sample.outputs(decision), decision
+
+    def _offer(self, instruction: Instruction) -> tuple[Sample, Choice]:
+        """What a sampling instruction would choose among, if it came next."""
+        arguments, options = self._arguments(instruction)
+        name = options.pop("name", None) or f"{instruction.kind}#{len(self._instructions)}"
+        sample = SAMPLERS[instruction.kind](self._state, *arguments, **options)
+        return sample, Choice(name, sample.options, sample.prior)
+
+    def _arguments(self, instruction: Instruction) -> tuple[Any, dict[str, Any]]:
+        kind, inputs, attrs, _, _ = instruction
+        if kind == "sample_categorical":  # its arguments are plain data, and often long
+            return inputs, dict(attrs)
+        return self._resolve(inputs), {key: self._resolve(value) for key, value in attrs.items()}
 
     def _commit(self, instruction: Instruction, results: Sequence[Any], decision: Any) -> None:
         kind, inputs, attrs, outputs, _ = instruction
@@ -349,7 +355,7 @@ class Schedule:
 
     def _resolve(self, value: Any) -> Any:
         if type(value) is tuple:
-            return tuple([self._resolve(each) for each in value])
+            return tuple(map(self._resolve, value))
         if not isinstance(value, Handle):
             return value
         if value.number not in self._values:

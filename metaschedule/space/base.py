@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from bisect import bisect
@@ -47,6 +48,14 @@ def _distance(first: Any, second: Any) -> float:
     return float(first != second)
 
 
+@functools.lru_cache(maxsize=1024)
+def _move_weights(choice: Choice, present: Any) -> tuple[float, ...]:
+    """Half of the weight follows the prior, and half goes to options near the present one."""
+    near = [(each != present) / (0.05 + _distance(each, present)) ** 2 for each in choice.options]
+    scale = 1 / sum(near)
+    return tuple(n and p + n * scale for n, p in zip(near, choice.prior))
+
+
 class Space(ABC):
     """A tree of decisions whose leaves are candidates.
 
@@ -88,12 +97,9 @@ class Space(ABC):
         open_choices = [choice for choice in self.choices(candidate) if len(choice.options) > 1]
 
         def change() -> dict[str, Any]:
-            name, options, prior = open_choices[int(rng.random() * len(open_choices))]
-            # Half of the weight follows the prior, and half goes to options near the present one.
-            near = [(o != taken[name]) / (0.05 + _distance(o, taken[name])) ** 2 for o in options]
-            scale = 1 / sum(near)
-            weights = tuple(n and p + n * scale for n, p in zip(near, prior))
-            return taken | {name: Choice(name, options, weights).draw(rng)}
+            choice = open_choices[int(rng.random() * len(open_choices))]
+            moves = choice._replace(prior=_move_weights(choice, taken[choice.name]))
+            return taken | {choice.name: moves.draw(rng)}
 
         return self._first_new(candidate, change, rng) if open_choices else candidate
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from metaschedule.errors import PluginError
 from metaschedule.ir.workload import Workload
+from metaschedule.schedule.sampling import Sample
 from metaschedule.schedule.schedule import Schedule
 from metaschedule.schedule.trace import SAMPLERS, Handle, Instruction
 from metaschedule.space.base import Choice, Chooser
@@ -15,6 +17,7 @@ from metaschedule.target import Target
 
 Sketch: TypeAlias = Callable[[Chooser], Schedule]
 MAX_SKETCHES = 64
+_REMEMBERED = 2048  # schedules, finished or not, of all spaces together
 
 
 def from_function(
@@ -54,7 +57,7 @@ def from_rules(workload: Workload, target: Target, rules: Sequence[ScheduleRule]
                 f"the rule {_name(rule)} leaves no schedule. Return [sch] to do nothing."
             )
         schedules = done
-    return [_replayer(workload, target, sch) for sch in schedules]
+    return [_Replayer(sch) for sch in schedules]
 
 
 def _likeliest(choice: Choice) -> Any:
@@ -75,22 +78,48 @@ def _apply(rule: ScheduleRule, sch: Schedule, name: str) -> list[Schedule]:
     return list(results)
 
 
-def _replayer(workload: Workload, target: Target, sch: Schedule) -> Sketch:
-    """What comes before the first decision is done once. The rest is checked only at the end."""
-    instructions = _without_idle(sch.trace.without_decisions().instructions)
-    first = next(
-        (n for n, each in enumerate(instructions) if each.kind in SAMPLERS), len(instructions)
-    )
-    prefix = Schedule(workload, target)
-    prefix._execute(instructions[:first], None)
+class _Replayer:
+    """Replays a rule's instructions with other decisions, and checks only the end result."""
 
-    def sketch(choose: Chooser) -> Schedule:
-        sch = prefix.copy()
+    def __init__(self, sch: Schedule) -> None:
+        self.workload, self.target = sch.workload, sch.target
+        # Each stretch but the first begins with a sampling instruction.
+        self.stretches: list[list[Instruction]] = [[]]
+        for each in _without_idle(sch.trace.without_decisions().instructions):
+            if each.kind in SAMPLERS:
+                self.stretches.append([])
+            self.stretches[-1].append(each)
+
+    def __call__(self, choose: Chooser) -> Schedule:
+        taken: tuple[Any, ...] = ()
+        sch, offer = _reached(self, taken)
+        while offer is not None:
+            taken += (choose(offer[1]),)
+            sch, offer = _reached(self, taken)
+        sch = sch.copy()
         sch._choose = choose
-        sch._execute(instructions[first:], choose)
         return sch
 
-    return sketch
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _reached(
+    replayer: _Replayer, taken: tuple[Any, ...]
+) -> tuple[Schedule, tuple[Sample, Choice] | None]:
+    """The schedule after some decisions, and the next choice. Kin share their first ones."""
+    stretch = replayer.stretches[len(taken)]
+    if taken:
+        earlier, offer = _reached(replayer, taken[:-1])
+        assert offer is not None
+        sch = earlier.copy()
+        sch._commit(stretch[0], *offer[0].taking(taken[-1]))
+        sch._execute(stretch[1:], None)
+    else:
+        sch = Schedule(replayer.workload, replayer.target)
+        sch._execute(stretch, None)
+    if len(taken) + 1 < len(replayer.stretches):
+        return sch, sch._offer(replayer.stretches[len(taken) + 1][0])
+    sch.plan  # noqa: B018  (made once, for all copies)
+    return sch, None
 
 
 def _without_idle(instructions: Sequence[Instruction]) -> list[Instruction]:

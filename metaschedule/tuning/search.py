@@ -12,7 +12,7 @@ from metaschedule.space.candidate import Candidate
 from metaschedule.tuning.interfaces import SearchStrategy, Task
 
 _STALE_ROUNDS = 200
-_FINALISTS = 6
+_FINALISTS, _MORE_FINALISTS = 6, 6  # one more for each 64 trials, as more of them are lucky
 _FINALISTS_AT_A_SIZE = 2
 _CONTENDER = 1.3  # times the best cost: a slower one does not owe its place to noise
 
@@ -87,7 +87,8 @@ def set_drift(record: Record, baseline: float | None) -> None:
 def finalists(task: Task) -> list[Record]:
     """The run's records that could be best, overall or at some size, and earlier runs' best."""
     good = [record for record in task.records if record.status == "ok"]
-    leaders = heapq.nsmallest(_FINALISTS, good, key=lambda each: each.cost)
+    count = _FINALISTS + min(len(good) // 64, _MORE_FINALISTS)
+    leaders = heapq.nsmallest(count, good, key=lambda each: each.cost)
     if not leaders:
         return []
     chosen = [each for each in leaders if each.cost <= _CONTENDER * leaders[0].cost]

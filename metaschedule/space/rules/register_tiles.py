@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from metaschedule.schedule.views import AxisInfo, BlockInfo
 from metaschedule.space.rules.base import reduced_axes, reuse, spatial_axes, volume
 
 _MAX_SKETCHES = 3
-_MAX_TILES = 28
+_MAX_TILES = 36
 _CONTENDER = 1.6
 _LATENCY = 4
 
@@ -70,7 +71,8 @@ def register_tiles(
     def time(shape: Sequence[int], extents: Sequence[int]) -> float:
         """For one step over all tiles, the short ones at the edges included."""
         pieces = [((size, whole // size), (whole % size, 1)) for size, whole in zip(shape, extents)]
-        return sum(
+        edges = sum(whole % size > 0 for size, whole in zip(shape, extents))  # each is more code
+        return (1 + 0.01 * edges) * sum(
             cycles([size for size, _ in piece]) * math.prod(count for _, count in piece)
             for piece in itertools.product(*pieces)
             if all(size and count for size, count in piece)
@@ -90,8 +92,19 @@ def register_tiles(
         fitting = [s for s in shapes if all(size <= whole for size, whole in zip(s, extents))]
         times = {shape: time(shape, extents) for shape in fitting}
         best = min(times.values())
-        for shape in sorted(times, key=times.__getitem__)[:_MAX_TILES]:
+        for shape in _varied(times):
             sizes = (*shape[:-1], shape[-1] * info.lanes)
             weight = round(share * max((best / times[shape]) ** 10, 0.03), 3)
             weights[sizes] = max(weights.get(sizes, 0), weight)
     return dict(sorted(weights.items()))
+
+
+def _varied(times: dict[tuple[int, ...], float]) -> list[tuple[int, ...]]:
+    """The fastest shapes of each width and rough size. Those fastest of all are too much alike."""
+    seen: Counter[tuple[int, int]] = Counter()
+    handicapped = {}
+    for shape in sorted(times, key=times.__getitem__):
+        kind = shape[-1], int(math.log(math.prod(shape), 1.45))
+        handicapped[shape] = times[shape] * 1.08 ** seen[kind]
+        seen[kind] += 1
+    return sorted(handicapped, key=handicapped.__getitem__)[:_MAX_TILES]
