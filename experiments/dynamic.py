@@ -18,6 +18,7 @@ OPERATORS = {
 }
 SIZES = (1, 5, 24, 43, 62, 81, 100, 119, 128)  # DietCode's, and 1
 EXTRA = (2, 10)  # small sizes that tuning never measures, where the dispatch rule matters most
+BUDGET = 0.235  # of the time for all sizes. A run ends a little after its limit.
 
 
 class Point(NamedTuple):
@@ -132,7 +133,7 @@ def summary(points, sizes, measured, costs, overhead):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=160, help="of every tuning, dynamic or not")
+    parser.add_argument("--trials", type=int, default=160, help="of the tuning for each size")
     parser.add_argument("--fresh", action="store_true", help="forget earlier tuning runs")
     parser.add_argument("--quick", action="store_true", help="a smoke test")
     args = parser.parse_args()
@@ -144,11 +145,12 @@ def main():
     dynamic, static, costs = {}, {}, {}
     for name, make in OPERATORS.items():
         workload = make(te.var("t", 1, 128))
-        run = tuned(folder / name, workload, trials)
         runs = {t: tuned(folder / f"{name}-{t}", make(t), trials) for t in (*sizes, *extra)}
+        total = sum(runs[t].seconds for t in sizes)
+        run = tuned(folder / name, workload, 4 * trials, time_limit=BUDGET * total)
         dynamic[name] = workload, run.database
         static |= {(name, t): (make(t), each.database) for t, each in runs.items()}
-        costs[name] = run.seconds, sum(runs[t].seconds for t in sizes)
+        costs[name] = run.seconds, total
 
     threads, seconds = ms.Target().num_cores, 0 if args.quick else 1
     with Host("ours", threads) as ours, Host("rivals", threads) as numpy:

@@ -34,8 +34,8 @@ class Expressions:
     """Values in straight-line code, where `counters` are known and `vector` fills the lanes.
 
     Where one of the `guards` fails nothing is read or written. With `prefetch`, a counter and a
-    distance, each vector load asks for the line that it will need that many steps later. All steps
-    of the written-out levels `whole` are read, so a load may take in its neighbours along them.
+    distance, each vector load asks for the line that it will need that many steps later. No guard
+    or condition cuts the written-out levels `whole`, so a load may take in neighbours along them.
     """
 
     def __init__(
@@ -223,7 +223,7 @@ class Expressions:
             mask = self._meet(each for each, (_, axes) in masks if not axes.isdisjoint(used))
             mask = self.live if branches(access) else mask
         address = self.address(access)
-        if across := self._across(access, address):
+        if across := self._across(access, address, mask):
             return across
         if self.prefetch and address.step == 1:
             counter, distance = self.prefetch
@@ -231,7 +231,7 @@ class Expressions:
             memory.prefetch(self.fn, address, stride * distance, self.lanes)
         return memory.load(self.frame, address, mask, self.lanes)
 
-    def _across(self, access: Load, address: Address) -> Value | None:
+    def _across(self, access: Load, address: Address, mask: Mask) -> Value | None:
         """A strided load, if it is one of four that are neighbours in memory."""
         if address.step in (0, 1) or address.spread or self.lanes not in (4, 8, 16):
             return None
@@ -247,7 +247,7 @@ class Expressions:
             if uses == [(level.var, 1, ())] and step < level.steps // TRANSPOSED * TRANSPOSED:
                 self.counters[level.var] = step - step % TRANSPOSED
                 first, self.counters[level.var] = self.address(access), step
-                return memory.load_across(self.fn, first, self.lanes, step % TRANSPOSED)
+                return memory.load_across(self.fn, first, mask, self.lanes, step % TRANSPOSED)
         return None
 
     def _select(self, test: Node, then: Node, otherwise: Node) -> Value:

@@ -75,18 +75,19 @@ def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool 
     return fn.shuffle(value, filler, [min(lane, mask.width) for lane in range(lanes)])
 
 
-def load_across(fn: Function, address: Address, lanes: int, column: int) -> Value:
-    """What `load` gives `column` elements further on, where four columns exist for every lane.
+def load_across(fn: Function, address: Address, mask: Mask, lanes: int, column: int) -> Value:
+    """What `load` gives `column` elements further on, where four columns have the same mask.
 
     Each lane's four are one load, and each 4 x 4 block is transposed. Since no instruction is
     written twice, the four calls share that work.
     """
+    pointers = dict(_each_lane(fn, address, mask, ZEROS))
 
     def row(first: int, count: int) -> Value:
         if count > 1:
             low, high = row(first, count // 2), row(first + 2 * count, count // 2)
             return fn.shuffle(low, high, range(4 * count))
-        pointer = fn.offset(address.pointer, address.dtype, address.step * first)
+        pointer = pointers.get(first, ZEROS)
         text = f"load {type_of(address.dtype, 4)}, {pointer}, align {ITEM_BYTES[address.dtype]}"
         return fn.pure(text, address.dtype, 4, pointer, loads=True)
 

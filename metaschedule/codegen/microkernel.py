@@ -28,7 +28,7 @@ from metaschedule.schedule.state import total
 
 # Among the counters: the steps taken, and still to take, by the reduction loops further out.
 DONE, LEFT = Var("<done>"), Var("<left>")
-_MAX_CASES = 24
+_MAX_CASES = 15
 _MAX_UPDATES = 600  # in all cases of a tile together: bounds the time to compile
 
 Point = dict[Var, int]
@@ -123,7 +123,8 @@ class MicroKernel:
         points = [point for values in grid if e.move_to(point := dict(zip(names, values))).width]
         case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
         if self.reducer is None:
-            e.whole = () if e.guards or branches(case.body) else self.written
+            cut = {var for guard in case.guards for var in guard.variables()}
+            e.whole = [] if branches(case.body) else [v for v in self.written if v.var not in cut]
             for point in points:
                 e.move_to(point)
                 memory.store(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import math
+import operator
 import statistics
 import time
 from collections.abc import Iterable, Sequence
@@ -100,6 +101,7 @@ class Kernel:
         self._cells = [frozen[info.name].cell if info.name in frozen else 0 for info in inputs]
         self._last_cells = [0 if each is None else address(each) for each in prepared]
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
+        self._latest: tuple[list[Any] | None, bytes] = None, b""  # a call that needed no copy
 
     @property
     def args_info(self) -> list[ArgInfo]:
@@ -118,7 +120,12 @@ class Kernel:
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """The output, or a tuple of several. Only an input that is not contiguous is copied."""
-        slots, arrays = self._arrange(inputs, out)
+        places = _places((*inputs, out))
+        known, slots = self._latest
+        if places is None or places != known:
+            slots, arrays = self._arrange(inputs, out)
+            if places and all(map(operator.is_, arrays, inputs)):
+                self._latest = places, slots
         if status := pool.native().call(self._code.entry, slots, self._options_at):
             raise self._failure(status)
         count = len(self._signature.outputs)
@@ -325,6 +332,16 @@ def status_messages(workload: Workload) -> dict[int, str]:
     """What each status of a failed call means."""
     own = {1: "not enough memory for the kernel's scratch space", 2: "a size is negative"}
     return own | workload._checked.messages
+
+
+def _places(values: tuple[Any, ...]) -> list[Any] | None:
+    """All that a call's checks look at, if the values are all NumPy arrays."""
+    places: list[Any] = []
+    for each in reversed(values):
+        if type(each) is not np.ndarray:
+            return None
+        places += address(each), each.shape, each.dtype, each.flags.num
+    return places
 
 
 def _is_plain(array: np.ndarray) -> bool:

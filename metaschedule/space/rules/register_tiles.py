@@ -17,7 +17,16 @@ _LATENCY = 4
 
 
 def vector_axes(info: BlockInfo) -> list[AxisInfo]:
-    """The axes worth a sketch each, best first."""
+    """The axes worth a sketch each, best first; and the best where symbolic extents are short."""
+    short = [
+        a if a.extent is not None else a._replace(largest=min(a.largest, 4)) for a in info.axes
+    ]
+    names = [each.name for each in (*_ranked(info), *_ranked(info._replace(axes=(*short,)))[:1])]
+    by_name = {axis.name: axis for axis in info.axes}
+    return [by_name[name] for name in dict.fromkeys(names)]
+
+
+def _ranked(info: BlockInfo) -> list[AxisInfo]:
     spatial = spatial_axes(info)
     steps = volume(reduced_axes(info))
 

@@ -229,3 +229,21 @@ def test_a_kernel_for_another_machine_refuses_to_run():
     )
     with pytest.raises(ms.TargetError, match="cannot run"):
         kernel(*make_inputs(workload))
+
+
+def test_a_repeated_call_notices_what_has_changed_in_place():
+    x = te.placeholder((te.var("m"), te.var("n")))
+    kernel = ms.build(ms.Workload([x], te.compute(x.shape, lambda i, j: x[i, j] + i)))
+    a, out = np.zeros((2, 3), "float32"), np.empty((2, 3), "float32")
+    assert kernel(a, out=out).ravel().tolist() == [0, 0, 0, 1, 1, 1]
+    assert kernel(a.reshape(3, 2), out=out.reshape(3, 2)).ravel().tolist() == [0, 0, 1, 1, 2, 2]
+    strided = np.zeros((2, 6), "float32")[:, ::2]
+    for value in (1, 2):
+        strided[...] = value
+        assert kernel(strided, out=out)[0, 0] == value
+    kernel(a, out=out)
+    with pytest.raises(ms.ArgumentError, match="float32"):
+        kernel(a.view("int32"), out=out)
+    out.flags.writeable = False
+    with pytest.raises(ms.ArgumentError, match="read-only"):
+        kernel(a, out=out)

@@ -71,3 +71,9 @@ def test_names_do_not_change_the_space():
     renamed = ops.matmul(64, 64, 64)
     renamed.name = "softmax"
     assert [c.key for c in samples(renamed)] == [c.key for c in samples(ops.matmul(64, 64, 64))]
+
+
+def test_a_range_from_one_is_offered_dot_products_too():
+    t = te.var("t", 1, 128)
+    found = samples(ops.batch_matmul(12, t, t, 64, b_t=True))
+    assert {p.reduces_lanes for c in found for p in c.plan.profiles if p.reduces} == {False, True}
