@@ -18,7 +18,7 @@ OPERATORS = {
 }
 SIZES = (1, 5, 24, 43, 62, 81, 100, 119, 128)  # DietCode's, and 1
 EXTRA = (2, 10)  # small sizes that tuning never measures, where the dispatch rule matters most
-BUDGET = 0.235  # of the time for all sizes. A run ends a little after its limit.
+BUDGET = 0.225  # of the time for all sizes. A run ends a little after its limit.
 
 
 class Point(NamedTuple):
@@ -92,7 +92,7 @@ def summary(points, sizes, measured, costs, overhead):
         at_most("One tuning's time ÷ that of kernels tuned for each size", mean(gap, listed), 1.1),
         at_most("The same, at the sizes never measured in tuning", mean(gap, unseen), 1.1),
         at_most(
-            f"Its tuning time ÷ that of the {len(sizes)} sizes together", share, 0.25, "{:.2f}"
+            f"Its tuning time ÷ that of the {len(sizes)} sizes together", share, 0.25, "{:.3f}"
         ),
         at_least("NumPy's time ÷ one tuning's", mean(lead, listed), 1),
         at_least("The same, at the sizes never measured in tuning", mean(lead, unseen), 1),
@@ -133,7 +133,7 @@ def summary(points, sizes, measured, costs, overhead):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=160, help="of the tuning for each size")
+    parser.add_argument("--trials", type=int, default=80, help="of the tuning for each size")
     parser.add_argument("--fresh", action="store_true", help="forget earlier tuning runs")
     parser.add_argument("--quick", action="store_true", help="a smoke test")
     args = parser.parse_args()

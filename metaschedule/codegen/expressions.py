@@ -235,6 +235,8 @@ class Expressions:
         """A strided load, if it is one of four that are neighbours in memory."""
         if address.step in (0, 1) or address.spread or self.lanes not in (4, 8, 16):
             return None
+        if not mask.width or any(guard.terms.get(self.lane, 0) > 0 for guard, _ in self.guards):
+            return None
         for level in self.whole:
             uses = [
                 (term, scale, sizes)

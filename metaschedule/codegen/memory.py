@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from metaschedule.codegen.frame import ZEROS, Frame
 from metaschedule.codegen.function import (
+    FALSE,
     TRUE,
     Function,
     Value,
@@ -78,16 +79,21 @@ def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool 
 def load_across(fn: Function, address: Address, mask: Mask, lanes: int, column: int) -> Value:
     """What `load` gives `column` elements further on, where four columns have the same mask.
 
+    The mask may cut off only the last lanes. Those repeat the first, which costs no test in a loop.
+
     Each lane's four are one load, and each 4 x 4 block is transposed. Since no instruction is
     written twice, the four calls share that work.
     """
-    pointers = dict(_each_lane(fn, address, mask, ZEROS))
+    live = [fn.both(mask.uniform, fn.extract(mask.lanes, lane)) for lane in range(mask.width)]
+    start = fn.select(live[0], address.pointer, ZEROS)
 
     def row(first: int, count: int) -> Value:
         if count > 1:
             low, high = row(first, count // 2), row(first + 2 * count, count // 2)
             return fn.shuffle(low, high, range(4 * count))
-        pointer = pointers.get(first, ZEROS)
+        read = live[first] if first < mask.width else FALSE
+        distance = fn.select(read, constant(address.step * first), constant(0))
+        pointer = fn.offset(start, address.dtype, distance)
         text = f"load {type_of(address.dtype, 4)}, {pointer}, align {ITEM_BYTES[address.dtype]}"
         return fn.pure(text, address.dtype, 4, pointer, loads=True)
 

@@ -128,6 +128,8 @@ class Kernel:
                 self._latest = places, slots
         if status := pool.native().call(self._code.entry, slots, self._options_at):
             raise self._failure(status)
+        if places:
+            return out
         count = len(self._signature.outputs)
         if out is None:
             return arrays[-1] if count == 1 else tuple(arrays[-count:])
