@@ -71,6 +71,18 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0) -> Lowered:
     return Lowered(text, tuple(prepared.values()), frozenset(direct & inputs))
 
 
+def constant_copies(plan: Plan) -> set[object]:
+    """The forms in which a frozen kernel keeps its constants. Plans share those that are equal."""
+    copies: set[object] = set()
+    for root in plan._roots:
+        if plan._storages[root.block.buffer.name].scope == "prepared":
+            copies.add(_contents(root, plan) or root)
+        else:
+            read = {each.buffer.name for nest in root.tree() for each in nest.block.loads}
+            copies |= read.intersection(plan.workload._program.constants)
+    return copies
+
+
 def _contents(nest: Nest, plan: Plan) -> object:
     """What a packed copy of an input holds, whichever plan it is of; None for other buffers."""
     if not nest.block.packs or any(

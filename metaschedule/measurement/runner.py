@@ -28,6 +28,8 @@ _REFERENCE_SHARE = 0.08  # of the wall time
 _REFERENCE_SAMPLES = 9
 _REFERENCE_FRESH_SECONDS = 2.0
 _REFERENCE_CHEAP_SECONDS = 0.01
+_SETTLING_SECONDS = 0.03  # new threads may share a core for some milliseconds
+_GREATEST_DRIFT = 2.0  # a reference that is slower than this has stalled by itself
 
 
 class LocalRunner(Runner):
@@ -93,6 +95,7 @@ class _Task:
         self.reference: float | None = None
         self._history: deque[tuple[float, float]] = deque(maxlen=_REFERENCE_SAMPLES)
         self._cost = self._due = 0.0
+        self._quickest = math.inf  # of the references so far
         self._bests = [math.inf] * len(points)  # in units of the reference, so they follow drift
 
     def select(self, worker: Worker, timeout: float) -> None:
@@ -120,8 +123,9 @@ class _Task:
         fresh = max(_REFERENCE_FRESH_SECONDS, 5 * self._cost / _REFERENCE_SHARE)
         while self._history and self._history[0][0] < time.perf_counter() - fresh:
             self._history.popleft()
+        settled = time.perf_counter() + (_SETTLING_SECONDS if self.reference is None else 0)
         while self._trust_untuned and (
-            time.perf_counter() >= self._due
+            not settled <= time.perf_counter() < self._due
             or (len(self._history) < 5 and self._cost < _REFERENCE_CHEAP_SECONDS)
         ):
             began = time.perf_counter()
@@ -137,7 +141,9 @@ class _Task:
             self._due = ended + self._cost / _REFERENCE_SHARE
             weights = self.workload.tuning_sizes.values()
             self._history.append((ended, math.prod(t**w for t, w in zip(times, weights))))
-            self.reference = statistics.median(seconds for _, seconds in self._history)
+            recent = statistics.median(seconds for _, seconds in self._history)
+            self._quickest = min(self._quickest, recent)
+            self.reference = min(recent, _GREATEST_DRIFT * self._quickest)
             if math.inf in self._bests:
                 # Until a candidate beats it, the untuned kernel sets the pace, loosely.
                 self.note([(2 * each,) for each in times])

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from metaschedule.codegen.entry import Rule, constant_copies
 from metaschedule.database.record import UNCONFIRMED_HANDICAP, Record
 from metaschedule.errors import ArgumentError
 
-if TYPE_CHECKING:
-    from metaschedule.codegen.entry import Rule
-
 # A further kernel must save this share at some size. Less is within the noise of a measurement.
 _REAL_GAIN = 0.03
+_PRICE_OF_A_COPY = 0.2  # and this much more, if it needs the weights in another layout
 
 
 class Dispatch(NamedTuple):
@@ -51,10 +52,22 @@ def choose(records: Iterable[Record], max_kernels: int = 4) -> Dispatch:
     seconds = np.array([[each.seconds_at(at) / each.drift for at in weights] for each in good])
     handicaps = np.array([[1.0 if each.final else UNCONFIRMED_HANDICAP] for each in good])
     costs = np.log(np.maximum(seconds * handicaps, 1e-12))
-    chosen = _cover(costs, np.array(list(weights.values())), max_kernels)
+    shares = np.array(list(weights.values()))
+    chosen = _cover(costs, shares, max_kernels)
+    if good[0].candidate.workload._program.constants and len(chosen) > 1:
+        # A layout is known only from a plan, so only the records that get chosen are looked at.
+        priced = {int((costs @ shares).argmin())}
+        kept = constant_copies(good[min(priced)].candidate.plan)
+        while new := set(chosen) - priced:
+            for row in new:
+                costs[row] += _PRICE_OF_A_COPY * bool(
+                    constant_copies(good[row].candidate.plan) - kept
+                )
+            priced |= new
+            chosen = _cover(costs, shares, max_kernels)
     winners = [chosen[each] for each in costs[chosen].argmin(axis=0)]
     used = list(dict.fromkeys(winners))
-    rule = _learn(list(weights), [used.index(each) for each in winners]) if len(used) > 1 else 0
+    rule = _learn({at: used.index(each) for at, each in zip(weights, winners)})
     return Dispatch(tuple(good[each] for each in used), rule)
 
 
@@ -76,21 +89,28 @@ def _cover(costs: np.ndarray, weights: np.ndarray, most: int) -> list[int]:
     return chosen
 
 
-def _learn(points: Sequence[tuple[int, ...]], labels: Sequence[int]) -> Rule:
-    """A decision tree that is right at every point, and switches at geometric midpoints."""
-    from sklearn.tree import DecisionTreeClassifier
+def _learn(labels: dict[tuple[int, ...], int]) -> Rule:
+    """A decision tree that is right at every point, and switches at geometric midpoints.
 
-    # The tree sees ranks, since it would round the sizes themselves to float32.
-    values = [sorted(set(column)) for column in zip(*points)]
-    ranks = [[known.index(size) for known, size in zip(values, point)] for point in points]
-    tree = DecisionTreeClassifier(random_state=0).fit(ranks, labels).tree_
+    scikit-learn's would do, but importing it takes more memory than a small model's weights.
+    """
+    if len(set(labels.values())) == 1:
+        return next(iter(labels.values()))
 
-    def rule_at(node: int) -> Rule:
-        if tree.children_left[node] < 0:
-            return int(tree.value[node].argmax())
-        position, rank = int(tree.feature[node]), int(tree.threshold[node])
-        threshold = math.isqrt(values[position][rank] * values[position][rank + 1])
-        below, above = rule_at(tree.children_left[node]), rule_at(tree.children_right[node])
-        return position, threshold, below, above
+    def sides(position: int, threshold: int) -> list[dict[tuple[int, ...], int]]:
+        below = {at: label for at, label in labels.items() if at[position] <= threshold}
+        return [below, {at: label for at, label in labels.items() if at not in below}]
 
-    return rule_at(0)
+    def purity(cut: tuple[int, int]) -> float:
+        """Highest where Gini's impurity is lowest."""
+        counts = [Counter(side.values()) for side in sides(*cut)]
+        return sum(sum(n * n for n in each.values()) / each.total() for each in counts)
+
+    cuts = [
+        (position, math.isqrt(low * high))
+        for position, column in enumerate(zip(*labels))
+        for low, high in itertools.pairwise(sorted(set(column)))
+    ]
+    best = max(cuts, key=purity)
+    below, above = map(_learn, sides(*best))
+    return *best, below, above

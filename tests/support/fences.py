@@ -8,6 +8,7 @@ import numpy as np
 import metaschedule as ms
 
 _FENCE = 1 << 20  # bytes that cannot be touched, on each side
+_MOST_SCRATCH = 1 << 30
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -51,6 +52,8 @@ def call(kernel, arguments, expected, at_end):
 
     @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
     def reserve(_, size):
+        if size > _MOST_SCRATCH:  # an exception in a callback would be ignored
+            return None
         scratch.append(Fenced((max(-(-size // 64), 1) * 64,), "uint8", at_end))
         return scratch[-1].array.ctypes.data
 

@@ -13,7 +13,7 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.measurement import rig, worker
+from metaschedule.measurement import rig, runner, worker
 
 
 def samples(workload, count):
@@ -196,3 +196,13 @@ with borrowed("runner") as (process,):
                 if "zombie" in status.read_text():
                     raise StopIteration
                 time.sleep(0.02)
+
+
+def test_a_stall_of_the_reference_alone_does_not_flatter_candidates():
+    task = runner._Task(ops.matmul(8, 8, 8), ms.Target(), ms.Runtime())
+    starting = iter([10.0] * 5)
+    task.follow_drift(types.SimpleNamespace(call=lambda *_: [next(starting, 1.0)]), 1)
+    assert task.reference == pytest.approx(1)
+    task._history.clear()
+    task.follow_drift(types.SimpleNamespace(call=lambda *_: [6.0]), 1)
+    assert task.reference == pytest.approx(2)

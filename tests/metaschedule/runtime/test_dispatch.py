@@ -102,3 +102,23 @@ def test_bad_arguments(tmp_path):
     with pytest.raises(ms.DatabaseError):
         ms.compile(workload, database=tmp_path / "missing.db")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("columns", "seconds", "kernels"), [(16, 0.9, 2), (8, 0.9, 1), (8, 0.5, 2)]
+)
+def test_a_second_copy_of_the_weights_must_gain_more(columns, seconds, kernels):
+    workload = ops.matmul(te.var("m", sizes=[1, 100]), 48, 32, constant=True)
+
+    def packed(rows, columns):
+        sch = ms.Schedule(workload)
+        i, j, k = sch.get_loops("c")
+        (i0, i1), (j0, j1) = sch.split(i, [None, rows]), sch.split(j, [None, columns])
+        sch.reorder(j0, i0, k, i1, j1)
+        sch.vectorize(j1)
+        sch.cache_read("c", 1, pack=True)
+        return ms.Candidate(workload, sch.trace)
+
+    general = record(workload, (1, 1), packed(4, 16), final=1)
+    special = record(workload, (seconds, 9), packed(1, columns), final=1)
+    assert len(choose([general, special]).records) == kernels
