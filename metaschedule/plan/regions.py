@@ -6,10 +6,13 @@ from metaschedule.errors import ScheduleError
 from metaschedule.ir import nodes
 from metaschedule.ir.linear import ZERO, Linear, linear
 from metaschedule.ir.nodes import Node, Var
-from metaschedule.plan.levels import count_levels, limit_of
-from metaschedule.plan.nest import UNBOUNDED, Nest, Tile
+from metaschedule.plan.levels import count_levels
+from metaschedule.plan.nest import Nest, Tile
 from metaschedule.plan.packing import follow_consumer
 from metaschedule.schedule.state import BlockState, LoopId, State
+
+# In a symbolic dimension, a wider box comes from the bound on a counter and not from real sizes.
+_WIDEST_BOX = 1 << 16
 
 
 def place_blocks(state: State) -> dict[str, Nest]:
@@ -94,7 +97,8 @@ class _Placer:
             bases = [Linear(0, index.without(moves).terms) for index in indices]
             lows, highs = zip(*[(index - base).interval() for index, base in zip(indices, bases)])
             width = max(highs) - min(lows) + 1
-            whole = min(limit_of(block.extents[axis]), UNBOUNDED // 2)
+            extent = block.extents[axis]
+            whole = _WIDEST_BOX if extent.terms else extent.offset
             if bases.count(bases[0]) == len(bases) and width < whole:
                 nest.origin[axis] = bases[0] + int(min(lows))
                 nest.region[axis] = Linear(int(width))

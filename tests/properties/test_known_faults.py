@@ -257,3 +257,15 @@ def test_blocks_are_transposed_without_reading_past_the_edge(shape, dtype):
     sch.vectorize(j1)
     sch.cache_read("c", 1, pack=True)
     assert_computes(sch, [a, a], a.astype(sch.workload.args_info[-1].dtype) @ a.T)
+
+
+def test_a_divided_symbolic_index_needs_no_more_than_its_tensor():
+    n = te.var("n", 1, 8)
+    x = te.placeholder((2, n))
+    twice = te.compute((2, n), lambda i, j: 2 * x[i, j], name="twice")
+    wide = te.compute((2, 3 * n), lambda i, j: twice[i, j // 3], name="wide")
+    sch = ms.Schedule(ms.Workload([x], wide))
+    sch.compute_at("twice", sch.get_loops("wide")[0])
+    assert sch.plan.at(n=5).scratch_bytes == 5 * 4
+    a = whole_numbers(2, 5)
+    assert_computes(sch, [a], np.repeat(2 * a, 3, axis=1))
