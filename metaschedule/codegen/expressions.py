@@ -139,7 +139,7 @@ class Expressions:
         if isinstance(node, Var):
             return self._term(node)
         fixed = map(self.counters.get, nodes.variables(node))
-        key = (node, self._path, branches(node) and self.live, *fixed)
+        key = (node, self.fn.place, self._path, branches(node) and self.live, *fixed)
         known = self._known.get(key)
         if known is None:
             if node.dtype == INDEX and not nodes.loads(node):

@@ -65,7 +65,7 @@ TRUE, FALSE = constant(True, "bool"), constant(False, "bool")
 Body = Callable[[], Sequence[Value] | None]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Scope:
     """Arithmetic may move out to the scope `floor`, and loads to the scope `loads`."""
 
@@ -82,6 +82,11 @@ class Function:
         self._scopes = [_Scope("entry", 0, 0)]
         self._known: dict[str, Value] = {}
         self._names = 0
+
+    @property
+    def place(self) -> object:
+        """Stands for the innermost open scope. A value from it may be gone in any other."""
+        return self._scopes[-1]
 
     def finish(self, head: str, last: str) -> str:
         return "\n".join([f"define {head} #0 {{\nentry:", *self._scopes[0].lines, last, "}"])

@@ -49,7 +49,8 @@ def loop_limits(
 ) -> Limits:
     """The steps at which the guards hold somewhere in `inner`; or, if not `best`, everywhere."""
     low: Value | int = 0
-    high: Value | int | None = None if level.steps == UNBOUNDED else level.steps
+    # The guards of a packed copy do not hold it to the extents of its consumer's hosts.
+    high = e.frame.size(level.extent) if level.steps == UNBOUNDED else level.steps
     left = []
     for guard in guards:
         scale = guard.terms.get(level.var, 0)
@@ -66,7 +67,7 @@ def loop_limits(
             high = _pick(e, "min", high, _quotient(e, rest - scale, -scale))
         else:
             low = _pick(e, "max", low, _quotient(e, rest * -1 + (scale - 1), scale))
-    return Limits(low, e.frame.size(level.extent) if high is None else high, left)
+    return Limits(low, high, left)
 
 
 def _quotient(e: Expressions, form: Linear, divisor: int) -> Value | int:
@@ -78,9 +79,7 @@ def _quotient(e: Expressions, form: Linear, divisor: int) -> Value | int:
     return positive if divisor == 1 else e.fn.binary("udiv", positive, constant(divisor))
 
 
-def _pick(e: Expressions, name: str, first: Value | int | None, second: Value | int) -> Value | int:
-    if first is None:
-        return second
+def _pick(e: Expressions, name: str, first: Value | int, second: Value | int) -> Value | int:
     if isinstance(first, int) and isinstance(second, int):
         return min(first, second) if name == "min" else max(first, second)
     return e.fn.intrinsic(f"s{name}", as_value(first), as_value(second))

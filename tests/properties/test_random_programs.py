@@ -89,3 +89,12 @@ def test_a_kernel_computes_what_the_oracle_does(schedule, symbolic, tmp_path):
         check(schedule, symbolic, number, stages, effort)
 
     run()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [(847682266497, 3, 12), (148555188662, 5, 7)],
+    ids=["a value from the other branch", "a packed copy past its host's extent"],
+)
+def test_cases_that_long_runs_have_found(case):
+    check(by_primitives, True, *case, say=print)
