@@ -18,7 +18,7 @@ OPERATORS = {
 }
 SIZES = (1, 5, 24, 43, 62, 81, 100, 119, 128)  # DietCode's, and 1
 EXTRA = (2, 10)  # small sizes that tuning never measures, where the dispatch rule matters most
-BUDGET = 0.225  # of the time for all sizes. A run ends a little after its limit.
+BUDGET = 0.235  # of the time for all sizes. A run ends a little after its limit.
 
 
 class Point(NamedTuple):

@@ -180,7 +180,6 @@ def test_merge_adds_no_duplicates_and_keeps_the_later_measurement(db, tmp_path):
         {"phases": {"run": math.nan}},
         {"environment": {"file": object()}},
     ],
-    ids=str,
 )
 def test_a_record_that_could_not_be_read_back_is_refused_and_earlier_ones_kept(db, fields):
     with pytest.raises(ms.ArgumentError, match="cannot store"):
