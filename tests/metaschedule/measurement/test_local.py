@@ -111,7 +111,7 @@ def test_workloads_of_every_kind_interleaved():
     gather = te.compute((n,), lambda i: table[ids[i] + offset])
     given = {"ids": lambda n: np.arange(n) % 5, "offset": 2}
     empty = te.placeholder((0, 4), name="empty")
-    packed = ops.matmul(te.var("m", 1, 40), 48, 768, b_t=True, constant=True)
+    packed = ops.matmul(te.var("m", 1, 40), 256, 24, b_t=True, constant=True)
     assert ms.build(packed)._code.prepared
     workloads = [
         packed,
