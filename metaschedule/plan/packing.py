@@ -64,7 +64,9 @@ def _as(level: Level, kind: str) -> Level:
 
 def _source_strides(nest: Nest) -> dict[Node, float]:
     """About how far a step of each counter moves in the tensor that is packed."""
-    access = nodes.loads(nest.block.body)[-1 if nodes.is_op(nest.block.body, "select") else 0]
+    if not (loads := nodes.loads(nest.block.body)):  # a source that reads nothing was inlined
+        return {}
+    access = loads[-1 if nodes.is_op(nest.block.body, "select") else 0]
     strides: dict[Node, float] = {}
     step = 1
     for index, dimension in zip(reversed(access.args), reversed(access.buffer.shape)):

@@ -93,8 +93,8 @@ def test_a_kernel_computes_what_the_oracle_does(schedule, symbolic, tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    [(847682266497, 3, 12), (148555188662, 5, 7)],
-    ids=["a value from the other branch", "a packed copy past its host's extent"],
+    [(847682266497, 3, 12), (148555188662, 5, 7), (225363372909, 5, 7)],
+    ids=["a value from another branch", "a copy past its host's extent", "a copy of no tensor"],
 )
 def test_cases_that_long_runs_have_found(case):
     check(by_primitives, True, *case, say=print)
