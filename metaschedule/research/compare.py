@@ -31,7 +31,7 @@ from metaschedule.version import __version__
 class _Arm(NamedTuple):
     """All of a run but its seed. `names` are those of its strategy, model and space.
 
-    `identity` covers whatever else would make a stored run no longer this arm's.
+    `identity` digests its other settings. A stored run is this arm's only if that matches too.
     """
 
     label: str

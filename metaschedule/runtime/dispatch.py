@@ -56,8 +56,8 @@ def choose(records: Iterable[Record], max_kernels: int = 4) -> Dispatch:
     chosen = _cover(costs, shares, max_kernels)
     if good[0].candidate.workload._program.constants and len(chosen) > 1:
         # A layout is known only from a plan, so only the records that get chosen are looked at.
-        priced = {int((costs @ shares).argmin())}
-        kept = constant_copies(good[min(priced)].candidate.plan)
+        best = int((costs @ shares).argmin())
+        priced, kept = {best}, constant_copies(good[best].candidate.plan)
         while new := set(chosen) - priced:
             for row in new:
                 costs[row] += _PRICE_OF_A_COPY * bool(

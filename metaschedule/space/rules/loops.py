@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
+from metaschedule.plan.nest import TRANSPOSED
 from metaschedule.schedule.schedule import Schedule
 from metaschedule.schedule.trace import Block
 from metaschedule.space.rules.base import (
@@ -17,7 +18,7 @@ from metaschedule.space.rules.base import (
     volume,
 )
 
-_TRANSPOSED_ROWS = 4, 4
+_TRANSPOSED_ROWS = 4, TRANSPOSED  # blocks to a cache line, and rows to a block
 # In operations on single elements: where threads cannot pay, and where they surely do.
 _TINY, _LARGE = 1 << 12, 1 << 22
 
