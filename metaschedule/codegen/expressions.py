@@ -153,27 +153,26 @@ class Expressions:
     def address(self, access: Load) -> Address:
         storage: Storage = access.buffer
         fn, dtype = self.fn, storage.dtype
-        parts: list[Value] = []
+        parts: list[tuple[Value, int]] = []  # indices and their strides
         offset = step = 0
         for form, dimensions in _layout(access):
             form = self.bind(form)
             if not dimensions:
                 step, offset = form.terms.get(self.lane, 0), form.offset
-                parts += self._products(
-                    form.without(lambda term: term is self.lane) if step else form
-                )
+                parts += [(self._term(t), n) for t, n in form.terms.items() if t is not self.lane]
                 continue
             sizes = [self.frame.size(each) for each in dimensions]
             for part in [*self._products(form), *([constant(form.offset)] if form.offset else [])]:
                 for size in sizes:
                     assert isinstance(size, Value)
                     part = fn.binary("mul", part, size)
-                parts.append(part)
+                parts.append((part, 1))
         pointer, spread = self.frame.pointer(storage), None
-        for part in sorted(parts, key=lambda each: each.depth):
+        for part, stride in sorted(parts, key=lambda each: each[0].depth):
             if part.lanes == 1:
-                pointer = fn.offset(pointer, dtype, part)
+                pointer = fn.stride(pointer, dtype, part, stride)
             else:
+                part = part if stride == 1 else fn.binary("mul", part, constant(stride))
                 spread = part if spread is None else fn.binary("add", spread, part)
         return Address(fn.offset(pointer, dtype, offset), dtype, step, spread, offset)
 

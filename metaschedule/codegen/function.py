@@ -18,6 +18,7 @@ _TYPES = {
     "float32": "float", "float64": "double", "int8": "i8", "uint8": "i8",
     "int32": "i32", "int64": "i64", "bool": "i1", "ptr": "ptr",
 }  # fmt: skip
+_CARRIED_POINTERS = 4  # each takes a register, and an addition in every step
 
 
 def type_of(dtype: str, lanes: int = 1) -> str:
@@ -67,13 +68,18 @@ Body = Callable[[], Sequence[Value] | None]
 
 @dataclass(slots=True, eq=False)
 class _Scope:
-    """Arithmetic may move out to the scope `floor`, and loads to the scope `loads`."""
+    """Arithmetic may move out to the scope `floor`, and loads to the scope `loads`.
+
+    A loop has a `counter`, and `pointers` that step with it, by their start, type and stride.
+    """
 
     label: str
     floor: int
     loads: int
     lines: list[str] = field(default_factory=list)
     made: list[str] = field(default_factory=list)
+    counter: Value | None = None
+    pointers: dict[tuple[Value, str, int], Value] = field(default_factory=dict)
 
 
 class Function:
@@ -180,13 +186,23 @@ class Function:
             Value(f"%{self._name('v')}", each.dtype, each.lanes, depth)
             for each in (first, *carried)
         )
-        results = body(counter, inside) or ()
+        self._scopes[-1].counter = counter
+        results = list(body(counter, inside) or ())
+        starts = [first, *carried]
+        for (base, dtype, stride), pointer in self._scopes[-1].pointers.items():
+            inside.append(pointer)
+            starts.append(
+                self.offset(base, dtype, low * stride)
+                if isinstance(low, int)
+                else self.offset(base, dtype, self.binary("mul", low, constant(stride)))
+            )
+            results.append(self.offset(pointer, dtype, stride))
         following = self.here(f"add nsw {counter}, 1", INDEX)
         more = self.here(f"icmp ne {following}, {stop.text}", "bool")
         inner, preheader = self._close(), self._close()
         phis = [
             f"{phi.text} = phi {phi.type} [{start.text}, %{ahead}], [{end.text}, %{inner.label}]"
-            for phi, start, end in zip((counter, *inside), (first, *carried), (following, *results))
+            for phi, start, end in zip((counter, *inside), starts, (following, *results))
         ]
         enter = f"br label %{ahead}" if static else f"br {runs}, label %{ahead}, label %{done}"
         outer.lines += [
@@ -199,7 +215,7 @@ class Function:
         ]
         outer.lines += [*inner.lines, f"br {more}, label %{head}, label %{done}"]
         skipped = [] if static else [(carried, outer.label)]
-        return self._join(done, (results, inner.label), *skipped)
+        return self._join(done, (results[: len(carried)], inner.label), *skipped)
 
     def _join(self, label: str, *ends: tuple[Sequence[Value], str]) -> list[Value]:
         self.write(f"{label}:")
@@ -295,6 +311,18 @@ class Function:
         index = as_value(elements)
         text = f"getelementptr {_TYPES[dtype]}, {pointer}, {index}"
         return self.pure(text, "ptr", 1, pointer, index)
+
+    def stride(self, pointer: Value, dtype: str, index: Value, stride: int) -> Value:
+        """`index * stride` elements on. The innermost loop carries a few such pointers itself."""
+        loop = next((each for each in reversed(self._scopes) if each.counter), None)
+        if loop and loop.counter == index and pointer.depth < index.depth:
+            key = pointer, dtype, stride
+            if key not in loop.pointers and len(loop.pointers) < _CARRIED_POINTERS:
+                loop.pointers[key] = Value(f"%{self._name('v')}", "ptr", 1, index.depth)
+            if key in loop.pointers:
+                return loop.pointers[key]
+        elements = index if stride == 1 else self.binary("mul", index, constant(stride))
+        return self.offset(pointer, dtype, elements)
 
 
 def suffix(value: Value) -> str:

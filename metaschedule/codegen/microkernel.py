@@ -217,6 +217,8 @@ class MicroKernel:
             else:
                 new = arithmetic.combine(fn, self.reducer, old, e.value(body))
             updated.append(fn.select(e.condition(e.live), new, old) if masked else new)
+        # No instruction, but LLVM would else load the next step's operands early, and spill.
+        fn.write('fence syncscope("singlethread") acq_rel')
         return updated
 
     def _store(self, case: _Case, counters: Counters, totals: list[Value]) -> None:

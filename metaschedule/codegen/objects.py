@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +17,15 @@ from metaschedule.target import ISAS, Target
 # Level 0 keeps accumulators on the stack. The others share one register allocator and take about
 # equally long. No pass pipeline runs: the text already has its vectors and accumulators.
 _BACKEND_LEVEL = 2
+# Our value and LLVM's own. Its scheduler moves loads up until a full register tile spills. Its
+# strength reduction takes a third of a build, and the text already steps its pointers.
+_OPTIONS = {"enable-misched": ("false", "true"), "disable-lsr": ("true", "false")}
+_options_lock = threading.Lock()
+os.register_at_fork(
+    before=_options_lock.acquire,
+    after_in_parent=_options_lock.release,
+    after_in_child=_options_lock.release,
+)
 
 
 def object_code(text: str | Sequence[str], target: Target, hidden: Sequence[str] = ()) -> bytes:
@@ -53,4 +64,18 @@ def _module(texts: Sequence[str], target: Target) -> Iterator[Any]:
             module.verify()
         except RuntimeError as error:
             raise BuildError(f"LLVM refuses the generated code: {str(error)[:500]}") from None
-        yield module
+        with _our_options():
+            yield module
+
+
+@contextlib.contextmanager
+def _our_options() -> Iterator[None]:
+    """LLVM's options belong to the whole process, which may have other users of it."""
+    with _options_lock:
+        try:
+            for name, (ours, _) in _OPTIONS.items():
+                llvm.set_option("metaschedule", f"-{name}={ours}")
+            yield
+        finally:
+            for name, (_, usual) in _OPTIONS.items():
+                llvm.set_option("metaschedule", f"-{name}={usual}")
