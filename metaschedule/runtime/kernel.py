@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import ctypes
 import math
-import operator
 import statistics
 import time
 from collections.abc import Iterable, Sequence
@@ -59,10 +58,11 @@ class _Frozen(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """What follows from the shapes of a call."""
+    """What follows from the shapes of a call. With a `form`, native code can check the next."""
 
     sizes: tuple[int, ...]
     outputs: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
+    form: bytes
 
 
 class Kernel:
@@ -101,7 +101,7 @@ class Kernel:
         self._cells = [frozen[info.name].cell if info.name in frozen else 0 for info in inputs]
         self._last_cells = [0 if each is None else address(each) for each in prepared]
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
-        self._latest: tuple[list[Any] | None, bytes] = None, b""  # a call that needed no copy
+        self._latest = b""  # the form of the latest call
 
     @property
     def args_info(self) -> list[ArgInfo]:
@@ -120,16 +120,13 @@ class Kernel:
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """The output, or a tuple of several. Only an input that is not contiguous is copied."""
-        places = _places((*inputs, out))
-        known, slots = self._latest
-        if places is None or places != known:
-            slots, arrays = self._arrange(inputs, out)
-            if places and all(map(operator.is_, arrays, inputs)):
-                self._latest = places, slots
+        if self._latest and (status := pool.native().repeat(self._latest, out, *inputs)) >= 0:
+            if status:
+                raise self._failure(status)
+            return out
+        slots, arrays = self._arrange(inputs, out)
         if status := pool.native().call(self._code.entry, slots, self._options_at):
             raise self._failure(status)
-        if places:
-            return out
         count = len(self._signature.outputs)
         if out is None:
             return arrays[-1] if count == 1 else tuple(arrays[-count:])
@@ -210,7 +207,7 @@ class Kernel:
     def _arrange(self, inputs: Sequence[Any], out: Any) -> tuple[bytes, list[np.ndarray]]:
         """The slots of a call, and the arrays that they point to, outputs last.
 
-        Every call comes through here, so what depends only on shapes is looked up, not worked out.
+        What depends only on shapes is looked up, not worked out.
         """
         if len(inputs) != len(self._open):
             names = ", ".join(info.name for _, info, _, _ in self._open)
@@ -237,6 +234,7 @@ class Kernel:
             arrays.append(value)
             spans.append((start, start + value.nbytes, info.name))
         layout = self._layouts.get(tuple(key)) or self._lay_out(tuple(key), inputs)
+        self._latest = layout.form
 
         if out is None:
             total = sum([math.prod(shape) * dtype.itemsize for shape, dtype in layout.outputs])
@@ -274,9 +272,15 @@ class Kernel:
             values[info.name] = as_array(value, info.name) if is_tensor else as_scalar(value, info)
         sizes = self._signature.infer([values[info.name] for info in self._signature.inputs])
         outputs = [(info.shape_at(sizes), np.dtype(info.dtype)) for info in self._signature.outputs]
+        form = b""
+        if len(outputs) == 1 and all(isinstance(e, TensorInfo) for e in self._signature.inputs):
+            arrays = [(len(self._cells), *outputs[0])]
+            arrays += [(at, values[e.name].shape, values[e.name].dtype) for at, e, *_ in self._open]
+            cells = [*map(int, self._cells), 0, *sizes.values(), *self._last_cells]
+            form = pool.form(self._code.entry, self._options_at, cells, arrays)
         if len(self._layouts) >= _REMEMBERED_SHAPES:
             self._layouts = {}
-        layout = self._layouts[key] = _Layout(tuple(sizes.values()), tuple(outputs))
+        layout = self._layouts[key] = _Layout(tuple(sizes.values()), tuple(outputs), form)
         return layout
 
     def _require_code(self) -> None:
@@ -334,16 +338,6 @@ def status_messages(workload: Workload) -> dict[int, str]:
     """What each status of a failed call means."""
     own = {1: "not enough memory for the kernel's scratch space", 2: "a size is negative"}
     return own | workload._checked.messages
-
-
-def _places(values: tuple[Any, ...]) -> list[Any] | None:
-    """All that a call's checks look at, if the values are all NumPy arrays."""
-    places: list[Any] = []
-    for each in reversed(values):
-        if type(each) is not np.ndarray:
-            return None
-        places += address(each), each.shape, each.dtype, each.flags.num
-    return places
 
 
 def _is_plain(array: np.ndarray) -> bool:

@@ -11,12 +11,14 @@
 %Call = type { ptr, ptr, ptr, i64 }
 
 @pool = internal global %Pool zeroinitializer, align 128
+@page = internal global ptr null ; holds the process id
 
 declare ptr @aligned_alloc(i64, i64)
 declare i32 @clock_gettime(i32, ptr)
 declare void @free(ptr)
 declare i32 @getpid()
 declare i32 @madvise(ptr, i64, i32)
+declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
 
 ; Run a kernel, and give its status. The lock holds a process id, so that a child of fork can take
 ; it from a thread that it did not inherit.
@@ -30,7 +32,7 @@ start:
   %given.at = getelementptr %Options, ptr %options, i64 0, i32 2
   %given = load ptr, ptr %given.at
   %usual = icmp eq ptr %given, null
-  %process = call i32 @getpid()
+  %process = call i32 @process()
   %owner = atomicrmw xchg ptr @pool, i32 %process acquire
   %busy = icmp eq i32 %owner, %process
   br i1 %busy, label %alone, label %owned
@@ -110,6 +112,35 @@ one:
   br i1 %failed, label %end, label %test
 end:
   ret i64 %i
+}
+
+; The system call can take a fifth of a small kernel's time, so its result is kept in a page that
+; a child of fork finds cleared. Where there is no such page, @page is -1.
+define internal i32 @process() nounwind {
+start:
+  %page = load atomic ptr, ptr @page acquire, align 8
+  %number = ptrtoint ptr %page to i64
+  switch i64 %number, label %look [ i64 0, label %map  i64 -1, label %ask ]
+map:
+  %new = call ptr @mmap(ptr null, i64 4096, i32 3, i32 34, i32 -1, i64 0) ; private, anonymous
+  %advice = call i32 @madvise(ptr %new, i64 4096, i32 18) ; MADV_WIPEONFORK
+  %taken = icmp eq i32 %advice, 0
+  %kept = select i1 %taken, ptr %new, ptr inttoptr (i64 -1 to ptr)
+  store atomic ptr %kept, ptr @page release, align 8
+  br label %ask
+ask:
+  %asked = call i32 @getpid()
+  ret i32 %asked
+look:
+  %known = load atomic i32, ptr %page monotonic, align 4
+  %cleared = icmp eq i32 %known, 0
+  br i1 %cleared, label %note, label %give
+note:
+  %own = call i32 @getpid()
+  store atomic i32 %own, ptr %page monotonic, align 4
+  ret i32 %own
+give:
+  ret i32 %known
 }
 
 define internal i64 @now() nounwind {

@@ -247,3 +247,58 @@ def test_a_repeated_call_notices_what_has_changed_in_place():
     out.flags.writeable = False
     with pytest.raises(ms.ArgumentError, match="read-only"):
         kernel(a, out=out)
+
+
+@pytest.fixture(scope="module")
+def product():
+    """Arrays alone, so that a call like the one before is checked in native code."""
+    return ms.build(ops.matmul(te.var("m", 1, 8), 4, 4, constant=True))
+
+
+def test_a_call_like_the_last_uses_its_own_arrays(product, monkeypatch):
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 3, 4, 4)).astype("float32")
+    frozen, outs = product.freeze(b=b[0]), np.zeros((2, 3, 4, 4), "float32")
+    product(a[0], b[0], out=outs[0, 0])
+    frozen(a[0], out=outs[1, 0])
+    monkeypatch.delattr(ms.Kernel, "_arrange")
+    for turn in (1, 2):
+        out = outs[0, turn]
+        assert product(a[turn], b[turn], out=out) is out
+        frozen(a[turn], out=outs[1, turn])
+    np.testing.assert_array_equal(outs, [a @ b, a @ b[0]])
+
+
+def test_a_call_unlike_the_last_is_checked_in_full(product):
+    memory, b = np.ones((13, 4), "float32"), np.eye(4, dtype="float32")
+    a, out, read_only = memory[4:8], memory[8:12], np.broadcast_to(b.copy(), (4, 4))
+    for inputs, bad, message in [
+        ((a,), out, "expected 2 arguments"),
+        ((a, b, b), out, "expected 2 arguments"),
+        ((a.view("int32"), b), out, "'a' must be float32"),
+        ((a, b.astype(">f4")), out, "'b' must be float32"),
+        ((a[..., None], b), out, "2 dimensions"),
+        ((a, b[1:]), out, "'b' has the shape"),
+        ((a[1:], b), out, "'c' has the shape"),
+        ((a, None), out, "must be an array"),
+        ((a, b), read_only, "read-only"),
+        ((a, b), out.T, "contiguous"),
+        ((a, b), memory[1:5], "overlaps 'a'"),
+        ((a, b), memory[7:11], "overlaps 'a'"),
+        ((a, b), b, "overlaps 'b'"),
+    ]:
+        product(a, b, out=out)
+        with pytest.raises(ms.ArgumentError, match=message):
+            product(*inputs, out=bad)
+    a[...] = np.arange(16).reshape(4, 4)
+    for other in (a.T, a[:2], a):
+        np.testing.assert_array_equal(product(other, b, out=out[: len(other)]), other)
+    np.testing.assert_array_equal(product(a, b), a, strict=True)
+
+
+def test_a_call_like_the_last_reports_a_wild_index():
+    x, at = te.placeholder((4,), name="x"), te.placeholder((2,), "int32", name="at")
+    kernel = ms.build(ms.Workload([x, at], [te.compute((2,), lambda i: x[at[i]])]))
+    values, out = np.arange(4, dtype="float32"), np.zeros(2, "float32")
+    assert kernel(values, np.int32([3, 1]), out=out).tolist() == [3, 1]
+    with pytest.raises(ms.ArgumentError, match="outside the shape"):
+        kernel(values, np.int32([3, 4]), out=out)
