@@ -16,7 +16,7 @@ from metaschedule.target import Runtime, TargetLike, as_runtime, as_target
 from metaschedule.tuning.plugins import load_plugin
 
 _BATCH = 32
-_FINAL_ROUNDS = 5
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
 _T = TypeVar("_T")
 
 
@@ -93,15 +93,19 @@ def run_trials(
         )
 
 
-def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner) -> None:
-    """Measure records again in interleaved rounds, so that drift and luck hit them all alike."""
+def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner, budget: int) -> None:
+    """Measure records again in interleaved rounds, so that drift and luck hit them all alike.
+
+    There are as many rounds as `budget` measurements allow, within limits.
+    """
+    turns = min(max(budget // len(finalists), _FEWEST_ROUNDS), _MOST_ROUNDS)
     builds = _exactly(
         builder.build([each.candidate for each in finalists]), len(finalists), "builder"
     )
     entrants = [(r, build) for r, build in zip(finalists, builds) if build.error is None]
     rounds: dict[Record, list[Measurement]] = {record: [] for record, _ in entrants}
     run = getattr(runner, "_run_together", runner.run)  # a cluster keeps a round on one machine
-    for turn in range(_FINAL_ROUNDS if entrants else 0):
+    for turn in range(turns if entrants else 0):
         order = entrants[::-1] if turn % 2 else entrants
         results = _exactly(run([build for _, build in order]), len(order), "runner")
         for (record, _), found in zip(order, results):
@@ -115,7 +119,7 @@ def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner) -> No
             sizes: (*times, *(statistics.median(each.timings[sizes]) for each in results_of))
             for sizes, times in record.timings.items()
         }
-        record.final = _FINAL_ROUNDS
+        record.final = turns
         record.reference = statistics.median(references) if references else None
 
 

@@ -20,6 +20,7 @@ from metaschedule.tuning.interfaces import Callback, CostModel, Task, TaskSchedu
 from metaschedule.tuning.search import Search, finalists, set_drift, usual_reference
 
 _FINALS_SHARE = 0.08  # of a time limit, kept for measuring the finalists again
+_TRIALS_A_FINAL = 3  # a run earns one such measurement for so many trials
 
 
 @dataclass
@@ -171,7 +172,7 @@ class Loop:
                 continue
             if chosen := finalists(task):
                 baseline = usual_reference(task)
-                confirm(chosen, self.builder, self.runner)
+                confirm(chosen, self.builder, self.runner, len(task.records) // _TRIALS_A_FINAL)
                 task._leader = 0, None
                 for record in chosen:
                     set_drift(record, baseline)

@@ -237,3 +237,10 @@ def test_a_measured_candidate_does_not_keep_its_plan():
     records = fakes.tune(trials=4, cost_model="xgboost").records
     assert not any("plan" in vars(record.candidate) for record in records)
     assert records[0].candidate.plan.key == records[0].candidate.key
+
+
+@pytest.mark.parametrize(("trials", "rounds"), [(30, 5), (192, 7)])
+def test_a_longer_run_has_more_final_rounds(trials, rounds):
+    runner = fakes.Runner(lambda *_: 1.0, noise=0.01)
+    result = fakes.tune(trials=trials, space=fakes.tiles(16, 16), runner=runner)
+    assert set(Counter(runner.ran[trials:]).values()) == {rounds} == {result.best.final}
