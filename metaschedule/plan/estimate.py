@@ -1,7 +1,7 @@
 """An analytic guess at a block's time, for a generic core with two vector and two load units.
 
 It needs only to order schedules roughly. A learned model starts from it, and corrects it. The
-constants are rounded from a fit to 800 kernels of 18 workloads, none of them a benchmark's.
+constants are rounded from a fit to 1,600 kernels of 24 workloads, none of them a benchmark's.
 """
 
 from __future__ import annotations
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 _HERTZ = 3e9
 _CALL_CYCLES = 100
-_LAUNCH_CYCLES = 3500
+_LAUNCH_CYCLES = 6000
 _LATENCY = 4
-_BYTES_PER_CYCLE = (80, 14, 5)  # into L1, L2 and L3
+_BYTES_PER_CYCLE = (110, 35, 5)  # into L1, L2 and L3
+_PAGE, _PAGES = 4096, 256  # a micro-kernel that walks more pages waits for their addresses
 _DECODED = 256  # updates in a loop's body, past which decoding them starts to cost
 
 
@@ -26,9 +27,9 @@ def seconds(profiles: list[Profile]) -> float:
 def add_cycles(profile: Profile) -> None:
     work = profile.compute_cycles = _compute_cycles(profile)
     memory = profile.memory_cycles = _memory_cycles(profile)
-    alone = max(work, memory) + 0.6 * min(work, memory)
+    alone = max(work, memory) + 0.85 * min(work, memory)
     if profile.threads > 1:  # with few tasks, a slowed core holds up the others
-        alone *= 1 + 0.07 * profile.threads / max(profile.tasks, profile.threads)
+        alone *= 1 + 0.06 * profile.threads / max(profile.tasks, profile.threads)
     handover = profile.launches * (_LAUNCH_CYCLES + 4 * profile.tasks)
     profile.cycles = alone / (profile.threads * profile.balance) + handover
 
@@ -48,22 +49,28 @@ def _compute_cycles(profile: Profile) -> float:
     loads = sum([_instructions(each, profile) for each in reads]) + 2 * profile.spills
     arithmetic = profile.points * profile.operations
     turn = profile.iterations / profile.steps if profile.loops else 0
-    step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 3 * turn) / 5)
-    step += 0.12 * (loads + 3 * turn) + 0.35 * profile.spills
+    step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 3 * turn) / 4.5)
+    step += 0.22 * (loads + 3 * turn) + 0.3 * profile.spills
     code = profile.steps / profile.iterations * profile.full_points * max(profile.operations, 1)
-    step *= 1 + 0.06 * min(code / _DECODED, 2)
+    step *= 1 + 0.13 * min(code / _DECODED, 2)
     if not profile.reduces:
-        return profile.calls * (max(step, _instructions(write, profile)) + 3)
+        testing = 10 * any(each.conditional for each in reads)
+        return profile.calls * (max(step, _instructions(write, profile)) + 3 + testing)
     step = max(step, _LATENCY if profile.steps > 16 else 1)
     ending = _instructions(write, profile) * (1 + (profile.passes > 1) + 4 * profile.reduces_lanes)
     ending += profile.points * profile.finish_operations / profile.passes / 2
-    return profile.calls * (profile.steps * step + ending + 10 + 4 * profile.loops)
+    return profile.calls * (profile.steps * step + ending + 12 + 6 * profile.loops)
 
 
 def _memory_cycles(profile: Profile) -> float:
-    # The hardware does not prefetch across long strides.
-    strided = any(e.lane_stride and e.step_stride > 512 for e in profile.accesses[:-1])
     cycles = max([moved / rate for moved, rate in zip(profile.traffic, _BYTES_PER_CYCLE)])
-    # What one loop nest leaves for another is often in the cache of another core.
-    handed = sum([each.footprints[0] for each in profile.accesses if each.scope == "shared"])
-    return cycles * (1.4 if strided else 1.0) + 0.04 * handed
+    for each in profile.accesses:
+        # The first reading surely misses L2, and what another nest left is often with another core.
+        cost = 0.035 * bool(profile.traffic[1]) + 0.015 * (each.scope == "shared")
+        cycles += cost * each.footprints[0]
+    for each in profile.accesses[:-1]:
+        # The hardware does not prefetch across long strides.
+        if each.step_stride > 512 and profile.steps * min(each.step_stride, _PAGE) > _PAGES * _PAGE:
+            lines = each.per_step if each.lane_stride == 1 else 1
+            cycles += profile.calls * profile.steps * lines * (0.8 if profile.prefetch else 1.5)
+    return cycles

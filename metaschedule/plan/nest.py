@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ class Nest:
     predicates: list[Linear] = field(default_factory=list)
     finished: dict[str, dict[Var, Tile]] = field(default_factory=dict)
     layout: list[Level] = field(default_factory=list)  # of a packed copy: its dimensions
-    parent: Nest | None = None
+    host: str | None = None  # by name: a cycle would leave every plan to the garbage collector
     before: dict[int, list[Nest]] = field(default_factory=dict)
     after: dict[int, list[Nest]] = field(default_factory=dict)
     floor: int = 0
@@ -106,6 +106,10 @@ class Nest:
         for group in (*self.before.values(), *self.after.values()):
             for child in group:
                 yield from child.tree()
+
+    def outward(self, nests: Mapping[str, Nest]) -> list[Nest]:
+        """This nest, and all those around it."""
+        return [self] if self.host is None else [self, *nests[self.host].outward(nests)]
 
     def split_guards(self) -> tuple[list[Linear], list[Linear]]:
         """The guards that decide whether an element exists, and whether a step is reduced."""

@@ -140,7 +140,8 @@ class Plan:
                 if part is not None
             ]
             levels = [(axes.get(e.axis), e.stride, e.steps, e.kind) for e in nest.levels]
-            host = nest.parent and (buffers[nest.parent.block.buffer.name], len(nest.outer))
+            around = None if nest.host is None else self._nests[nest.host].block
+            host = around and (buffers[around.buffer.name], len(nest.outer))
             options = block.after, nest.threads, block.annotations.get("prefetch", 0)
             described.append((parts, [axes[each] for each in block.axes], levels, host, options))
         return hashlib.sha256(repr(described).encode()).hexdigest()[:32]

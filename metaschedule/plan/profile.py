@@ -97,7 +97,10 @@ def profile_nests(
         name: [max(each.evaluate(sizes), 1) for each in storage.shape]
         for name, storage in storages.items()
     }
-    profiles = [_profile(nest, storages, shapes, counts, target, sizes) for nest in nests]
+    by_name = {nest.block.name: nest for nest in nests}
+    profiles = [
+        _profile(nest.outward(by_name), storages, shapes, counts, target, sizes) for nest in nests
+    ]
     for profile in profiles:
         add_cycles(profile)
     return profiles
@@ -121,24 +124,19 @@ def _count(nest: Nest, sizes: Mapping[str, int], counts: dict[Var, float]) -> No
 
 
 def _profile(
-    nest: Nest,
+    outward: list[Nest],
     storages: dict[str, Storage],
     shapes: dict[str, list[int]],
     counts: dict[Var, float],
     target: Target,
     sizes: Mapping[str, int],
 ) -> Profile:
+    nest, root = outward[0], outward[-1]
     block, levels, vector = nest.block, nest.outer + nest.levels, nest.vector
     trips = [counts[level.var] for level in levels]
     kernel = len(nest.outer) + nest.kernel
-    calls, steps, iterations, loops, points, full_points = (
-        math.prod(trips[:kernel]),
-        1.0,
-        1.0,
-        0.0,
-        1.0,
-        1,
-    )
+    calls = math.prod(trips[:kernel])
+    steps, iterations, loops, points, full_points = 1.0, 1.0, 0.0, 1.0, 1
     tile, stepper = [], levels[kernel - 1].var if kernel else None
     for level, count in zip(levels[kernel:], trips[kernel:]):
         if level is vector:
@@ -183,14 +181,16 @@ def _profile(
     unrolled = [e for e in levels[kernel:] if e.reduces and e.kind == "unrolled"]
     # A value that a later step reads again, as in a sliding window, waits in a register too.
     registers += sum([int(e.per_step) // 2 for e in accesses[:-1] if _slides(e, unrolled, tile)])
-    threads, tasks, launches, balance = _sharing(nest, levels, trips, sizes)
+    threads, tasks, launches, balance = _sharing(outward, levels, trips, sizes)
+    # A thread gets the same part in every call, and its own caches need to hold only that.
+    first = next((level.var for level in levels if level.kind == "parallel"), None)
+    others = sum([e.footprints[0] for e in accesses if first in e.strides]) * (1 - 1 / threads)
     fitted = [
-        _traffic(accesses, trips, pressure, capacity * _USABLE)
-        for capacity in (target.l1_bytes, target.l2_bytes, target.l3_bytes / 2)
-    ]
-    root = nest
-    while root.parent is not None:
-        root = root.parent
+        _traffic(accesses, trips, pressure, capacity * _USABLE, spared)
+        for capacity, spared in (
+            (target.l1_bytes, others), (target.l2_bytes, others), (target.l3_bytes / 2, 0)
+        )
+    ]  # fmt: skip
     finish = (
         0 if block.finish is None else nodes.work(block.finish) + len(nodes.loads(block.finish))
     )
@@ -300,29 +300,27 @@ def _walk(
 
 
 def _traffic(
-    accesses: list[Access], trips: list[float], pressure: list[float], room: float
+    accesses: list[Access], trips: list[float], pressure: list[float], room: float, spared: float
 ) -> tuple[float, float]:
     """The bytes that enter a cache of this size, and the footprint that stays in it."""
-    depth = 0
+    if pressure[0] - spared <= room:
+        return 0.0, max(pressure[0] - spared, 0)
+    depth = 1
     while pressure[depth] > room:
         depth += 1
-    if depth == 0:
-        return 0.0, pressure[0]
     # What one turn of the loop outside touches is still there for the next turn.
     turns = math.prod(trips[: depth - 1])
     return turns * sum([each.footprints[depth - 1] for each in accesses]), pressure[depth]
 
 
 def _sharing(
-    nest: Nest, levels: list[Level], trips: list[float], sizes: Mapping[str, int]
+    outward: list[Nest], levels: list[Level], trips: list[float], sizes: Mapping[str, int]
 ) -> tuple[int, float, float, float]:
     """The threads, tasks and launches of the parallel loop, and how evenly it shares its work."""
     shared = [depth for depth, level in enumerate(levels) if level.kind == "parallel"]
     if not shared:
         return 1, 1.0, 0.0, 1.0
-    owner = nest
-    while owner.threads == 1 and owner.parent is not None:
-        owner = owner.parent
+    owner = next(each for each in outward if each.threads > 1)
     tasks = full = 1.0
     for depth in shared:
         level = levels[depth]
@@ -332,7 +330,7 @@ def _sharing(
         full *= min(max(exact, 1), trips[depth])
     share = full / owner.threads
     longest = min(math.ceil(tasks / owner.threads), share + 0.5) if tasks > owner.threads else 1
-    launches = math.prod(trips[: shared[0]]) if owner is nest else 0.0
+    launches = math.prod(trips[: shared[0]]) if owner is outward[0] else 0.0
     return owner.threads, tasks, launches, min(share / longest, 1.0)
 
 

@@ -36,7 +36,8 @@ class _Placer:
         self.started.add(block.name)
         nest = Nest(block, [])
         if block.attach is not None:
-            host = nest.parent = self.nest(self.state.find(block.attach)[0])
+            host = self.nest(self.state.find(block.attach)[0])
+            nest.host = host.block.name
             nest.outer = host.outer + host.levels[: host.depths[block.attach]]
             if not block.after:
                 self._check_encloses_consumers(block, block.attach)
@@ -88,9 +89,8 @@ class _Placer:
         ]
 
         def moves(term: Node) -> bool:
-            if isinstance(term, Var):
-                return term.count is not None and term not in fixed
-            return bool(nodes.loads(term)) or any(map(moves, nodes.variables(term)))
+            counters = [var for var in nodes.variables(term) if var.count is not None]
+            return not fixed.issuperset(counters) or bool(term.args and nodes.loads(term))
 
         for dimension, axis in enumerate(block.axes if reads else ()):
             indices = [linear(e.args[dimension]).substitute(reader.values) for reader, e in reads]
@@ -105,8 +105,9 @@ class _Placer:
 
     def _take_finished_tile(self, nest: Nest) -> None:
         """The region is the tile that the producers at this loop have just finished."""
-        block, host = nest.block, nest.parent
-        assert host is not None and block.attach is not None
+        block = nest.block
+        assert nest.host is not None and block.attach is not None
+        host = self.nests[nest.host]
         what = f"cannot compute block {block.name!r} after that loop of {host.block.name!r}"
         if host.block.attach is not None and not host.block.after:
             raise ScheduleError(f"{what}: that block is computed only in part, by compute_at")

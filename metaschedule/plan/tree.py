@@ -18,7 +18,7 @@ def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str,
         for nest in nests.values()
     }
     _link(nests)
-    roots = _order(producers)
+    roots = _order(nests, producers)
 
     program = state.workload._program
     storages = {}
@@ -41,7 +41,7 @@ def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str,
             nest.after or nest.block.after
         ):
             storage.constants = _constants(nest, storages)
-        if storage.constants is not None and nest.parent is None:
+        if storage.constants is not None and nest.host is None:
             storage.scope = "prepared"
         storages[buffer.name] = storage
     return roots, storages
@@ -51,31 +51,28 @@ def _link(nests: dict[str, Nest]) -> None:
     """Loops that run once share a depth with their neighbours, so their order matters too."""
     attached = []
     for nest in nests.values():
-        if nest.parent is not None and nest.block.attach is not None:
-            place = list(nest.parent.depths).index(nest.block.attach)
-            attached.append((-place if nest.block.after else place, nest.parent, nest))
+        if nest.host is not None and nest.block.attach is not None:
+            place = list(nests[nest.host].depths).index(nest.block.attach)
+            attached.append((-place if nest.block.after else place, nests[nest.host], nest))
     for _, host, nest in sorted(attached, key=lambda entry: entry[0]):
         side = host.after if nest.block.after else host.before
         side.setdefault(len(nest.outer) - len(host.outer), []).append(nest)
 
 
-def _root(nest: Nest) -> Nest:
-    return nest if nest.parent is None else _root(nest.parent)
-
-
-def _order(producers: dict[Nest, list[Nest]]) -> list[Nest]:
-    needs: dict[Nest, set[Nest]] = {nest: set() for nest in producers if nest.parent is None}
+def _order(nests: dict[str, Nest], producers: dict[Nest, list[Nest]]) -> list[Nest]:
+    needs: dict[Nest, set[Nest]] = {nest: set() for nest in producers if nest.host is None}
     for nest, sources in producers.items():
         for source in sources:
-            on_demand = source.parent is not None and not source.block.after
+            on_demand = source.host is not None and not source.block.after
             if on_demand or source.block.name in nest.finished:
                 continue
-            if _root(source) is _root(nest):
+            root, earlier = nest.outward(nests)[-1], source.outward(nests)[-1]
+            if earlier is root:
                 raise ScheduleError(
                     f"cannot compute block {nest.block.name!r} there: "
                     f"it reads {source.block.name!r}, which is not finished by then"
                 )
-            needs[_root(nest)].add(_root(source))
+            needs[root].add(earlier)
     order: list[Nest] = []
     while needs:
         ready = next((nest for nest, waits in needs.items() if waits.issubset(order)), None)
@@ -106,7 +103,7 @@ def _scratch(nest: Nest, consumers: list[Nest]) -> Storage:
     if block.packs:
         storage.shape = tuple([level.extent for level in nest.layout])
         storage.counters = tuple([level.var for level in nest.layout])
-    elif nest.parent is not None and not block.after:
+    elif nest.host is not None and not block.after:
         storage.shape = tuple([nest.region[axis] for axis in block.axes])
         storage.origin = tuple([nest.origin.get(axis, ZERO) for axis in block.axes])
     elif len({each.block.attach for each in consumers}) == 1 and all(

@@ -20,6 +20,7 @@ from metaschedule.space.base import Choice, Chooser
 from metaschedule.target import Target, TargetLike, as_target
 
 _IMPLEMENTATIONS: dict[str, Any] = {**PRIMITIVES, **SAMPLERS}
+_SIGNATURES = {kind: inspect.signature(each) for kind, each in _IMPLEMENTATIONS.items()}
 _TAKE_NO_BLOCK = ("get_block", "sample_categorical")
 
 
@@ -297,7 +298,7 @@ class Schedule:
                 if key != "name" or each.kind in PRIMITIVES
             }
             try:
-                inspect.signature(_IMPLEMENTATIONS[each.kind]).bind(None, *each.inputs, **attrs)
+                _SIGNATURES[each.kind].bind(None, *each.inputs, **attrs)
             except TypeError as error:
                 raise ScheduleError(f"wrong arguments in `{each}`: {error}") from None
         steps = [each.renumbered(shift) for each in trace.instructions]

@@ -1,11 +1,14 @@
 """The numbers that cost models read from a plan, on schedules small enough to count by hand."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import metaschedule as ms
 from cost_model.plan_features import PlanFeatures
 from metaschedule import ops, te
+from metaschedule.plan.nest import Nest
 
 TARGET = ms.Target({"mcpu": "znver3", "num-cores": 2})
 
@@ -74,3 +77,25 @@ def test_features_tell_schedules_and_sizes_apart():
     features = extractor.extract(found)
     assert features.shape == (4, len(extractor.names)) and np.isfinite(features).all()
     assert len(np.unique(features, axis=0)) == 4
+
+
+def test_each_thread_has_caches_of_its_own():
+    def into_l2(threads):
+        sch = tiled(m=1200, n=64, k=64)  # 630 kB, for caches of 512 KiB
+        sch.annotate("c", "threads", threads)
+        return sch.plan.profiles[0].traffic[1]
+
+    assert into_l2(1) > 600_000 and into_l2(2) == 0
+
+
+def test_a_plan_is_freed_without_the_garbage_collector():
+    def nests():
+        return sum(isinstance(each, Nest) for each in gc.get_objects())
+
+    sch = tiled()
+    sch.compute_at(sch.cache_read("c", 1, pack=True), sch.get_loops("c")[1])
+    gc.collect()
+    plan = sch.plan
+    before = nests()
+    del sch, plan
+    assert nests() == before - 2
