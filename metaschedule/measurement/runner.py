@@ -73,6 +73,8 @@ class LocalRunner(Runner):
             return {}, "wrong_result", str(error)
         except MetaScheduleError as error:
             return {}, "build_error", str(error)
+        if task.is_beaten_by(times):  # or the machine has sped up since the last reference
+            task.follow_drift(worker, self.timeout, at_once=True)
         task.note(times)
         return dict(zip(task.workload.tuning_sizes, times)), "ok", None
 
@@ -118,8 +120,13 @@ class _Task:
             else:
                 worker.state, self.untuned_total = self, sum(firsts)
 
-    def follow_drift(self, worker: Worker, timeout: float) -> None:
-        """Time the untuned kernel when that is due. The reference is the median of recent times."""
+    def follow_drift(self, worker: Worker, timeout: float, at_once: bool = False) -> None:
+        """Time the untuned kernel when that is due, and set the reference from its recent times.
+
+        A reference that is too slow flatters candidates, so it falls at once and rises slowly.
+        """
+        if at_once:
+            self._due = 0.0
         fresh = max(_REFERENCE_FRESH_SECONDS, 5 * self._cost / _REFERENCE_SHARE)
         while self._history and self._history[0][0] < time.perf_counter() - fresh:
             self._history.popleft()
@@ -143,13 +150,16 @@ class _Task:
             self._history.append((ended, math.prod(t**w for t, w in zip(times, weights))))
             recent = statistics.median(seconds for _, seconds in self._history)
             self._quickest = min(self._quickest, recent)
-            self.reference = min(recent, _GREATEST_DRIFT * self._quickest)
+            self.reference = min(recent, self._history[-1][1], _GREATEST_DRIFT * self._quickest)
             if math.inf in self._bests:
                 # Until a candidate beats it, the untuned kernel sets the pace, loosely.
                 self.note([(2 * each,) for each in times])
 
     def times_to_beat(self) -> list[float]:
         return [each * (self.reference or 1.0) for each in self._bests]
+
+    def is_beaten_by(self, times: Sequence[Sequence[float]]) -> bool:
+        return any(statistics.median(e) < best for e, best in zip(times, self.times_to_beat()))
 
     def note(self, times: Sequence[Sequence[float]]) -> None:
         medians = [statistics.median(each) / (self.reference or 1.0) for each in times]

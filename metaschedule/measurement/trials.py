@@ -17,6 +17,7 @@ from metaschedule.tuning.plugins import load_plugin
 
 _BATCH = 32
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
+_CALM, _FEWEST_CALM = 1.1, 3  # a round that is slower than the fastest by more was disturbed
 _T = TypeVar("_T")
 
 
@@ -110,16 +111,33 @@ def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner, budge
         results = _exactly(run([build for _, build in order]), len(order), "runner")
         for (record, _), found in zip(order, results):
             rounds[record].append(found)
-    references = [each.reference for found in rounds.values() for each in found if each.reference]
-    for record, results_of in rounds.items():
+    for record, results_of in list(rounds.items()):
         if failed := next((each for each in results_of if each.status != "ok"), None):
             record.status, record.error = failed.status, failed.error
-            continue
+            del rounds[record]
+    if rounds:
+        _keep(rounds)
+
+
+def _keep(rounds: dict[Record, list[Measurement]]) -> None:
+    """Add the rounds' times to their records, the calm ones last. Only those count."""
+    turns = list(zip(*rounds.values()))
+    paces = [
+        statistics.geometric_mean(
+            statistics.median(times) for each in turn for times in each.timings.values()
+        )
+        for turn in turns
+    ]
+    limit = max(_CALM * min(paces), sorted(paces)[_FEWEST_CALM - 1])
+    calm = [turn for turn, pace in zip(turns, paces) if pace <= limit]
+    disturbed = [turn for turn, pace in zip(turns, paces) if pace > limit]
+    references = [each.reference for turn in calm for each in turn if each.reference]
+    for record, results in zip(rounds, zip(*disturbed, *calm)):
         record.timings = {
-            sizes: (*times, *(statistics.median(each.timings[sizes]) for each in results_of))
+            sizes: (*times, *(statistics.median(each.timings[sizes]) for each in results))
             for sizes, times in record.timings.items()
         }
-        record.final = turns
+        record.final = len(calm)
         record.reference = statistics.median(references) if references else None
 
 

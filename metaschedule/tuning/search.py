@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
 from metaschedule.database.record import Record, best_of
 from metaschedule.errors import PluginError
@@ -87,14 +88,24 @@ def set_drift(record: Record, baseline: float | None) -> None:
 def finalists(task: Task) -> list[Record]:
     """The run's records that could be best, overall or at some size, and earlier runs' best."""
     good = [record for record in task.records if record.status == "ok"]
-    count = _FINALISTS + min(len(good) // 64, _MORE_FINALISTS)
-    leaders = heapq.nsmallest(count, good, key=lambda each: each.cost)
-    if not leaders:
+    if not good:
         return []
-    chosen = [each for each in leaders if each.cost <= _CONTENDER * leaders[0].cost]
+    count = _FINALISTS + min(len(good) // 64, _MORE_FINALISTS)
+    # A correction for drift can err too, so the raw times name every other finalist.
+    rankings = [
+        _contenders(good, count, lambda each: each.cost),
+        _contenders(good, count, lambda each: each.cost * each.drift),
+    ]
+    in_turns = filter(None, itertools.chain(*itertools.zip_longest(*rankings)))
+    chosen = list(dict.fromkeys(in_turns))[:count]
     for sizes in task.workload.tuning_sizes:
         chosen += heapq.nsmallest(
             _FINALISTS_AT_A_SIZE, good, key=lambda each: each.seconds_at(sizes) / each.drift
         )
     chosen += filter(None, [best_of(good), best_of(task.history)])
     return list(dict.fromkeys(chosen))
+
+
+def _contenders(records: list[Record], count: int, key: Callable[[Record], float]) -> list[Record]:
+    leaders = heapq.nsmallest(count, records, key=key)
+    return [each for each in leaders if key(each) <= _CONTENDER * key(leaders[0])]

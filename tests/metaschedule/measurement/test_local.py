@@ -206,3 +206,15 @@ def test_a_stall_of_the_reference_alone_does_not_flatter_candidates():
     task._history.clear()
     task.follow_drift(types.SimpleNamespace(call=lambda *_: [6.0]), 1)
     assert task.reference == pytest.approx(2)
+
+
+def test_a_machine_that_speeds_up_does_not_flatter_the_next_candidate():
+    task = runner._Task(ops.matmul(8, 8, 8), ms.Target(), ms.Runtime())
+    pace = 2.0
+    answers = {rig.time_untuned: lambda: [pace]}
+    answers |= {rig.check: lambda: pace, rig.time_checked: lambda: [(pace / 2,)]}
+    fake = types.SimpleNamespace(state=task, call=lambda _, job, *rest: answers[job]())
+    for pace in (2.0, 1.0):  # noqa: B007
+        timings, *_ = ms.LocalRunner()._measure(fake, task, b"")
+        task._due = float("inf")
+        assert timings[()][0] / task.reference == pytest.approx(0.5)

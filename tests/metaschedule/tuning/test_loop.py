@@ -244,3 +244,37 @@ def test_a_longer_run_has_more_final_rounds(trials, rounds):
     runner = fakes.Runner(lambda *_: 1.0, noise=0.01)
     result = fakes.tune(trials=trials, space=fakes.tiles(16, 16), runner=runner)
     assert set(Counter(runner.ran[trials:]).values()) == {rounds} == {result.best.final}
+
+
+def test_disturbed_final_rounds_do_not_count():
+    class Disturbed(fakes.Runner):
+        """In three of the five rounds both are slow, and the faster one more so."""
+
+        rounds = 0
+
+        def run(self, builds):
+            self.rounds += len(self.ran) >= 2
+            for build in builds:
+                self.ran.append(build.candidate)
+                fast = build.candidate == self.ran[0]
+                slowdown = {1: 1.05, 2: 3, 4: 4}.get(self.rounds, 1)
+                seconds = slowdown**2 if fast else 1.02 * slowdown
+                yield ms.Measurement({(): (seconds,)})
+
+    result = fakes.tune(trials=2, space=fakes.tiles(2, 1), runner=Disturbed(noise=1e-6))
+    assert result.best is result.records[0]
+    assert (result.best.seconds, result.best.final, len(result.best.run_secs)) == (1, 3, 6)
+
+
+def test_a_wrong_correction_for_drift_does_not_keep_the_fastest_from_the_finals():
+    class Misled(fakes.Runner):
+        """The reference alone is slow, for all but the first trial."""
+
+        def run(self, builds):
+            for build in builds:
+                self.ran.append(build.candidate)
+                seconds = 1.0 if build.candidate == self.ran[0] else 1.1
+                yield ms.Measurement({(): (seconds,)}, reference=1.0 + (len(self.ran) > 1))
+
+    result = fakes.tune(trials=20, runner=Misled(noise=1e-6))
+    assert result.best is result.records[0]
