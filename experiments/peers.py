@@ -22,6 +22,7 @@ import metaschedule as ms
 from metaschedule.research import benchmark_log
 
 CHECKPOINTS = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # shares of our tuning time
+PASSES, PASS_SECONDS = 4, 2
 MEMORY_BYTES = 512 << 20  # far more than any cache
 ENGINES = {
     "ours": ("metaschedule", "metaschedule", "native"),
@@ -43,31 +44,45 @@ def milestones(run):
     return found
 
 
-def measure(name, run, hosts, seconds):
-    """Check and time every side of one workload."""
-    case, cached = cases.case(name), tvm_rival.CACHE / name
-    summary = cached / "summary.json"
-    rival = json.loads(summary.read_text()) if summary.exists() else None
-    traces = milestones(run) if rival else {}
-    labelled = {f"after {when} s": trace for when, trace in traces.items()}
-
+def enter(case, run, hosts, traces, rival):
+    """Load and check every side of one workload. Our earlier `traces` take part by name."""
     problem = case.kind, case.options, case.shapes
     entrants = hosts["ours"].load(
-        "benchmark_sides", case.workload, run.database, case.weights, labelled
+        "benchmark_sides", case.workload, run.database, case.weights, traces
     )
     entrants |= hosts["roofline"].load("sides", case.nbytes)
     if rival:
-        entrants |= hosts["tvm"].load("tvm_sides", cached / "kernel.so", rival["shapes"])
+        entrants |= hosts["tvm"].load("tvm_sides", *rival)
     ways = hosts["torch"].load("torch_sides", *problem)
     ways |= hosts["numpy"].load("numpy_sides", *problem)
     check_agreement(entrants | ways, next(iter(ways)))
+    return entrants, ways
 
-    # A way of writing the operator that is far behind its library's best takes no more turns.
+
+def contenders(ways):
+    """A way of writing the operator that is far behind its library's best takes no more turns."""
     trial = alternate(ways, 0, least=2)
-    for way, median in medians(trial).items():
-        if median < 1.5 * medians(trial)[fastest_way(trial, way.split()[0])]:
-            entrants[way] = ways[way]
-    times = alternate(entrants, seconds)
+    median = medians(trial)
+    return [way for way in ways if median[way] < 1.5 * median[fastest_way(trial, way.split()[0])]]
+
+
+def measure(name, run, hosts, passes):
+    """Time one workload. A small kernel's speed depends on where its arrays lie, so each pass
+    has new ones."""
+    case, cached = cases.case(name), tvm_rival.CACHE / name
+    summary = cached / "summary.json"
+    rival = json.loads(summary.read_text()) if summary.exists() else None
+    kernel = rival and (cached / "kernel.so", rival["shapes"])
+    traces = milestones(run) if rival else {}
+    labelled = {f"after {when} s": trace for when, trace in traces.items()}
+
+    times, kept = {}, None
+    for _ in range(passes):
+        entrants, ways = enter(case, run, hosts, labelled, kernel)
+        kept = kept or contenders(ways)
+        entrants |= {way: ways[way] for way in kept}
+        for side, raw in alternate(entrants, PASS_SECONDS, least=2, most=8).items():
+            times.setdefault(side, []).extend(raw)
     chosen = {library: fastest_way(times, library) for library in ("torch", "numpy")}
     times |= {library: times[way] for library, way in chosen.items() if way}
 
@@ -145,7 +160,7 @@ def main():
         }
         results = []
         for name in names:
-            results.append(measure(name, runs[name], hosts, 0 if args.quick else 4))
+            results.append(measure(name, runs[name], hosts, 1 if args.quick else PASSES))
             print(results[-1], flush=True)
         memory = alternate({"read": hosts["roofline"].load("sides", MEMORY_BYTES)["read"]}, 0)
         versions = {each: hosts["numpy"].call("version", each) for _, each, _ in ENGINES.values()}
