@@ -254,11 +254,14 @@ def select(key: str, runtime: Runtime, *description: Any) -> list[float]:
 
 
 def time_untuned() -> list[float]:
-    """One warm sample at each size."""
+    """A warm time at each size. The shared cache may take several runs to fill."""
     rig = next(reversed(_rigs.values()))
     assert rig.untuned is not None
     pairs = zip(rig.untuned.slots, rig.untuned_seconds)
-    return [_samples(rig.untuned, slots, first, repeats=1)[0] for slots, first in pairs]
+    return [
+        min(_samples(rig.untuned, slots, first, repeats=4 if first < _BUDGET else 1))
+        for slots, first in pairs
+    ]
 
 
 def check(code: bytes) -> float:
