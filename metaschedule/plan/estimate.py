@@ -1,7 +1,8 @@
 """An analytic guess at a block's time, for a generic core with two vector and two load units.
 
 It needs only to order schedules roughly. A learned model starts from it, and corrects it. The
-constants are rounded from a fit to 1,600 kernels of 24 workloads, none of them a benchmark's.
+constants are rounded from a fit to 1,600 kernels of 24 workloads, none of them a benchmark's. The
+costs of prefetches and crowded sets come from matrix-vector products of six shapes.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ _LAUNCH_CYCLES = 6000
 _LATENCY = 4
 _BYTES_PER_CYCLE = (110, 35, 5)  # into L1, L2 and L3
 _PAGE, _PAGES = 4096, 256  # a micro-kernel that walks more pages waits for their addresses
+_WAYS = 8  # lines in a set of the L1 cache
 _DECODED = 256  # updates in a loop's body, past which decoding them starts to cost
 
 
@@ -47,6 +49,8 @@ def _instructions(access: Access, profile: Profile) -> float:
 def _compute_cycles(profile: Profile) -> float:
     *reads, write = profile.accesses
     loads = sum([_instructions(each, profile) for each in reads]) + 2 * profile.spills
+    if profile.prefetch:
+        loads += 0.5 * sum([each.per_step for each in reads if each.lane_stride == 1])
     arithmetic = profile.points * profile.operations
     turn = profile.iterations / profile.steps if profile.loops else 0
     step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 3 * turn) / 4.5)
@@ -73,4 +77,8 @@ def _memory_cycles(profile: Profile) -> float:
         if each.step_stride > 512 and profile.steps * min(each.step_stride, _PAGE) > _PAGES * _PAGE:
             lines = each.per_step if each.lane_stride == 1 else 1
             cycles += profile.calls * profile.steps * lines * (0.8 if profile.prefetch else 1.5)
+        # Rows that stream through one set evict the lines that were fetched ahead for them.
+        if each.lane_stride == 1 and each.step_stride and profile.traffic[0]:
+            crowding = max(each.rivals - _WAYS, 0)
+            cycles += profile.calls * profile.steps * each.per_step * 0.3 * crowding
     return cycles

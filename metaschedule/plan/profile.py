@@ -24,8 +24,9 @@ _SPILL_OVER = 48  # bytes that come along with each run: the rest of a line, or 
 class Access(NamedTuple):
     """One read or write. `strides` has the elements that a step of each counter moves by.
 
-    `per_step` counts its instructions in one step of the register tile. `lane_stride` is 0 for a
-    broadcast and 1 for a plain vector. `footprints[n]` are the bytes touched inside n loops.
+    `per_step` counts its instructions in one step of the register tile, and `rivals` those of
+    them that meet in one set of the L1 cache. `lane_stride` is 0 for a broadcast and 1 for a plain
+    vector. `footprints[n]` are the bytes touched inside n loops.
     """
 
     buffer: str
@@ -34,6 +35,7 @@ class Access(NamedTuple):
     lane_stride: int
     step_stride: int
     per_step: float
+    rivals: float
     footprints: list[float]
     conditional: bool
 
@@ -159,9 +161,14 @@ def _profile(
         # Totals stay in registers, so the result takes no room inside the micro-kernel.
         crowded = kernel if name == block.buffer.name and block.reducer else len(levels)
         strides, footprints = _walk(forms, shapes[name], storage, levels, trips, pressure, crowded)
-        moving = math.prod([counts[level.var] for level in tile if level.var in strides])
+        item, moving, rivals = ITEM_BYTES[storage.dtype], 1.0, 1.0
+        for level in tile:
+            if level.var in strides:
+                count = counts[level.var]
+                moving *= count
+                rivals *= max(count * math.gcd(strides[level.var] * item, _PAGE) / _PAGE, 1)
         lane_stride = strides.get(vector.var, 0) if vector else 0
-        step_stride = strides.get(stepper, 0) * ITEM_BYTES[storage.dtype] if stepper else 0
+        step_stride = strides.get(stepper, 0) * item if stepper else 0
         accesses.append(
             Access(
                 name,
@@ -170,6 +177,7 @@ def _profile(
                 lane_stride,
                 step_stride,
                 moving,
+                rivals,
                 footprints,
                 conditional,
             )

@@ -9,6 +9,7 @@ import metaschedule as ms
 from cost_model.plan_features import PlanFeatures
 from metaschedule import ops, te
 from metaschedule.plan.nest import Nest
+from metaschedule.space.design import default_candidate
 
 TARGET = ms.Target({"mcpu": "znver3", "num-cores": 2})
 
@@ -45,6 +46,18 @@ def test_a_profile_counts_the_micro_kernel():
 def test_too_large_a_tile_spills_and_is_estimated_slower():
     fitting, spilling = tiled(k=200).plan, tiled(k=200, rows=12).plan
     assert spilling.profiles[0].spills == 11 and spilling.estimate() > fitting.estimate()
+
+
+@pytest.mark.parametrize(("k", "rivals"), [(1024, 12), (512, 6), (1000, 1)])
+def test_rows_a_page_apart_are_rivals_for_a_set_of_the_cache(k, rivals):
+    (profile,) = tiled(k=k, rows=12).plan.profiles
+    assert [each.rivals for each in profile.accesses] == [rivals, 1, 1]
+
+
+def test_the_untuned_kernel_streams_no_more_rows_than_a_set_holds():
+    target = ms.Target({"mcpu": "znver4", "num-cores": 2})
+    profile = default_candidate(ops.matmul(2048, 1, 2048), target).plan.profiles[-1]
+    assert profile.accesses[0].rivals <= 8 and not profile.prefetch
 
 
 def test_a_bound_size_shows_the_waste_at_the_edge():
