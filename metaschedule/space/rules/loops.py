@@ -19,6 +19,7 @@ from metaschedule.space.rules.base import (
 )
 
 _TRANSPOSED_ROWS = 4, TRANSPOSED  # blocks to a cache line, and rows to a block
+_SHORT_ROWS = 8
 # In operations on single elements: where threads cannot pay, and where they surely do.
 _TINY, _LARGE = 1 << 12, 1 << 22
 
@@ -48,7 +49,12 @@ class Vectorize(ScheduleRule):
                 between = [loops[each.name] for each in spatial[spatial.index(other) + 1 : -1]]
                 sch.reorder(*between, outer, rows, block_rows)
                 sch.unroll(block_rows)
-                break
+                return [sch]
+        # A row of a few elements, such as a pixel's colours, costs less than a turn of its loop.
+        if 2 * axis.largest <= info.lanes and spatial[1:] and not info.reducer:
+            _, rows = sch.split(loops[spatial[-2].name], [None, _SHORT_ROWS])
+            sch.reorder(outer, rows)
+            sch.unroll(rows)
         return [sch]
 
 

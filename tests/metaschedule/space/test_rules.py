@@ -77,3 +77,18 @@ def test_a_range_from_one_is_offered_dot_products_too():
     t = te.var("t", 1, 128)
     found = samples(ops.batch_matmul(12, t, t, 64, b_t=True))
     assert {p.reduces_lanes for c in found for p in c.plan.profiles if p.reduces} == {False, True}
+
+
+@pytest.mark.parametrize(("channels", "rows"), [(3, 8), (8, 1)])
+def test_rows_far_shorter_than_a_vector_are_written_several_at_a_time(channels, rows):
+    image = te.placeholder((20, 21, channels), name="image")
+    padded = te.compute(
+        (20, 23, channels),
+        lambda h, w, c: te.if_then_else((w >= 1) & (w < 22), image[h, w - 1, c], 0.0),
+    )
+    workload = ms.Workload([image], [padded])
+    assert {each.plan.profiles[0].full_points for each in samples(workload, 5)} == {rows}
+    data = np.random.default_rng(0).random((20, 21, channels), "float32")
+    for candidate in samples(workload, 3, target=None):
+        sch = candidate.trace.apply(ms.Schedule(workload))
+        assert_computes(sch, [data], np.pad(data, [(0, 0), (1, 1), (0, 0)]))
