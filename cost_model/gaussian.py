@@ -1,7 +1,7 @@
 """A Gaussian process over plain parameters. From a few dozen rows it learns more than trees do.
 
 It fits the ranks of the times, as normal scores, so that neither a failure nor a very slow
-configuration sets the scale. The kernel is Matérn's 5/2, with a learned weight for each parameter's
+configuration sets the scale. The kernel is Gaussian, with a learned weight for each parameter's
 magnitude, for whether two values are equal, and for whether they are powers of two.
 """
 
@@ -18,9 +18,9 @@ from scipy.stats import rankdata
 from threadpoolctl import ThreadpoolController
 
 # The weights before any data, each to be divided by the number of parameters.
-_MAGNITUDE, _SWITCH, _EQUALITY, _POWER = 4.8, 1.2, 0.7, 0.7
-_NOISE = 0.05
-_DOUBT = 0.7  # the standard deviation of the logarithm of each of those
+_MAGNITUDE, _SWITCH, _EQUALITY, _POWER = 6.0, 0.6, 0.5, 0.7
+_NOISE = 0.02
+_DOUBT = 1.0  # the standard deviation of the logarithm of each of those
 _GROWTH = 1.2  # of the rows, before the weights are learned again
 _STEPS = 10
 _blas = functools.cache(ThreadpoolController)
@@ -59,7 +59,7 @@ class Process:
 
     def _covariance(self, others: np.ndarray) -> np.ndarray:
         """The constant stands for a mean that is not known."""
-        return np.asarray(self._height * _kernel(self._rows, others)[0] + 1)
+        return np.asarray(self._height * _kernel(self._rows, others) + 1)
 
 
 class _Embedding:
@@ -94,12 +94,9 @@ def _normal(speed: np.ndarray) -> np.ndarray:
     return np.asarray((scores - scores.mean()) / (scores.std() or 1))
 
 
-def _kernel(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Its values, and their slopes by the squared distance."""
+def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     squares = (first * first).sum(1)[:, None] + (second * second).sum(1) - 2 * first @ second.T
-    distance = np.sqrt(10 * np.maximum(squares, 0))
-    decay = np.exp(-distance)
-    return (1 + distance + distance * distance / 3) * decay, -5 / 3 * (1 + distance) * decay
+    return np.asarray(np.exp(-squares))
 
 
 def _likeliest(rows: np.ndarray, labels: np.ndarray, space: _Embedding) -> np.ndarray:
@@ -108,12 +105,12 @@ def _likeliest(rows: np.ndarray, labels: np.ndarray, space: _Embedding) -> np.nd
 
     def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = rows * np.sqrt(space.groups @ np.exp(logs[:-2]))
-        (values, slopes), (noise, height) = _kernel(scaled, scaled), np.exp(logs[-2:])
+        values, (noise, height) = _kernel(scaled, scaled), np.exp(logs[-2:])
         root = np.linalg.cholesky(height * values + 1 + noise * identity)
         inverse = cho_solve((root, True), identity, check_finite=False)
         pulls, off = inverse @ labels, (logs - start) / _DOUBT
         by_entry = (inverse - np.outer(pulls, pulls)) / 2
-        by_square = by_entry * slopes * height
+        by_square = -by_entry * values * height
         by_column = 2 * (by_square.sum(1) @ scaled**2 - (by_square @ scaled * scaled).sum(0))
         rest = by_entry.trace() * noise, (by_entry * values).sum() * height
         total = (labels @ pulls + off @ off) / 2 + np.log(root.diagonal()).sum()

@@ -86,8 +86,8 @@ def score(space, best, trials):
 
 
 def seeds_of(arm, seeds):
-    """One strategy takes longer than all the others together."""
-    return seeds // 3 if "bayes_opt" in arm else seeds
+    """One rival takes longer than all the others together. The default is in every comparison."""
+    return seeds // 3 if "bayes_opt" in arm else 2 * seeds if ARMS[arm] is ours else seeds
 
 
 def scores(spaces, arms, seeds):
@@ -95,7 +95,7 @@ def scores(spaces, arms, seeds):
     log = state("search_rivals.jsonl")
     lines = map(json.loads, log.read_text().splitlines() if log.exists() else ())
     found = {tuple(key): value for *key, value in lines}
-    for seed, name, arm, trials in itertools.product(range(seeds), spaces, arms, BUDGETS):
+    for seed, name, arm, trials in itertools.product(range(2 * seeds), spaces, arms, BUDGETS):
         if (key := (name, arm, trials, seed)) not in found and seed < seeds_of(arm, seeds):
             found[key] = score(spaces[name], min(ARMS[arm](spaces[name], trials, seed)), trials)
             with log.open("a") as file:

@@ -16,6 +16,7 @@ import numpy as np
 
 import metaschedule as ms
 from search.base import Explorer, check_option, cost_at
+from search.distances import distance, far_apart
 
 _GENERATIONS = 3
 _FIRST_EFFORT = 3  # the first batch has nothing to build on, so it looks at more
@@ -30,8 +31,8 @@ _CROSS_DISTANCE = 3
 _TOURNAMENT = 3  # a wholly random kernel can run for as long as the rest of its batch
 _RUNNING_OUT = 8  # children for each new one, past which more generations are not worth it
 _SHARE = 4  # the trials that a part of a dynamic range gets at a time
-# Plain parameters: the first batch, the least of the others, and their share of the trials so far.
-_BLIND_START, _BLIND_BATCH, _BLIND_GROWTH = 8, 3, 0.06
+# Plain parameters: the first batch, and the share of the trials so far that each later one has.
+_BLIND_START, _BLIND_GROWTH = 10, 0.04
 _BLIND_BROOD = 24  # each of those batches looks at as many candidates as this many trials would
 _STEADY_DESCENT, _FINAL_DESCENT = 0.25, 0.75  # the shares of a batch for neighbours of the best
 
@@ -93,9 +94,11 @@ class EvolutionarySearch(Explorer):
     def ask(self, n: int) -> list[ms.Candidate]:
         if self._blind:
             known = len(self.costs) + len(self.pending)
-            n = min(n, max(_BLIND_START - known, _BLIND_BATCH, int(_BLIND_GROWTH * known)))
+            n = min(n, max(_BLIND_START - known, int(_BLIND_GROWTH * known), 1))
         finishing = self.progress > 1 - self.descent
         batch = self.claim(self._openers, (n + 1) // 2)
+        if self._blind and not (self.costs or self._informed()):
+            batch += self.claim(far_apart(self.space, self.rng, n), n - len(batch))
         if self._goals[0].ranked and not finishing:
             batch += self._explore(int(self.rng.binomial(n - len(batch), self.epsilon)))
         share = _FINAL_DESCENT if finishing else _STEADY_DESCENT if self.descent else 0.0
@@ -128,6 +131,11 @@ class EvolutionarySearch(Explorer):
             return list(candidates)
         sizes = dict(zip(self.context.workload.size_names, goal.sizes))
         return [candidate.at(**sizes) for candidate in candidates]
+
+    def _informed(self) -> bool:
+        """Whether the model can tell candidates apart."""
+        samples = [self.space.sample(self.rng) for _ in range(_BLIND_START)]
+        return bool(np.ptp(self._predict(samples, self._goals[0])))
 
     def _rank(self) -> None:
         # After a lone trial, the next batch is still as broad as a first one.
@@ -218,7 +226,7 @@ class EvolutionarySearch(Explorer):
             return self.space.sample(rng)
         first, second = parent(), parent()
         # The crosses of close kin are mostly the parents again.
-        if kind < _SAMPLED + _CROSSED and _distance(first, second) >= _CROSS_DISTANCE:
+        if kind < _SAMPLED + _CROSSED and distance(first, second) >= _CROSS_DISTANCE:
             child = self.space.crossover(first, second, rng)
         else:
             child = self.space.mutate(first, rng)
@@ -244,7 +252,7 @@ class EvolutionarySearch(Explorer):
             place = int(merit.argmax())
             chosen = scored[place][1]
             yield chosen
-            apart = np.array([_distance(chosen, each) for _, each in scored])
+            apart = np.array([distance(chosen, each) for _, each in scored])
             merit -= self.diversity * 0.5 ** (apart - 1.0)
             merit[place] = -np.inf
 
@@ -269,9 +277,3 @@ def _best_of_each_sketch(scored: Scored) -> Scored:
     """A space's first decision is the sketch."""
     best = {pair[1].decisions[:1]: pair for pair in reversed(scored)}
     return sorted(best.values(), key=_score, reverse=True)
-
-
-def _distance(first: ms.Candidate, second: ms.Candidate) -> int:
-    """How many decisions differ."""
-    ours, theirs = first.decisions, second.decisions
-    return abs(len(ours) - len(theirs)) + int(sum(map(operator.ne, ours, theirs)))

@@ -94,7 +94,7 @@ def test_plain_parameters_are_tried_a_few_at_a_time():
 
     sizes = []
     fakes.replay(fakes.grid(9, 9, 9), 100, cost_model=Counting())
-    assert sizes[1:5] == [8, 3, 3, 3] and max(sizes[2:]) == 5 and sum(sizes) == 100
+    assert sizes[1:5] == [10, 1, 1, 1] and max(sizes[2:]) == 3 and sum(sizes) == 100
 
 
 def test_among_plain_parameters_doubt_counts():
