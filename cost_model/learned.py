@@ -17,6 +17,7 @@ import metaschedule as ms
 
 ESTIMATE, PRETRAINED = "log_estimate", "log_pretrained"
 _KINDS = ("decisions", "sequence", "plan")
+_LOWERING = " lowering "
 _CACHED_ROWS = 8192
 _CHUNK = 512  # records whose features are extracted at once
 _SCORED_SIZES = 3
@@ -25,6 +26,7 @@ _CUT_PENALTY = math.log(2)  # how far beyond its bound a run that was cut short 
 _LEAST_WEIGHT = 0.05
 
 Sizes = tuple[int, ...]
+Point = tuple[ms.Candidate, Sizes]
 _OfRows = Callable[[np.ndarray], np.ndarray]
 
 
@@ -165,7 +167,7 @@ class LearnedModel(ms.CostModel):
     def predict(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         """The log of speed, up to a constant for each workload."""
         if self._ready():
-            return self._mean_over_sizes(candidates, self._scores)
+            return self._mean_over_points(candidates, self._scores_at)
         if self.trained_on:
             return self._mean_over_sizes(candidates, self._prior)
         return np.array([_analytic(each) for each in candidates])
@@ -176,6 +178,14 @@ class LearnedModel(ms.CostModel):
 
     @abstractmethod
     def _scores(self, features: np.ndarray) -> np.ndarray: ...
+
+    def _scores_at(self, points: Sequence[Point]) -> np.ndarray:
+        return self._scores(self._extract(points))
+
+    def _tasks_at(self, points: Sequence[Point]) -> np.ndarray:
+        """The number of each point's latest task, or -1 if it has no rows."""
+        latest = {name.partition(_LOWERING)[0]: n for name, n in self._task_numbers.items()}
+        return np.array([latest.get(_problem(*point), -1) for point in points])
 
     def _prior(self, features: np.ndarray) -> np.ndarray:
         """The score of the best estimate that the features hold."""
@@ -215,17 +225,22 @@ class LearnedModel(ms.CostModel):
         return Examples(self._rows[: len(seconds)], np.where(timed, speed, untimed), tasks, cut)
 
     def _mean_over_sizes(self, candidates: Sequence[ms.Candidate], function: _OfRows) -> np.ndarray:
+        return self._mean_over_points(candidates, lambda points: function(self._extract(points)))
+
+    def _mean_over_points(
+        self, candidates: Sequence[ms.Candidate], function: Callable[[Sequence[Point]], np.ndarray]
+    ) -> np.ndarray:
         if not len(candidates):
             return np.zeros(0)
         if not any(each.workload.size_names for each in candidates):
-            return np.asarray(function(self._extract([(each, ()) for each in candidates])), float)
+            return np.asarray(function([(each, ()) for each in candidates]), float)
         scored = [_scored_sizes(each) for each in candidates]
         points = [(each, at) for each, sizes in zip(candidates, scored) for at in sizes]
         weights = np.array([weight for sizes in scored for weight in sizes.values()])
         owners = np.repeat(np.arange(len(scored)), [len(sizes) for sizes in scored])
-        return np.bincount(owners, weights * function(self._extract(points)))
+        return np.bincount(owners, weights * function(points))
 
-    def _extract(self, points: Sequence[tuple[ms.Candidate, Sizes]]) -> np.ndarray:
+    def _extract(self, points: Sequence[Point]) -> np.ndarray:
         """A row for each candidate at its sizes. The latest are kept, since most return."""
         keys = [(c.key, c.workload.key, _machine(c.target), sizes) for c, sizes in points]
         cache = self._cache
@@ -279,10 +294,14 @@ def _bound(candidate: ms.Candidate, sizes: Sizes) -> ms.Candidate:
     return candidate.at(**wanted) if wanted and wanted != candidate.sizes else candidate
 
 
+def _problem(candidate: ms.Candidate, sizes: Sizes) -> str:
+    return f"{candidate.workload.key} {candidate.target.key} {sizes}"
+
+
 def _task(record: ms.Record, sizes: Sizes) -> str:
     """Models saved before there were lowerings have the names of the first."""
-    name = f"{record.candidate.workload.key} {record.candidate.target.key} {sizes}"
-    return name if record.lowering == 1 else f"{name} lowering {record.lowering}"
+    name = _problem(record.candidate, sizes)
+    return name if record.lowering == 1 else f"{name}{_LOWERING}{record.lowering}"
 
 
 def _all_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:

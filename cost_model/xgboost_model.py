@@ -5,7 +5,7 @@ layers: one fits all rows, again whenever they have grown by half, and a small o
 gets wrong on the newest rows and on the fastest of their tasks.
 
 Plain parameters have no estimate to correct. There, a Gaussian process joins the trees while the
-rows are few.
+rows are few. So does, after a pretrained estimate, a `Refiner` for each task.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ import numpy as np
 
 import metaschedule as ms
 from cost_model.decision_features import are_decisions
-from cost_model.learned import PRETRAINED, Examples, LearnedModel
+from cost_model.learned import PRETRAINED, Examples, LearnedModel, Point
 from cost_model.model_file import ModelFile
+from cost_model.refiner import Refiner
 from cost_model.trees import Trees
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ _FOREST_ROWS = 2048
 _FOREST_TREES = 12
 _LEAST_UNCERTAINTY = 0.02
 _PROCESS_ROWS, _PROCESS_SHARE = 400, 0.75
+_REFINER_ROWS, _REFINER_SHARE = 128, 0.5
 
 
 class XGBoostModel(LearnedModel):
@@ -78,6 +80,7 @@ class XGBoostModel(LearnedModel):
         self._forest: _Forest | None = None
         self._with_process = bool(process)
         self._process: Process | None = None
+        self._refiners: dict[int, Refiner | None] = {}  # by task, fitted on demand
         if path is not None:
             self.load(path)
 
@@ -125,7 +128,7 @@ class XGBoostModel(LearnedModel):
         tasks = [saved.task_names[i] for i in saved.tasks]
         self._remember(saved.features, saved.seconds, saved.cut, tasks)
         self._seen, self._trained = len(saved.seconds), bool(saved.layers)
-        self._with_process, self._process = saved.process, None
+        self._with_process, self._process, self._refiners = saved.process, None, {}
         if self._trained and self._seen:
             self._fit_process(self._examples())
         return self
@@ -136,6 +139,28 @@ class XGBoostModel(LearnedModel):
             scores += _PROCESS_SHARE * (self._process.mean(features) - scores)
         return scores
 
+    def _scores_at(self, points: Sequence[Point]) -> np.ndarray:
+        features = self._extract(points)
+        scores = self._scores(features)
+        if self._with_process and PRETRAINED in self._names:
+            tasks = self._tasks_at(points)
+            if new := set(tasks.tolist()) - set(self._refiners):
+                examples = self._examples()
+                self._refiners |= {task: self._refiner(examples, task) for task in new}
+            for task in np.unique(tasks).tolist():
+                if refiner := self._refiners[task]:
+                    own = features[rows := tasks == task]
+                    refined = self._slope * self._prior(own) + refiner(own)
+                    scores[rows] += _REFINER_SHARE * (refined - scores[rows])
+        return scores
+
+    def _refiner(self, examples: Examples, task: int) -> Refiner | None:
+        if not 1 < len(rows := np.flatnonzero(examples.tasks == task)) <= _REFINER_ROWS:
+            return None
+        own = examples.take(rows)
+        errors = own.errors(self._slope * self._prior(own.features), np.ones(len(own)))
+        return Refiner(own.features, errors)
+
     def _of_trees(self, features: np.ndarray) -> np.ndarray:
         scores = self._slope * self._prior(features)
         for layer in self._layers:
@@ -143,7 +168,7 @@ class XGBoostModel(LearnedModel):
         return np.asarray(scores)
 
     def _fit(self, examples: Examples) -> None:
-        self._forest = None
+        self._forest, self._refiners = None, {}
         self._fit_process(examples)
         if len(examples) <= _SMALL or len(examples) >= _GROWTH * self._settled:
             self._slope = examples.slope(self._prior(examples.features))

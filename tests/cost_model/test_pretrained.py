@@ -75,3 +75,13 @@ def test_without_a_plan_for_a_cpu_it_is_xgboost():
     space = fakes.grid(6, 6)
     ours, plain = (fakes.replay(space, 14, cost_model=e).records for e in ("pretrained", "xgboost"))
     assert [each.candidate.key for each in ours] == [each.candidate.key for each in plain]
+
+
+def test_a_few_records_refine_their_own_task_alone(unseen):
+    other = [each.candidate for each in ms.ReplaySpace("product").records[::50]]
+    refined, plain = new(), new("xgboost", features="pretrained", process=False)
+    for model in refined, plain:
+        model.update(unseen[::10])
+    assert refined.predict(other) == pytest.approx(plain.predict(other))
+    rest = [each for place, each in enumerate(unseen) if place % 10]
+    assert agreement(refined, rest) > max(agreement(plain, rest), agreement(new(), rest))
