@@ -44,10 +44,16 @@ def task(entry):
 
 
 def unpacked():
-    """The entries that no part has from any machine, each with whether it is finished."""
-    packed = {(e.workload, e.split) for p in DATA.glob(f"cpu/*{SUFFIX}") for e in parts.read(p)}
+    """The entries that no part has, each with whether it is finished."""
+
+    def name(entry, split):
+        """Only the split `targets` takes a workload again from another machine."""
+        return entry.workload, entry.target.key if split == "targets" else split
+
+    batches = [each for path in DATA.glob(f"cpu/*{SUFFIX}") for each in parts.read(path)]
+    packed = {name(each, split) for each in batches for split in (each.split, "targets")}
     finished = set(FINISHED.read_text().splitlines()) if FINISHED.exists() else set()
-    return [(e, task(e) in finished) for e in entries() if (e.workload, e.split) not in packed]
+    return [(e, task(e) in finished) for e in entries() if name(e, e.split) not in packed]
 
 
 def collect(options):

@@ -123,4 +123,5 @@ def entries():
     ]:
         for each in workloads:
             found.setdefault((each, target), Entry(each, split, programs, target))
-    return list(found.values())
+    # Any further CPU tests transfer, with the other half of `hard`.
+    return [*found.values(), *(Entry(each, "targets", FEW, here) for each in hard[::2])]

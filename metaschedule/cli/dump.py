@@ -61,7 +61,8 @@ def command(
     with Database(db, create=False) if dataset is None else datasets.dataset(dataset) as database:
         tasks = options.select_tasks(database.tasks(), workload, target)
         if run is not None and run not in (known := database.runs()):
-            raise ArgumentError(f"{db} has no run {run!r}. {suggest(run, known)}")
+            source = db if dataset is None else f"the data set {dataset}"
+            raise ArgumentError(f"{source} has no run {run!r}. {suggest(run, known)}")
         write: Callable[..., int] = dump.write_csv if kind == "csv" else dump.write_json_lines
         if kind == "npz":
             write = functools.partial(dump.write_arrays, extractor=_extractor(features, tasks))

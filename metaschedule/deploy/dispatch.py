@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from metaschedule.errors import ArgumentError
 # A further kernel must save this share at some size. Less is within the noise of a measurement.
 _REAL_GAIN = 0.03
 _PRICE_OF_A_COPY = 0.2  # and this much more, if it needs the weights in another layout
+_STEPS = 32  # from one tuning size to the next, at most, at which the rule may switch
 _NEVER = 1e3  # above the logarithm of any time
 
 
@@ -93,8 +94,35 @@ def choose(
             chosen = cover(max_kernels)
     winners = [chosen[each] for each in costs[chosen].argmin(axis=0)]
     used = list(dict.fromkeys(winners))
-    rule = _learn({at: used.index(each) for at, each in zip(weights, winners)})
-    return Dispatch(tuple(good[each] for each in used), rule)
+    kernels = tuple(good[each] for each in used)
+    labels = {at: used.index(each) for at, each in zip(weights, winners)}
+    return Dispatch(kernels, _learn(labels | _between(kernels, costs[used], labels)))
+
+
+def _between(
+    records: Sequence[Record], costs: np.ndarray, labels: dict[tuple[int, ...], int]
+) -> dict[tuple[int, ...], int]:
+    """Which record to call between the tuning sizes of a single range.
+
+    A kernel's time rises in steps, as its tiles fill. The analytic estimate knows where, and the
+    measured `costs` on either side correct it.
+    """
+    domains = list(records[0].candidate.workload._program.sizes.items())
+    if len(records) == 1 or len(domains) != 1 or domains[0][1].listed:
+        return {}
+    name, measured = domains[0][0].name, [size for (size,) in labels]
+    gaps = (np.linspace(*ends, _STEPS + 1).round() for ends in itertools.pairwise(measured))
+    sizes = sorted({int(size) for gap in gaps for size in gap})
+    plans = [each.candidate.plan for each in records]
+    guesses = np.log([[plan.at(**{name: size}).estimate() for size in sizes] for plan in plans])
+    for guess, error in zip(guesses, costs - guesses[:, np.searchsorted(sizes, measured)]):
+        guess += np.interp(np.log(sizes), np.log(measured), error)
+    found, last = {}, 0
+    for size, own in zip(sizes, guesses.T):
+        if own[last] > own.min() + _REAL_GAIN:
+            last = int(own.argmin())
+        found[size,] = last = labels.get((size,), last)
+    return found
 
 
 def _cover(costs: np.ndarray, weights: np.ndarray, most: int) -> list[int]:

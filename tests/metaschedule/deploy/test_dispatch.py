@@ -123,3 +123,27 @@ def test_a_second_copy_of_the_weights_must_gain_more(columns, seconds, kernels):
     special = record(workload, (seconds, 9), packed(1, columns), final=1)
     assert len(choose([general, special]).records) == kernels
     assert len(choose([general, special], one_copy=True).records) == (2 if columns == 16 else 1)
+
+
+def test_between_tuning_sizes_the_rule_follows_the_tiles():
+    workload = ops.matmul(48, te.var("n", 1, 128), 64)
+
+    def with_tile(rows, columns):
+        sch = ms.Schedule(workload, "llvm -mcpu=skylake-avx512 -num-cores=1")
+        i, j, k = sch.get_loops(sch.get_block("c"))
+        (i, row), (j, column) = sch.split(i, [None, rows]), sch.split(j, [None, columns])
+        sch.reorder(i, j, k, row, column)
+        sch.unroll(row)
+        sch.vectorize(column)
+        candidate = ms.Candidate(workload, sch.trace, sch.target)
+        times = [candidate.plan.at(n=n).estimate() for (n,) in workload.tuning_sizes]
+        return record(workload, times, candidate)
+
+    def called(rule, n):
+        return rule if isinstance(rule, int) else called(rule[2 if n <= rule[1] else 3], n)
+
+    choice = choose([with_tile(8, 48), with_tile(6, 64), with_tile(12, 32)])
+    assert len(choice.records) > 1
+    for n in range(1, 129):
+        times = [each.candidate.plan.at(n=n).estimate() for each in choice.records]
+        assert times[called(choice.rule, n)] < 1.031 * min(times), n

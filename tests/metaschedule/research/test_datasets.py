@@ -175,4 +175,7 @@ def test_the_commands_take_names(toy, tmp_path, monkeypatch, capsys):
     assert "Held-out workloads, wide space" in text and "noise ceiling" in text
     assert "default space" in ms.report("scores").read_text()
     assert len(run("dump --dataset toy --run default").splitlines()) == 4 * 24
+    with pytest.raises(SystemExit):
+        main(["dump", "--dataset", "toy", "--run", "wider"])
+    assert "the data set toy has no run" in capsys.readouterr().err
     assert len(json.loads(run("compare --replay tiles --seeds 1 --trials 3 --json"))) == 2
