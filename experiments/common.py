@@ -19,7 +19,8 @@ def state(name):
 
 def machine():
     target = ms.Target()
-    return f"{target.num_cores} cores, {target.isa}, {target.l2_bytes >> 10} KiB of L2 each"
+    cache = f"{target.l2_bytes >> 10} KiB of L2 each"
+    return f"{target.mcpu} ({target.num_cores} cores, {target.isa}, {cache})"
 
 
 def table(header, rows):

@@ -87,11 +87,18 @@ def leaderboard(found):
 def all_splits(results):
     """Each cell has the values of the leading models, and of the noise ceiling."""
     groups, names = {}, (*LEADING, scores.CEILING)
-    for row in (row for found in results for row in found.rows):
-        groups.setdefault(scores.title(row), {})[row["model"]] = row
+    for row in (row for found in results for row in found.workloads):
+        title = scores.title(row).removeprefix("Held-out ")
+        if row["hold_out"] == "targets":
+            title += f", {ms.Target(row['target']).mcpu}"
+        groups.setdefault(title, {}).setdefault(row["model"], []).append(row)
+
+    def cell(own, metric):
+        return " / ".join(f"{statistics.fmean(e[metric] for e in own[k]):.3f}" for k in names)
+
     lines = [
-        [title.removeprefix("Held-out "), own["analytic"]["workloads"]]
-        + [" / ".join(f"{own[e][m]:.3f}" for e in names) for m in ("spearman", "top1", "top5")]
+        [title, len({each["key"] for each in own["analytic"]})]
+        + [cell(own, metric) for metric in ("spearman", "top1", "top5")]
         for title, own in groups.items()
     ]
     return table(["Held out", "Workloads", "Spearman", "Top-1", "Top-5"], lines)

@@ -17,14 +17,16 @@ OPERATORS = {
     "context": lambda t: ops.batch_matmul(12, t, 64, t),
 }
 SIZES = (1, 5, 24, 43, 62, 81, 100, 119, 128)  # DietCode's, and 1
-EXTRA = (2, 10)  # small sizes that tuning never measures, where the dispatch rule matters most
+EXTRA = (2, 7, 10)  # small sizes that tuning never measures, where the dispatch rule matters most
 BUDGET = 0.235  # of the time for all sizes. A run ends a little after its limit.
+FULL = 256  # the trials of a tuning with no limit of time: the default
 
 
 class Point(NamedTuple):
     """Seconds at one size. `called` is the dynamic kernel from Python, as NumPy is timed."""
 
     dynamic: float
+    full: float
     static: float
     called: float
     numpy: float
@@ -34,11 +36,11 @@ def measure(name, t, runs, hosts, seconds):
     ours, numpy = hosts
     shapes = [info.shape for info in runs["static"][0].args_info]
     entrants = ours.load("tuned_sides", runs, {"t": t})
-    del entrants["static from Python"]
+    del entrants["static from Python"], entrants["full from Python"]
     entrants |= numpy.load("numpy_sides", "matmul", {"b_t": name == "scores"}, shapes)
     check_agreement(entrants, "numpy matmul")
     times = alternate(entrants, seconds)
-    sides = ("dynamic", "static", "dynamic from Python", fastest_way(times, "numpy"))
+    sides = ("dynamic", "full", "static", "dynamic from Python", fastest_way(times, "numpy"))
     return Point(*map(medians(times).get, sides))
 
 
@@ -69,13 +71,16 @@ def plot(points):
 
 
 def summary(points, sizes, measured, costs, overhead):
-    """`costs` has each operator's dynamic tuning time, and the sum of its static ones."""
+    """`costs` has each operator's two dynamic tuning times, and the sum of its static ones."""
 
     def mean(ratio, keep):
         return geomean(ratio(point) for (name, t), point in points.items() if keep(name, t))
 
     def gap(point):
         return point.dynamic / point.static
+
+    def full_gap(point):
+        return point.full / point.static
 
     def lead(point):
         return point.numpy / point.called
@@ -86,29 +91,23 @@ def summary(points, sizes, measured, costs, overhead):
     def unseen(_, t):
         return (t,) not in measured
 
-    share = sum(own for own, _ in costs.values()) / sum(each for _, each in costs.values())
+    short, full, separate = map(sum, zip(*costs.values()))
+    subsets = {
+        "Time ÷ that of kernels tuned for each size": listed,
+        "The same, without t = 1": lambda _, t: t in sizes[1:],
+        "The same, at the sizes never measured in tuning": unseen,
+        **{f"The same, on {e}": lambda n, t, e=e: n == e and t in sizes for e in OPERATORS},
+    }
+    gaps = [[k, *(f"{mean(r, keep):.2f}×" for r in (gap, full_gap))] for k, keep in subsets.items()]
+    shares = (f"{each / separate:.2f}" for each in (short, full))
+    gaps.append([f"Tuning time ÷ that of the {len(sizes)} sizes together", *shares])
     dispatch, python, variants = overhead
     figures = [
-        figure_row("One tuning's time ÷ that of kernels tuned for each size", mean(gap, listed)),
-        figure_row("The same, at the sizes never measured in tuning", mean(gap, unseen)),
-        figure_row(f"Its tuning time ÷ that of the {len(sizes)} sizes together", share, "{:.3f}"),
-        figure_row("NumPy's time ÷ one tuning's", mean(lead, listed)),
+        figure_row("NumPy's time ÷ the short tuning's", mean(lead, listed)),
         figure_row("The same, at the sizes never measured in tuning", mean(lead, unseen)),
         figure_row(f"Dispatch among {variants} kernels", dispatch * 1e6, "{:.2f} µs"),
         figure_row("A call from Python with `out=`, beyond the kernel", python * 1e6, "{:.1f} µs"),
     ]
-    by_operator = [
-        [
-            name,
-            *(
-                f"{mean(r, lambda n, t, name=name: n == name and t in sizes):.2f}"
-                for r in (gap, lead)
-            ),
-            *(f"{seconds:.0f}" for seconds in costs[name]),
-        ]
-        for name in OPERATORS
-    ]
-    header = ["Operator", "One tuning ÷ each size", "NumPy ÷ one tuning", "One tuning, s"]
     by_size = [
         [
             f"{t}{'' if (t,) in measured else ' (unseen)'}",
@@ -121,9 +120,9 @@ def summary(points, sizes, measured, costs, overhead):
     ]
     return "\n\n".join(
         [
+            table(["One tuning", "Short", f"{FULL} trials"], gaps),
             figures_table(figures),
-            table([*header, "All sizes, s"], by_operator),
-            "Times in µs, as one tuning / a tuning for that size / NumPy:",
+            "Times in µs, as the short tuning / a tuning for that size / NumPy:",
             table(["t", *OPERATORS], by_size),
         ]
     )
@@ -146,19 +145,18 @@ def main():
         runs = {t: tuned(folder / f"{name}-{t}", make(t), trials) for t in (*sizes, *extra)}
         total = sum(runs[t].seconds for t in sizes)
         run = tuned(folder / name, workload, 4 * trials, time_limit=BUDGET * total)
-        dynamic[name] = workload, run.database
+        full = tuned(folder / f"{name}-full", workload, trials if args.quick else FULL)
+        dynamic[name] = {"dynamic": (workload, run.database), "full": (workload, full.database)}
         static |= {(name, t): (make(t), each.database) for t, each in runs.items()}
-        costs[name] = run.seconds, total
+        costs[name] = run.seconds, full.seconds, total
 
     threads, seconds = ms.Target().num_cores, 0 if args.quick else 1
     with Host("ours", threads) as ours, Host("rivals", threads) as numpy:
         points = {
-            (name, t): measure(
-                name, t, {"dynamic": dynamic[name], "static": each}, (ours, numpy), seconds
-            )
+            (name, t): measure(name, t, dynamic[name] | {"static": each}, (ours, numpy), seconds)
             for (name, t), each in static.items()
         }
-        overhead = overheads(ours, *dynamic["scores"], 2 * seconds)
+        overhead = overheads(ours, *dynamic["scores"]["dynamic"], 2 * seconds)
 
     text = summary(points, sizes, workload.tuning_sizes, costs, overhead)
     text += f"\n\n{source(f'dynamic.py --trials {trials}')}"

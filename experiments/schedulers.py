@@ -4,6 +4,7 @@ It resumes. Exporting the models needs the extra `torch` and `transformers`.
 """
 
 import argparse
+import itertools
 
 import numpy as np
 from common import geomean, machine, publish, state, table
@@ -12,7 +13,7 @@ from pretrained import MODELS, chosen, exported
 import metaschedule as ms
 from metaschedule.research.playoff import playoff
 
-NAMES, TOKENS = ("minilm", "resnet-50"), 128
+NAMES, TOKENS = ("minilm", "distilgpt2"), 128
 ARMS = [("round-robin", 32), ("round-robin", 16), ("gradient", 16)]  # and their trials for a task
 UNTUNED, MOST = "untuned", 0.95
 
@@ -22,39 +23,42 @@ def tasks_of(name):
     return ms.from_onnx(path, dict.fromkeys(dims, TOKENS)).tasks()
 
 
-def task_times(tasks, seed, database):
+def task_times(tasks, space, seed, database):
     """Weight × time for each task and arm. A task's winners are timed again, side by side."""
     runs = {}
     for scheduler, each in ARMS:
         how = {"task_scheduler": scheduler, "seed": seed, "run": f"{scheduler}/{each}/{seed}"}
-        runs[scheduler, each] = ms.tune(tasks, each * len(tasks), database, warm_start=False, **how)
+        how |= {"space": space, "warm_start": False}
+        runs[scheduler, each] = ms.tune(tasks, each * len(tasks), database, **how)
     times = []
     for own in zip(*(run.tasks for run in runs.values())):
         records = {arm: task.records for arm, task in zip(ARMS, own)}
-        records[UNTUNED] = own[0].records[:1]
+        records[UNTUNED] = ms.measure([ms.design_space(own[0].workload).default()])
         found = playoff(records, ms.LocalBuilder(), ms.LocalRunner())
         times.append([own[0].weight * found[arm][1] for arm in records])
     return np.array(times)
 
 
-def row(name, seeds):
+def row(name, space, seeds):
     tasks = tasks_of(name)
-    with ms.Database(state(f"schedulers-{name}.db")) as database:
-        times = np.array([task_times(tasks, seed, database) for seed in range(seeds)])
+    with ms.Database(state(f"schedulers-{name}-{space}.db")) as database:
+        times = np.array([task_times(tasks, space, seed, database) for seed in range(seeds)])
     totals, shares = times.sum(1), np.sort(times[:, :, 0].sum(0))[::-1]
     heavy = np.searchsorted(shares.cumsum(), MOST * shares.sum()) + 1
     ratios = (totals[:, 1:] / totals[:, :1]).T
     cells = [f"{geomean(e):.3f} ({e.min():.2f} to {e.max():.2f})" for e in ratios]
-    return [MODELS[name].title, len(tasks), heavy, *cells]
+    return [MODELS[name].title, space, len(tasks), heavy, *cells]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--spaces", nargs="+", default=["wide", "default"])
     options = chosen(parser)
-    header = ["Model", "Tasks", f"With {MOST:.0%} of the time"]
+    header = ["Model", "Space", "Tasks", f"With {MOST:.0%} of the time"]
     header += [*(f"`{scheduler}`, half the trials" for scheduler, _ in ARMS[1:]), "Untuned"]
-    text = table(header, [row(name, options.seeds) for name in options.names or NAMES])
+    cases = itertools.product(options.spaces, options.names or NAMES)
+    text = table(header, [row(name, space, options.seeds) for space, name in cases])
     text += (
         f"\n\nFrom `python experiments/schedulers.py --seeds {options.seeds}`, on {machine()}: the "
         f"mean and range over the seeds. The whole budget is {ARMS[0][1]} trials a task, and texts "

@@ -222,7 +222,7 @@ def main():
             database = state(f"{stem}-{target.mcpu}.db")
             with warnings.catch_warnings(action="ignore"):
                 result = part(name, database, options.seconds, target.num_cores)
-            path.write_text(json.dumps(result | {"machine": f"{target.mcpu} ({machine()})"}))
+            path.write_text(json.dumps(result | {"machine": machine()}))
         print(stem, path.read_text(), flush=True)
         return json.loads(path.read_text())
 

@@ -3,11 +3,11 @@
 import statistics
 from dataclasses import dataclass
 
-from common import geomean, publish, save_figure, table
+from common import geomean, machine, publish, save_figure, table
 
 from harness import cases
 from harness.roofline import PEAK_FLOPS
-from harness.tables import figure_row, figures_table, microseconds, processor, source
+from harness.tables import figure_row, figures_table, microseconds, source
 from harness.tuning import Tuning
 
 
@@ -131,6 +131,7 @@ def _figures(results):
         "ready": over(every, lambda r: r.ready, max),
         "untuned": over(every, slowdown),
         "untuned worst": over(every, slowdown, max),
+        "untuned best": over(every, slowdown, min),
     }
 
 
@@ -148,6 +149,7 @@ def _summary(f):
             figure_row("Workloads where we never match TVM's kernel", f["unmatched"], "{}"),
             figure_row("Longest time to build the untuned kernel", f["ready"], "{:.2f} s"),
             figure_row("Untuned time ÷ tuned time", f["untuned"]),
+            figure_row("The same, where tuning gains least", f["untuned best"]),
         ]
     )
 
@@ -156,7 +158,7 @@ def _headline(results, f):
     trailing = [r.name for r in results if r.rival and r.lead("tvm") < 1]
     behind = [r.name for r in results if r.lead("torch", "numpy") < 1]
     lines = [
-        f"Geometric means from one run on {processor()}:",
+        f"Geometric means from one run on {machine()}:",
         "",
         f"- On the twelve workloads of TVM's benchmark, kernels are **{f['tvm']:.2f}×** as fast as"
         f" TVM MetaSchedule's at equal trials, or **{f['tvm ten']:.2f}×** without softmax and the"

@@ -2,8 +2,6 @@
 
 from common import machine, table
 
-import metaschedule as ms
-
 
 def figure_row(what, value, form="{:.2f}×"):
     return [what, "–" if value is None else form.format(value)]
@@ -15,14 +13,10 @@ def figures_table(rows):
 
 def source(script):
     """Where a table comes from."""
-    return f"From `python experiments/{script}` on {processor()}."
-
-
-def processor():
-    return f"{ms.Target().mcpu} ({machine()})"
+    return f"From `python experiments/{script}` on {machine()}."
 
 
 def microseconds(seconds):
     if seconds is None:
         return "–"
-    return f"{seconds * 1e6:,.{0 if seconds >= 1e-4 else 1}f}"
+    return f"{seconds * 1e6:,.{0 if seconds >= 1e-4 else 1 if seconds >= 1e-6 else 2}f}"

@@ -80,9 +80,9 @@ def test_the_work_for_a_trial_does_not_grow_with_the_run():
 def test_a_run_ends_at_a_local_minimum_even_if_the_model_is_wrong():
     space = fakes.grid(9, 9, 9)
     wrong = Knowing(lambda each: 1 / fakes.bowl(each.decisions))
-    result = fakes.replay(space, 160, cost_model=wrong)
+    result = fakes.replay(space, 240, cost_model=wrong)
     assert result.best.candidate.decisions == (3, 3, 3)
-    plain = fakes.replay(space, 160, cost_model=wrong, strategy="evolutionary:descent=0,epsilon=0")
+    plain = fakes.replay(space, 240, cost_model=wrong, strategy="evolutionary:descent=0,epsilon=0")
     assert plain.best.cost > result.best.cost
 
 
