@@ -117,7 +117,8 @@ def _between(
     guesses = np.log([[plan.at(**{name: size}).estimate() for size in sizes] for plan in plans])
     for guess, error in zip(guesses, costs - guesses[:, np.searchsorted(sizes, measured)]):
         guess += np.interp(np.log(sizes), np.log(measured), error)
-    found, last = {}, 0
+    found: dict[tuple[int, ...], int] = {}
+    last = 0
     for size, own in zip(sizes, guesses.T):
         if own[last] > own.min() + _REAL_GAIN:
             last = int(own.argmin())
