@@ -132,7 +132,7 @@ def main():
         parser.error(f"no workload is named {min(unknown)}. Choose from {' '.join(cases.NAMES)}")
     names = args.names or (["GMM", "NRM", "128x1x1408"] if args.quick else cases.NAMES)
     whole = not args.names and not args.quick
-    needed = [name for name in names if name not in cases.DEEPBENCH]
+    needed = [name for name in names if name in cases.TWELVE]
     if missing := [n for n in needed if not (tvm_rival.CACHE / n / "summary.json").exists()]:
         message = f"TVM has not tuned {' '.join(missing)}: run experiments/tvm_rival.py"
         print(message, file=sys.stderr)
@@ -146,7 +146,7 @@ def main():
         name: tuned(
             folder / name,
             cases.case(name).workload,
-            16 if args.quick else tvm_rival.trials_for(name),
+            16 if args.quick else tvm_rival.TRIALS,
         )
         for name in names
     }

@@ -16,12 +16,7 @@ from pathlib import Path
 THREADS = len(os.sched_getaffinity(0))
 CACHE = Path.home() / ".cache" / "metaschedule" / f"tvm-{THREADS}-threads"
 TWELVE = ["GMM", "C1D", "NRM", "SFM", "DEP", "GRP", "T2D", "TBG", "C2D", "CBR", "DIL", "C3D"]
-MATMULS = {"MM512": 512, "MM1024": 1024, "MM229": 229}
-
-
-def trials_for(name):
-    """C3D runs for a tenth of a second, so both tuners get half the budget there."""
-    return 128 if name == "C3D" else 256
+TRIALS = 256
 
 
 def _build(module, target, _params):
@@ -37,10 +32,7 @@ def tune(name):
     from tvm.s_tir import meta_schedule
     from tvm.s_tir.meta_schedule.testing import te_workload
 
-    if name in MATMULS:
-        program = tvm.te.create_prim_func(te_workload.matmul(*[MATMULS[name]] * 3))
-    else:
-        program = te_workload.create_te_workload(name, 0)
+    program = te_workload.create_te_workload(name, 0)
     cpu = tvm.target.codegen.llvm_get_system_cpu()
     target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": THREADS})
     folder = CACHE / name
@@ -51,7 +43,7 @@ def tune(name):
         program,
         target,
         str(folder),
-        trials_for(name),
+        TRIALS,
         builder=meta_schedule.builder.LocalBuilder(f_build=_build),
         seed=0,
     )
@@ -65,6 +57,6 @@ def tune(name):
 
 if __name__ == "__main__":
     os.environ["TVM_NUM_THREADS"] = str(THREADS)
-    for workload in sys.argv[1:] or [*TWELVE, *MATMULS]:
+    for workload in sys.argv[1:] or TWELVE:
         if not (CACHE / workload / "summary.json").exists():
             tune(workload)

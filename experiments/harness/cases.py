@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tvm_rival import MATMULS, TWELVE
+from tvm_rival import TWELVE
 
 import metaschedule as ms
 from metaschedule import ops
@@ -57,6 +57,7 @@ DEEPBENCH = {
     ]
 }
 TEN = [name for name in TWELVE if name not in ("NRM", "SFM")]
+MATMULS = {"MM512": 512, "MM1024": 1024, "MM229": 229}
 GEMMS = [*MATMULS, *DEEPBENCH]
 NAMES = [*TWELVE, *GEMMS]
 

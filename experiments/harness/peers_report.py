@@ -140,7 +140,7 @@ def _summary(f):
         [
             figure_row("Kernel speed against TVM, the twelve", f["tvm"]),
             figure_row("The same, the ten products and convolutions", f["tvm ten"]),
-            figure_row("The same, our worst of all fifteen", f["tvm least"]),
+            figure_row("The same, our worst", f["tvm least"]),
             figure_row("Kernel speed against PyTorch, the twelve", f["torch"]),
             figure_row("Against the faster of NumPy and PyTorch, the GEMMs", f["gemms"]),
             figure_row("Matmul 1024³, share of the FMA peak", f["peak"], "{:.0%}"),
