@@ -9,7 +9,7 @@ import numpy as np
 from common import publish, save_figure, state, table
 
 import metaschedule as ms
-from metaschedule.research import estimates, figures, metrics, scores
+from metaschedule.research import estimates, figures, metrics, score_table
 from metaschedule.research.datasets import space_of
 
 METRICS = {"spearman": "Spearman", "pairwise": "Pairwise", "top1": "Top-1", "top5": "Top-5"}
@@ -32,7 +32,7 @@ class Remembered(ms.FeatureExtractor):
 
 def scored(data, name, models, **options):
     ms.score(data, models, out=state(f"cost-models-{name}"), note=print, **options)
-    return scores.Scores.load(state(f"cost-models-{name}"))
+    return score_table.Scores.load(state(f"cost-models-{name}"))
 
 
 def card(data):
@@ -86,9 +86,9 @@ def leaderboard(found):
 
 def all_splits(results):
     """Each cell has the values of the leading models, and of the noise ceiling."""
-    groups, names = {}, (*LEADING, scores.CEILING)
+    groups, names = {}, (*LEADING, score_table.CEILING)
     for row in (row for found in results for row in found.workloads):
-        title = scores.title(row).removeprefix("Held-out ")
+        title = score_table.title(row).removeprefix("Held-out ")
         if row["hold_out"] == "targets":
             title += f", {ms.Target(row['target']).mcpu}"
         groups.setdefault(title, {}).setdefault(row["model"], []).append(row)

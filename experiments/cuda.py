@@ -21,7 +21,7 @@ from tvm_rival import TWELVE
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 TESTS = DOCS.parent / "tests" / "metaschedule" / "gpu" / "test_hardware.py"
 LARGE = {

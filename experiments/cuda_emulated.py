@@ -15,8 +15,8 @@ from common import DOCS, publish, state, table
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.measurement.checking import consult_oracle
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.measurement.checking import consult_oracle
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 sys.path.append(str(DOCS.parent / "tests" / "support"))
 import gpu_cases

@@ -19,7 +19,8 @@ import numpy as np
 from common import machine, publish, state, table
 
 import metaschedule as ms
-from metaschedule import host, ops
+from metaschedule import ops
+from metaschedule.compiler import host
 
 QUICK = "--quick" in sys.argv
 COUNT = 5_000 if QUICK else 1_000_000

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pretrained import MODELS, chosen, graph_of
 
-from metaschedule import suites
+from metaschedule.compiler import suites
 
 
 def tasks_of(name):

@@ -16,8 +16,8 @@ import numpy as np
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.measurement.checking import consult_oracle
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.measurement.checking import consult_oracle
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 TARGET = "llvm -mcpu=neoverse-n1 -num-cores=2"
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"

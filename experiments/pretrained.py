@@ -75,7 +75,7 @@ def exported(name):
         import onnx
         import torch
 
-        from metaschedule.graph.from_torch import export
+        from metaschedule.models.pytorch.from_torch import export
 
         model = MODELS[name]
         example = {key: torch.from_numpy(each) for key, each in inputs_of(name, 8).items()}

@@ -69,7 +69,7 @@ def onnx_runtime(name, threads):
 def pytorch(name, threads, compiled=True):
     import torch
 
-    from metaschedule.graph.torch_cache import cache_argument
+    from metaschedule.models.pytorch.kv_cache import cache_argument
 
     torch.set_num_threads(threads)
     module = module_of(name)

@@ -4,12 +4,25 @@ The names listed here, and those of `te`, `ops`, `types` and `testing`, are publ
 """
 
 from metaschedule import ops, te, topi, types
-from metaschedule.database.database import Database
-from metaschedule.database.files import replacing
-from metaschedule.database.record import Record
-from metaschedule.deploy.compile import build, compile
-from metaschedule.deploy.export import export, load
-from metaschedule.errors import (
+from metaschedule.compiler.intrinsics.base import Intrinsic
+from metaschedule.compiler.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement.builder import LocalBuilder
+from metaschedule.compiler.measurement.runner import LocalRunner
+from metaschedule.compiler.plan.plan import Plan
+from metaschedule.compiler.runtime.kernel import Kernel
+from metaschedule.compiler.schedule.plugin_primitives import primitive
+from metaschedule.compiler.schedule.rewriting import ScheduleView
+from metaschedule.compiler.schedule.schedule import Schedule
+from metaschedule.compiler.schedule.trace import Trace
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.space.design import design_space, union
+from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
+from metaschedule.compiler.space.rules.base import ScheduleRule
+from metaschedule.compiler.suites import suite
+from metaschedule.compiler.target import Runtime, Target
+from metaschedule.core.choice import Choice
+from metaschedule.core.errors import (
     ArgumentError,
     BuildError,
     DatabaseError,
@@ -23,20 +36,20 @@ from metaschedule.errors import (
     TuningError,
     WorkloadError,
 )
-from metaschedule.graph.combine import combine_parallel, combine_parallel_dense
-from metaschedule.graph.from_onnx import from_onnx
-from metaschedule.graph.from_torch import from_torch
-from metaschedule.graph.graph import Graph
-from metaschedule.intrinsics.base import Intrinsic
-from metaschedule.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
-from metaschedule.ir.workload import Workload
-from metaschedule.measurement.builder import LocalBuilder
+from metaschedule.core.plugins import load_plugin
+from metaschedule.core.record import Record
+from metaschedule.core.space import Space
+from metaschedule.database.database import Database
+from metaschedule.database.files import replacing
 from metaschedule.measurement.cluster import DaskBuilder, DaskRunner
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
-from metaschedule.measurement.runner import LocalRunner
 from metaschedule.measurement.trials import measure
-from metaschedule.plan.plan import Plan
-from metaschedule.plugins import load_plugin
+from metaschedule.models.deploy.compile import build, compile
+from metaschedule.models.deploy.export import export, load
+from metaschedule.models.graph.combine import combine_parallel, combine_parallel_dense
+from metaschedule.models.graph.graph import Graph
+from metaschedule.models.onnx.from_onnx import from_onnx
+from metaschedule.models.pytorch.from_torch import from_torch
 from metaschedule.research.collect import collect
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison
@@ -44,19 +57,6 @@ from metaschedule.research.datasets import dataset, replay_spaces
 from metaschedule.research.replay import ReplaySpace
 from metaschedule.research.report import report
 from metaschedule.research.score import score
-from metaschedule.runtime.kernel import Kernel
-from metaschedule.schedule.choice import Choice
-from metaschedule.schedule.outside import primitive
-from metaschedule.schedule.rewriting import ScheduleView
-from metaschedule.schedule.schedule import Schedule
-from metaschedule.schedule.trace import Trace
-from metaschedule.space.base import Space
-from metaschedule.space.candidate import Candidate
-from metaschedule.space.design import design_space, union
-from metaschedule.space.rule_sets import default_rules, wide_rules
-from metaschedule.space.rules.base import ScheduleRule
-from metaschedule.suites import suite
-from metaschedule.target import Runtime, Target
 from metaschedule.tuning.interfaces import (
     Callback,
     CostModel,

@@ -18,20 +18,20 @@ from typing import Any
 import numpy as np
 
 from metaschedule import ops, te
-from metaschedule.checks import whole
-from metaschedule.database.record import Record
-from metaschedule.errors import InvalidCandidate, PluginError, ScheduleError
-from metaschedule.ir.workload import Workload
-from metaschedule.measurement.runner import LocalRunner
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement.runner import LocalRunner
+from metaschedule.compiler.schedule.schedule import Schedule
+from metaschedule.compiler.schedule.trace import Block, Trace
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.space.design import design_space
+from metaschedule.compiler.space.rule_sets import default_rules
+from metaschedule.compiler.space.rules.base import ScheduleRule
+from metaschedule.core.checks import whole
+from metaschedule.core.errors import InvalidCandidate, PluginError, ScheduleError
+from metaschedule.core.plugins import name_of, new_plugin
+from metaschedule.core.record import Record
+from metaschedule.core.space import Space
 from metaschedule.measurement.trials import measure
-from metaschedule.plugins import name_of, new_plugin
-from metaschedule.schedule.schedule import Schedule
-from metaschedule.schedule.trace import Block, Trace
-from metaschedule.space.base import Space
-from metaschedule.space.candidate import Candidate
-from metaschedule.space.design import design_space
-from metaschedule.space.rule_sets import default_rules
-from metaschedule.space.rules.base import ScheduleRule
 from metaschedule.tuning.interfaces import CostModel, SearchContext
 
 __all__ = ["check_cost_model", "check_primitive", "check_strategy"]

@@ -1,15 +1,15 @@
 """The types of what public calls return, for annotations and `isinstance`. Users make none."""
 
+from metaschedule.compiler.plan.gpu.profile import GpuAccess, GpuProfile, LaunchProfile
+from metaschedule.compiler.plan.plan import PlanBuffer, PlanLoop
+from metaschedule.compiler.plan.profile import Access, Profile
+from metaschedule.compiler.schedule.rewriting import Definition
+from metaschedule.compiler.schedule.trace import Block, Factor, Handle, Instruction, Loop
+from metaschedule.compiler.schedule.views import AccessInfo, AxisInfo, BlockInfo, LoopInfo
 from metaschedule.database.foreign import ForeignTarget, ForeignWorkload
-from metaschedule.deploy.cache import Cache
-from metaschedule.deploy.compiled_graph import CompiledGraph, OperatorTime, OperatorTimes
-from metaschedule.plan.gpu.profile import GpuAccess, GpuProfile, LaunchProfile
-from metaschedule.plan.plan import PlanBuffer, PlanLoop
-from metaschedule.plan.profile import Access, Profile
+from metaschedule.models.deploy.cache import Cache
+from metaschedule.models.deploy.compiled_graph import CompiledGraph, OperatorTime, OperatorTimes
 from metaschedule.research.datasets import Dataset
-from metaschedule.schedule.rewriting import Definition
-from metaschedule.schedule.trace import Block, Factor, Handle, Instruction, Loop
-from metaschedule.schedule.views import AccessInfo, AxisInfo, BlockInfo, LoopInfo
 
 __all__ = [
     "Access", "AccessInfo", "AxisInfo", "Block", "BlockInfo", "Cache", "CompiledGraph", "Dataset",

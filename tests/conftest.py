@@ -5,8 +5,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from metaschedule.intrinsics import base
-from metaschedule.schedule import kinds
+from metaschedule.compiler.intrinsics import base
+from metaschedule.compiler.schedule import kinds
 
 settings.register_profile(
     "seeded",

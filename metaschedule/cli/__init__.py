@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from metaschedule.cli.output import printable
-from metaschedule.errors import MetaScheduleError
-from metaschedule.plugins import load_primitives
+from metaschedule.core.errors import MetaScheduleError
+from metaschedule.core.plugins import load_primitives
 from metaschedule.version import __version__
 
 _COMMANDS = "tune show export import_ dump merge bench collect compare score report"

@@ -10,18 +10,18 @@ from typing import Annotated, Any
 
 import typer
 
-from metaschedule import host
 from metaschedule.cli import options, output
+from metaschedule.compiler import host
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement.inputs import make_inputs
+from metaschedule.compiler.runtime.kernel import Kernel
+from metaschedule.compiler.runtime.pool import pinned_cores
+from metaschedule.compiler.target import Runtime, Target
+from metaschedule.core.errors import ArgumentError
 from metaschedule.database import files
 from metaschedule.database.database import Database
-from metaschedule.deploy.compile import compile as compile_best
-from metaschedule.errors import ArgumentError
-from metaschedule.ir.workload import Workload
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.models.deploy.compile import compile as compile_best
 from metaschedule.research import benchmark_log
-from metaschedule.runtime.kernel import Kernel
-from metaschedule.runtime.pool import pinned_cores
-from metaschedule.target import Runtime, Target
 from metaschedule.version import __version__
 
 _MIN_REPEAT_MS = 20

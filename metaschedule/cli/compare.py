@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from metaschedule.cli import experiment_file, options, output
-from metaschedule.errors import ArgumentError
+from metaschedule.core.errors import ArgumentError
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison, arms_table, spaces_table, summary_table
 from metaschedule.research.replay import ReplaySpace

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 import typer
 
 from metaschedule.cli import options, output
+from metaschedule.core.errors import ArgumentError, suggest
+from metaschedule.core.plugins import load_plugin
 from metaschedule.database import dump, files
 from metaschedule.database.database import Database
 from metaschedule.database.foreign import ForeignWorkload
-from metaschedule.errors import ArgumentError, suggest
-from metaschedule.plugins import load_plugin
 from metaschedule.research import datasets
 
 _FORMATS = ("jsonl", "csv", "npz")

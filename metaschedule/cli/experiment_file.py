@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from metaschedule.errors import FormatError, suggest
+from metaschedule.core.errors import FormatError, suggest
 
 _PLUGINS = ("strategies", "cost_models", "spaces")
 _LISTS = ("workloads", "suites", "replay", *_PLUGINS)

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from metaschedule.cli import options, output
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.target import Target
+from metaschedule.core.errors import ArgumentError
 from metaschedule.database.database import opened
-from metaschedule.deploy.export import export
-from metaschedule.errors import ArgumentError
-from metaschedule.ir.workload import Workload
-from metaschedule.target import Target
+from metaschedule.models.deploy.export import export
 
 
 def command(

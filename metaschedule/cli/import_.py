@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from metaschedule.cli import options, output
+from metaschedule.core.errors import ArgumentError, FormatError
+from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.logs import read_records
-from metaschedule.database.record import Record
-from metaschedule.errors import ArgumentError, FormatError
 
 _LISTED = 1000  # damaged lines of one file; more are only counted
 

@@ -19,12 +19,12 @@ import typer
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.errors import ArgumentError, MetaScheduleError, suggest
-from metaschedule.ir.workload import Workload
-from metaschedule.plugins import attribute, load_file, user_file
-from metaschedule.research.shapes import read_shapes
-from metaschedule.target import Runtime, Target
-from metaschedule.words import parse_size, parse_value
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.target import Runtime, Target
+from metaschedule.core.errors import ArgumentError, MetaScheduleError, suggest
+from metaschedule.core.plugins import attribute, load_file, user_file
+from metaschedule.ops.argument_parsing import parse_size, parse_value
+from metaschedule.ops.shape_lists import read_shapes
 
 DEFAULT_DB = Path("tuning.db")
 DEFAULT_SPIN_US = Runtime().spin_us

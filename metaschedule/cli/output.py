@@ -11,9 +11,9 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from metaschedule.database.record import TIMED, Record
-from metaschedule.ir.arg_info import TensorInfo
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.arg_info import TensorInfo
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.record import TIMED, Record
 
 _PIPE_WIDTH = 10_000  # a pipe has no edge to wrap or crop at
 

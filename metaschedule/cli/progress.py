@@ -15,7 +15,7 @@ from rich.console import Console, Group
 from rich.live import Live
 
 from metaschedule.cli.output import duration, gflops, label, printable, rate, table
-from metaschedule.database.record import Record, best_of
+from metaschedule.core.record import Record, best_of
 from metaschedule.tuning.interfaces import Callback, Task
 
 _REDRAW_SECONDS = 0.25

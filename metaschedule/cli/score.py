@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from metaschedule.cli import options, output
-from metaschedule.errors import ArgumentError
-from metaschedule.research import datasets, scores
+from metaschedule.core.errors import ArgumentError
+from metaschedule.research import datasets, score_table
 from metaschedule.research.score import DEFAULT_MODELS, score
 from metaschedule.research.splits import HOLD_OUTS
 
@@ -82,11 +82,11 @@ def command(
         output.print_json(rows)
         return
     console = output.open_console()
-    for title in dict.fromkeys(map(scores.title, rows)):
-        own = [row for row in rows if scores.title(row) == title]
+    for title in dict.fromkeys(map(score_table.title, rows)):
+        own = [row for row in rows if score_table.title(row) == title]
         tested = f"{own[0]['test_records']} records of {own[0]['workloads']} workloads"
         console.print(f"{title}: {tested}")
-        header, lines = scores.table(own)
+        header, lines = score_table.table(own)
         for columns in (slice(1, _FIRST_TABLE), slice(_FIRST_TABLE, None)):
             cells = [[line[0], *line[columns]] for line in lines]
             console.print(output.table([header[0], *header[columns]], cells), "")

@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from metaschedule.cli import options, output
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import ArgumentError, suggest
+from metaschedule.core.record import is_current
 from metaschedule.database.database import Database, opened
 from metaschedule.database.ranking import Ranking
-from metaschedule.database.record import is_current
-from metaschedule.deploy.dispatch import best_known
-from metaschedule.errors import ArgumentError, suggest
-from metaschedule.ir.workload import Workload
+from metaschedule.models.deploy.dispatch import best_known
 
 _DETAILED_TASKS = 4
 _CAUSES = 10

@@ -12,8 +12,8 @@ import typer
 
 from metaschedule.cli import options, output
 from metaschedule.cli.progress import Progress, estimate
-from metaschedule.errors import ArgumentError
-from metaschedule.graph.combine import combine_parallel
+from metaschedule.core.errors import ArgumentError
+from metaschedule.models.graph.combine import combine_parallel
 from metaschedule.tuning.tune import tune
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C

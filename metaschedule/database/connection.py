@@ -20,9 +20,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from metaschedule.core.errors import DatabaseError
+from metaschedule.core.fork_locks import fork_waits_for
 from metaschedule.database import schema
-from metaschedule.errors import DatabaseError
-from metaschedule.locks import fork_waits_for
 
 BUSY_SECONDS = 60
 _F_OFD_SETLK = 37  # a Python built against an old C library lacks the name

@@ -15,18 +15,18 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self, TypeAlias, overload
 
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.target import as_target
+from metaschedule.core.errors import ArgumentError, DatabaseError, FormatError
+from metaschedule.core.record import Record
 from metaschedule.database import rows, writing
 from metaschedule.database.connection import DatabaseFile, Lost
 from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
 from metaschedule.database.ranking import Ranking
-from metaschedule.database.record import Record
+from metaschedule.database.record_filter import Sieve
 from metaschedule.database.rescue import Written
 from metaschedule.database.rows import FIRST_SHARED, Row
-from metaschedule.database.sieve import Sieve
 from metaschedule.database.stored_trace import plain_text
-from metaschedule.errors import ArgumentError, DatabaseError, FormatError
-from metaschedule.ir.workload import Workload
-from metaschedule.target import as_target
 
 _BATCH = 2000
 _NEAREST_WORKLOADS = 4

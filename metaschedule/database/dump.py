@@ -15,11 +15,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from metaschedule.core.errors import ArgumentError, PluginError
+from metaschedule.core.record import Record
 from metaschedule.database import json_lines
-from metaschedule.database.record import Record
+from metaschedule.database.record_filter import Sieve
 from metaschedule.database.rows import Row
-from metaschedule.database.sieve import Sieve
-from metaschedule.errors import ArgumentError, PluginError
 
 CSV_COLUMNS = (
     "workload", "workload_key", "target", "run", "order", "status", "seconds", "drift", "spread",

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from metaschedule.errors import ArgumentError, FormatError
+from metaschedule.core.errors import ArgumentError, FormatError
 
 MAX_LINE = 64 << 20
 MAX_DOCUMENT = 512 << 20

@@ -9,11 +9,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from metaschedule.compiler.schedule.trace import (
+    MAX_INSTRUCTIONS,
+    Block,
+    Factor,
+    Instruction,
+    Loop,
+    Trace,
+)
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import FormatError, ScheduleError
 from metaschedule.database.stored_trace import StoredTrace, as_tuples, plain_text, to_text
-from metaschedule.errors import FormatError, ScheduleError
-from metaschedule.ir.workload import digest
-from metaschedule.schedule.trace import MAX_INSTRUCTIONS, Block, Factor, Instruction, Loop, Trace
-from metaschedule.space.candidate import Candidate
 
 _HANDLE = re.compile(r"[blv][0-9]{1,9}")
 _KIND = re.compile(r"[A-Z]\w*", re.ASCII)  # never that of one of our own instructions

@@ -6,11 +6,11 @@ import functools
 import json
 from typing import Any
 
+from metaschedule.core.errors import FormatError
+from metaschedule.core.record import Record
 from metaschedule.database import files, rows
-from metaschedule.database.record import Record
 from metaschedule.database.rows import FIRST_JSON, FIRST_SHARED, Row
 from metaschedule.database.stored_trace import to_text
-from metaschedule.errors import FormatError
 
 FORMAT_VERSION = 2
 VERSION_KEY = "record_version"

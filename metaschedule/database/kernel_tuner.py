@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import FormatError
+from metaschedule.core.record import Record
 from metaschedule.database import files
 from metaschedule.database.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
-from metaschedule.database.record import Record
 from metaschedule.database.rows import MALFORMED, amount
 from metaschedule.database.stored_trace import as_tuples
-from metaschedule.errors import FormatError
-from metaschedule.ir.workload import digest
 
 SIGNATURE = re.compile(r'"(tune_params|tune_params_keys|cache|results)"\s*:')
 _CLOSING = " \t},"

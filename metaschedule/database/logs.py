@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from metaschedule.core.errors import ArgumentError, FormatError
+from metaschedule.core.record import Record
 from metaschedule.database import files, json_lines, kernel_tuner, rows, tvm_logs
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record
 from metaschedule.database.stored_trace import plain_text
-from metaschedule.errors import ArgumentError, FormatError
 
 OnDamage: TypeAlias = Callable[[int, str], object]
 

@@ -18,12 +18,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from metaschedule.compiler.schedule.kinds import is_sampler
+from metaschedule.core.record import Record
 from metaschedule.database import rows
 from metaschedule.database.files import replacing
-from metaschedule.database.record import Record
 from metaschedule.database.rows import Row
 from metaschedule.database.stored_trace import to_text
-from metaschedule.schedule.kinds import is_sampler
 
 FORMAT_VERSION = 1
 _DRIFT = ("reference_kernel", "reference", "drift")

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metaschedule import version
-from metaschedule.database.record import TIMED, Record, preference
+from metaschedule.core.record import TIMED, Record, preference
 from metaschedule.database.stored_trace import plain_text
 
 if TYPE_CHECKING:
     from metaschedule.database.database import Database
-    from metaschedule.database.sieve import Sieve
+    from metaschedule.database.record_filter import Sieve
 
 _LEADERS, _FEWEST_AT_A_SIZE = 1024, 16
 

@@ -11,10 +11,10 @@ import weakref
 import zlib
 from typing import TYPE_CHECKING, Any
 
+from metaschedule.core.errors import DatabaseError
+from metaschedule.core.fork_locks import fork_waits_for
 from metaschedule.database import rows
 from metaschedule.database.rows import Row
-from metaschedule.errors import DatabaseError
-from metaschedule.locks import fork_waits_for
 
 if TYPE_CHECKING:
     from metaschedule.database.database import Database

@@ -8,13 +8,18 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.schedule.trace import _PLUGIN, missing_plugins, needs
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.target import Target
+from metaschedule.core.errors import ArgumentError, FormatError, MetaScheduleError
+from metaschedule.core.record import STATUSES, Record
 from metaschedule.database.foreign import (
     ForeignCandidate,
     ForeignTarget,
     ForeignWorkload,
     foreign_sketch,
 )
-from metaschedule.database.record import STATUSES, Record
 from metaschedule.database.stored_trace import (
     StoredTrace,
     as_tuples,
@@ -22,11 +27,6 @@ from metaschedule.database.stored_trace import (
     plain_text,
     to_text,
 )
-from metaschedule.errors import ArgumentError, FormatError, MetaScheduleError
-from metaschedule.ir.workload import Workload
-from metaschedule.schedule.trace import _PLUGIN, missing_plugins, needs
-from metaschedule.space.candidate import Candidate
-from metaschedule.target import Target
 
 # What reading JSON of the wrong shape raises.
 MALFORMED = (

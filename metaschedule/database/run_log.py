@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
+from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record
 
 
 class RunLog:

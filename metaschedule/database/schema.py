@@ -8,9 +8,9 @@ import sqlite3
 import uuid
 from pathlib import Path
 
-from metaschedule.database.record import size_ranks
+from metaschedule.core.errors import DatabaseError
+from metaschedule.core.record import size_ranks
 from metaschedule.database.rows import MALFORMED
-from metaschedule.errors import DatabaseError
 
 APPLICATION_ID = int.from_bytes(b"MSch")
 SCHEMA_VERSION = 2

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from metaschedule.errors import FormatError
-from metaschedule.schedule.kinds import is_sampler
-from metaschedule.schedule.trace import Instruction, Trace
+from metaschedule.compiler.schedule.kinds import is_sampler
+from metaschedule.compiler.schedule.trace import Instruction, Trace
+from metaschedule.core.errors import FormatError
 
 _MAX_DEPTH = 8
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import FormatError
+from metaschedule.core.record import Record
 from metaschedule.database import files
 from metaschedule.database.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
-from metaschedule.database.record import Record
 from metaschedule.database.rows import amount
-from metaschedule.errors import FormatError
-from metaschedule.ir.workload import digest
 
 RECORDS, WORKLOADS = "tuning_record", "workload"
 _FAILED_SECONDS = 1e9  # both tuners write 1e10 for a failure

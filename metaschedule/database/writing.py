@@ -10,9 +10,9 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, rank, size_ranks
 from metaschedule.database import rows
 from metaschedule.database.foreign import ForeignCandidate, ForeignWorkload
-from metaschedule.database.record import UNCONFIRMED_HANDICAP, Record, rank, size_ranks
 from metaschedule.database.rows import FIRST_SHARED, Row
 
 COLUMNS = ", ".join(f'"{name}"' for name in Row._fields)

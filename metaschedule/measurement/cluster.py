@@ -12,20 +12,20 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from metaschedule.checks import whole_or_none
-from metaschedule.database.record import Record
-from metaschedule.errors import TargetError
-from metaschedule.ir.workload import Workload
-from metaschedule.measurement.builder import LocalBuilder, check_timeout
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement.builder import LocalBuilder, check_timeout
+from metaschedule.compiler.measurement.inputs import samples_at
+from metaschedule.compiler.measurement.runner import LocalRunner
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.target import Runtime, Target, as_runtime
+from metaschedule.core.checks import whole_or_none
+from metaschedule.core.errors import TargetError
+from metaschedule.core.record import Record
 from metaschedule.measurement.cluster_pipeline import ClusterPipeline
 from metaschedule.measurement.core_locks import own_cores
 from metaschedule.measurement.dask_link import Cluster, Job
-from metaschedule.measurement.inputs import samples_at
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
-from metaschedule.measurement.runner import LocalRunner
 from metaschedule.measurement.trials import run_trials
-from metaschedule.space.candidate import Candidate
-from metaschedule.target import Runtime, Target, as_runtime
 
 
 class DaskBuilder(Builder):

@@ -12,10 +12,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 
-from metaschedule.database.record import Record
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.record import Record
 from metaschedule.measurement.dask_link import MAX_SHARE, POLL, Cluster, Job, Share
 from metaschedule.measurement.pipeline import Pipeline, reserve_for
-from metaschedule.space.candidate import Candidate
 
 
 class ClusterPipeline(Pipeline):

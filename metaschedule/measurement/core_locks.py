@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from metaschedule import host
-from metaschedule.errors import TuningError
+from metaschedule.compiler import host
+from metaschedule.core.errors import TuningError
 
 
 @contextlib.contextmanager

@@ -16,10 +16,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
-from metaschedule.errors import ArgumentError, PluginError, TargetError, TuningError
-from metaschedule.gpu import driver
-from metaschedule.gpu.target import CudaTarget
-from metaschedule.target import Target, supported_isas
+from metaschedule.compiler.gpu import driver
+from metaschedule.compiler.gpu.target import CudaTarget
+from metaschedule.compiler.target import Target, supported_isas
+from metaschedule.core.errors import ArgumentError, PluginError, TargetError, TuningError
 from metaschedule.version import __version__
 
 Job: TypeAlias = Callable[[Sequence[Any]], list[Any]]  # gives a result for each item

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from metaschedule.space.candidate import Candidate
-    from metaschedule.target import Target
+    from metaschedule.compiler.space.candidate import Candidate
+    from metaschedule.compiler.target import Target
 
 
 @dataclass(frozen=True)

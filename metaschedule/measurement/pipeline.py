@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
-from metaschedule.checks import whole
-from metaschedule.database.record import Record
-from metaschedule.errors import PluginError
-from metaschedule.measurement.builder import LocalBuilder
+from metaschedule.compiler.measurement.builder import LocalBuilder
+from metaschedule.compiler.measurement.runner import LocalRunner
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.checks import whole
+from metaschedule.core.errors import PluginError
+from metaschedule.core.record import Record
 from metaschedule.measurement.interfaces import Builder, Runner
-from metaschedule.measurement.runner import LocalRunner
 from metaschedule.measurement.trials import CUTOFF, build_all, run_builds, run_trials
 from metaschedule.measurement.worker import borrowed
-from metaschedule.space.candidate import Candidate
 
 # Trials in hand for each machine while the next batch is searched for. With fewer, machines run
 # dry during the search. With more, the search knows less of what it has asked for.

@@ -13,16 +13,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
+from metaschedule.core.errors import ArgumentError, PluginError, TuningError
+from metaschedule.core.plugins import load_plugin
+from metaschedule.core.record import STATUSES, TIMED, Record
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.database.foreign import ForeignTarget
-from metaschedule.database.record import STATUSES, TIMED, Record
 from metaschedule.database.rows import LARGEST
 from metaschedule.database.run_log import RunLog
-from metaschedule.errors import ArgumentError, PluginError, TuningError
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
-from metaschedule.plugins import load_plugin
-from metaschedule.space.candidate import Candidate
-from metaschedule.target import Runtime, TargetLike, as_runtime, as_target
 
 CUTOFF = 10.0  # times the best: in a search, a runner may cut a slower candidate short
 _BATCH = 32

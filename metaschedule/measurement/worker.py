@@ -20,8 +20,8 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from metaschedule import host
-from metaschedule.errors import MetaScheduleError, TuningError
+from metaschedule.compiler import host
+from metaschedule.core.errors import MetaScheduleError, TuningError
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from metaschedule.errors import WorkloadError, suggest
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import WorkloadError, suggest
 from metaschedule.ops.convolutions import (
     avg_pool2d,
     conv1d,

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from metaschedule import te
-from metaschedule.errors import WorkloadError
-from metaschedule.ir.expr import Size, Tensor
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.expr import Size, Tensor
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import stages
 from metaschedule.ops.parameters import check_flags, check_float, check_sizes, per_dimension, whole
 from metaschedule.ops.stages import Window

@@ -10,10 +10,10 @@ import math
 from typing import Any
 
 from metaschedule import te
-from metaschedule.errors import WorkloadError
-from metaschedule.ir import nodes
-from metaschedule.ir.expr import Expr, Size, Symbol, Tensor, as_size
-from metaschedule.ir.linear import linear
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.expr import Expr, Size, Symbol, Tensor, as_size
+from metaschedule.compiler.ir.linear import linear
+from metaschedule.core.errors import WorkloadError
 
 _LONG = 4096
 

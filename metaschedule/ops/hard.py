@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from metaschedule import te
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.workload import Workload
 from metaschedule.ops import pipelines
 from metaschedule.ops.convolutions import conv2d, depthwise_conv2d
 from metaschedule.ops.normalizations import attention

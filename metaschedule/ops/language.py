@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from metaschedule import te
-from metaschedule.errors import WorkloadError
-from metaschedule.ir.expr import Expr, Size
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.expr import Expr, Size
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import normalizations, products, stages
 from metaschedule.ops.greatest import first_greatest
 from metaschedule.ops.parameters import check_epsilon, check_float, check_sizes, whole

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from metaschedule import te
-from metaschedule.errors import WorkloadError
-from metaschedule.ir.expr import Expr, Size
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.expr import Expr, Size
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import stages
 from metaschedule.ops.parameters import check_epsilon, check_flags, check_float, check_sizes, whole
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule import checks
-from metaschedule.errors import WorkloadError
-from metaschedule.ir.expr import Expr, check_dtype
-from metaschedule.ir.nodes import is_float
+from metaschedule.compiler.ir.expr import Expr, check_dtype
+from metaschedule.compiler.ir.nodes import is_float
+from metaschedule.core import checks
+from metaschedule.core.errors import WorkloadError
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from metaschedule import te
-from metaschedule.ir.expr import Tensor
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.expr import Tensor
+from metaschedule.compiler.ir.workload import Workload
 from metaschedule.ops.stages import gelu
 
 

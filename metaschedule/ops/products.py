@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from metaschedule import te
-from metaschedule.errors import WorkloadError, suggest
-from metaschedule.ir.expr import Size, Tensor
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir.expr import Size, Tensor
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import WorkloadError, suggest
 from metaschedule.ops import stages
 from metaschedule.ops.parameters import check_flags, check_sizes
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from metaschedule import te
-from metaschedule.ir.expr import Expr, Size, Tensor, as_index
-from metaschedule.ir.linear import linear
+from metaschedule.compiler.ir.expr import Expr, Size, Tensor, as_index
+from metaschedule.compiler.ir.linear import linear
 
 Indices = tuple[Any, ...]
 

@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from metaschedule.checks import whole
-from metaschedule.errors import ArgumentError, suggest
-from metaschedule.plugins import name_of, user_file
+from metaschedule.core.checks import whole
+from metaschedule.core.errors import ArgumentError, suggest
+from metaschedule.core.plugins import name_of, user_file
 from metaschedule.research.replay import ReplaySpace
 
 KINDS = {"strategy": "strategy", "cost_model": "cost model", "space": "space"}

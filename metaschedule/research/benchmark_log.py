@@ -10,12 +10,12 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metaschedule import host
+from metaschedule.compiler import host
+from metaschedule.compiler.ir.arg_info import TensorInfo
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.target import Target
+from metaschedule.core.errors import ArgumentError, FormatError, suggest
 from metaschedule.database import files
-from metaschedule.errors import ArgumentError, FormatError, suggest
-from metaschedule.ir.arg_info import TensorInfo
-from metaschedule.ir.workload import Workload
-from metaschedule.target import Target
 
 SCHEMA_VERSION = "0.1"
 

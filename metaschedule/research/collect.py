@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.checks import whole, whole_or_none
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.target import Runtime, TargetLike
+from metaschedule.core.checks import whole, whole_or_none
+from metaschedule.core.errors import ArgumentError
+from metaschedule.core.plugins import load_plugin, name_of
+from metaschedule.core.record import Record, is_current
+from metaschedule.core.space import Space
 from metaschedule.database.database import DatabaseLike, opened
-from metaschedule.database.record import Record, is_current
 from metaschedule.database.run_log import RunLog
-from metaschedule.errors import ArgumentError
-from metaschedule.ir.workload import Workload
 from metaschedule.measurement.interfaces import Runner
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
-from metaschedule.plugins import load_plugin, name_of
 from metaschedule.research.passes import LONGER, Passes
 from metaschedule.research.splits import costs
-from metaschedule.space.base import Space
-from metaschedule.space.candidate import Candidate
-from metaschedule.target import Runtime, TargetLike
 from metaschedule.tuning.interfaces import SearchContext
 
 DEFAULT_REPEATS, DEFAULT_CUTOFF = 5, 50.0

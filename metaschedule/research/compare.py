@@ -13,21 +13,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metaschedule.checks import whole
+from metaschedule.compiler.target import Runtime, TargetLike, as_runtime
+from metaschedule.core.checks import whole
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import ArgumentError, TuningError
+from metaschedule.core.plugins import load_plugin, new_plugin, resolve
+from metaschedule.core.record import Record, best_of
+from metaschedule.core.space import Space
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record, best_of
-from metaschedule.errors import ArgumentError, TuningError
-from metaschedule.ir.workload import digest
 from metaschedule.measurement.trials import load_runner, measured_on
-from metaschedule.plugins import load_plugin, new_plugin, resolve
 from metaschedule.research.arms import KINDS, Arm, expand, fingerprint, labelled
 from metaschedule.research.comparison import Comparison
 from metaschedule.research.experiment import DATABASE, KEPT, RUNS, Experiment
 from metaschedule.research.playoff import playoff
 from metaschedule.research.replay import ReplaySpace
 from metaschedule.research.runs import PHASES, Run, read, write
-from metaschedule.space.base import Space
-from metaschedule.target import Runtime, TargetLike, as_runtime
 from metaschedule.tuning.tune import tune
 from metaschedule.version import LOWERING, __version__
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from metaschedule.core.errors import ArgumentError, DatabaseError, suggest
+from metaschedule.core.record import Record
 from metaschedule.database import parts, rows, writing
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record
 from metaschedule.database.rows import Row
-from metaschedule.errors import ArgumentError, DatabaseError, suggest
 
 DATA = Path(__file__).parent / "data"  # written by experiments/dataset.py
 SUFFIX = ".json.xz"

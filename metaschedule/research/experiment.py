@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metaschedule.errors import ArgumentError, FormatError, suggest
+from metaschedule.core.errors import ArgumentError, FormatError, suggest
 from metaschedule.research import estimates
 from metaschedule.research.estimates import expected_random, geometric_interval, interval, p_values
 from metaschedule.research.runs import PHASES, Run, read, write

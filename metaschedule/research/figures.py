@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from metaschedule.research.experiment import Curve, Sample
-from metaschedule.research.scores import CEILING
+from metaschedule.research.score_table import CEILING
 
 _LEGEND_ENTRIES = 20
 _WIDE = 4  # curves that span this factor get a logarithmic axis

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.errors import PluginError
+from metaschedule.core.errors import PluginError
 
 TOP = (1, 5)
 _CALIBRATED_PROGRAMS = 512

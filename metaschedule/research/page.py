@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from metaschedule.errors import ArgumentError
+from metaschedule.core.errors import ArgumentError
 
 _DPI = 144
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from metaschedule.database.record import Record
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.record import Record
 from metaschedule.database.run_log import RunLog
 from metaschedule.database.stored_trace import StoredTrace
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
 from metaschedule.measurement.trials import build_all, measurements, run_builds
-from metaschedule.space.candidate import Candidate
 
 _QUANTILE = 0.25  # of the reference kernel's times
 _LEADERS = 16  # one program in so many

@@ -10,9 +10,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metaschedule.database.record import Record, rank
+from metaschedule.compiler.measurement.runner import LocalRunner
+from metaschedule.core.record import Record, rank
 from metaschedule.measurement.interfaces import Builder, Runner
-from metaschedule.measurement.runner import LocalRunner
 from metaschedule.measurement.trials import confirm
 
 _ROUNDS, _SAMPLES = 7, 3

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.choice import Choice, Chooser
+from metaschedule.core.errors import ArgumentError, InvalidCandidate
+from metaschedule.core.record import Record, comparable
+from metaschedule.core.space import Space
 from metaschedule.database.logs import read_records
-from metaschedule.database.record import Record, comparable
-from metaschedule.errors import ArgumentError, InvalidCandidate
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
 from metaschedule.research.datasets import replay_records
-from metaschedule.schedule.choice import Choice, Chooser
-from metaschedule.space.base import Space
-from metaschedule.space.candidate import Candidate
 
 _TICK = 1e-12  # another tuner's time of zero was below its clock's resolution
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from metaschedule.core.errors import ArgumentError, FormatError
+from metaschedule.core.plugins import load_plugin
 from metaschedule.database.database import Database
-from metaschedule.errors import ArgumentError, FormatError
-from metaschedule.plugins import load_plugin
-from metaschedule.research import benchmark_log, figures, report_records, scores
+from metaschedule.research import benchmark_log, figures, report_records, score_table
 from metaschedule.research.comparison import arms_table, spaces_table, summary_table
 from metaschedule.research.experiment import INDEX, Experiment
 from metaschedule.research.page import Page
@@ -39,12 +39,12 @@ def report(
     if not path.exists():
         raise ArgumentError(f"there is no file or folder {str(path)!r}")
     if path.is_dir():
-        if not (path / INDEX).is_file() and not (path / scores.SCORES).is_file():
+        if not (path / INDEX).is_file() and not (path / score_table.SCORES).is_file():
             raise ArgumentError(f"{str(path)!r} holds no finished run of compare or score")
         if (path / INDEX).is_file():
             _comparison(page, Experiment.load(path), cost_model)
-        if (path / scores.SCORES).is_file():
-            _checked(path, _scores, page, scores.Scores.load(path))
+        if (path / score_table.SCORES).is_file():
+            _checked(path, _scores, page, score_table.Scores.load(path))
     elif benchmark_log.is_log(path):
         _checked(path, _benchmarks, page, benchmark_log.read(path))
     else:
@@ -130,16 +130,16 @@ def _spaces(page: Page, experiment: Experiment, workloads: list[str]) -> None:
         page.figure("times-in-each-space", figures.distributions(shown))
 
 
-def _scores(page: Page, found: scores.Scores) -> None:
+def _scores(page: Page, found: score_table.Scores) -> None:
     page.text(
         "Top-k is a workload's best time over the best among the k ranked first. The noise ceiling "
         "ranks by one measurement and is judged by another. Predict times are for one candidate."
     )
-    for title, rows in _grouped(found.rows, scores.title).items():
+    for title, rows in _grouped(found.rows, score_table.title).items():
         page.heading(title)
         page.text(f"{rows[0]['test_records']} records of {rows[0]['workloads']} workloads.")
-        page.table(*scores.table([row for row in rows if row["limit"] is None]))
-        plots = {each["model"]: each for each in found.plots if scores.title(each) == title}
+        page.table(*score_table.table([row for row in rows if row["limit"] is None]))
+        plots = {each["model"]: each for each in found.plots if score_table.title(each) == title}
         points = {name: each["points"] for name, each in plots.items()}
         page.figure("predicted-against-measured", figures.predictions(points))
         if tables := {name: p["reliability"] for name, p in plots.items() if p["reliability"]}:
@@ -152,7 +152,7 @@ def _scores(page: Page, found: scores.Scores) -> None:
             own = [row for row in rows if row["limit"] is None]
             label = "records of each held-out workload"
             page.figure("fine-tuning", figures.learning_curves(own, "fine_tune", label))
-        own = [e for e in found.workloads if scores.title(e) == title and not e["fine_tune"]]
+        own = [e for e in found.workloads if score_table.title(e) == title and not e["fine_tune"]]
         models = list(_grouped(own, lambda each: each["model"]).items())
         with page.folded("Top-1 / top-5 for each workload"):
             lines = [

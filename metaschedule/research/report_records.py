@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from metaschedule.compiler.ir.arg_info import TensorInfo
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import FormatError, ScheduleError
+from metaschedule.core.plugins import is_object, load_plugin, name_of
+from metaschedule.core.record import Record, best_of
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record, best_of
-from metaschedule.errors import FormatError, ScheduleError
-from metaschedule.ir.arg_info import TensorInfo
-from metaschedule.ir.workload import Workload, digest
-from metaschedule.plugins import is_object, load_plugin, name_of
 from metaschedule.research import figures, metrics
 from metaschedule.research.experiment import Curve
 from metaschedule.research.page import Page

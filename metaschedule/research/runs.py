@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from metaschedule.core.errors import FormatError
 from metaschedule.database.files import replacing
-from metaschedule.errors import FormatError
 
 FORMAT_VERSION = 2  # 1 lacks the fields that have defaults, from `slower_than` on
 PHASES = ("search", "model", "build", "run")

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.checks import whole
+from metaschedule.core.checks import whole
+from metaschedule.core.errors import ArgumentError
+from metaschedule.core.plugins import load_plugin, name_of
+from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.logs import read_records
-from metaschedule.database.record import Record
-from metaschedule.database.sieve import Sieve
-from metaschedule.errors import ArgumentError
-from metaschedule.plugins import load_plugin, name_of
+from metaschedule.database.record_filter import Sieve
+from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
 from metaschedule.research.datasets import TRAIN, Dataset, space_of
-from metaschedule.research.judging import LEAST_TESTED, FoldTest, Tally
-from metaschedule.research.scores import CEILING, Scores, save_splits
+from metaschedule.research.score_table import CEILING, Scores, save_splits
 from metaschedule.research.splits import HOLD_OUTS, Fold, costs, fixed_split, gather, split
 
 DEFAULT_MODELS = ("random", "analytic", "xgboost")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metaschedule.database.record import Record
-from metaschedule.errors import ArgumentError, suggest
-from metaschedule.ir.workload import digest
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import ArgumentError, suggest
+from metaschedule.core.record import Record
 
 HOLD_OUTS = ("records", "workloads", "families", "targets", "sizes")
 MIN_RECORDS = 20

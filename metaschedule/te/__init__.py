@@ -1,6 +1,6 @@
 """Tensor expressions, spelled as in TVM."""
 
-from metaschedule.ir.expr import Expr, Tensor
+from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.te.contraction import einsum
 from metaschedule.te.core import (
     abs,

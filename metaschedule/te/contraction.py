@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from metaschedule.errors import WorkloadError
-from metaschedule.ir import expr, nodes
-from metaschedule.ir.dtypes import HALVES
-from metaschedule.ir.expr import Expr, Size, Tensor
-from metaschedule.ir.linear import Linear, linear
+from metaschedule.compiler.ir import expr, nodes
+from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.expr import Expr, Size, Tensor
+from metaschedule.compiler.ir.linear import Linear, linear
+from metaschedule.core.errors import WorkloadError
 from metaschedule.te import core
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

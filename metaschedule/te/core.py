@@ -10,14 +10,14 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
-from metaschedule.errors import WorkloadError
-from metaschedule.ir import expr, nodes
-from metaschedule.ir.dtypes import HALVES
-from metaschedule.ir.expr import Expr, Reduction, Size, Tensor, Value
-from metaschedule.ir.linear import linear
-from metaschedule.ir.program import Domain
-from metaschedule.ir.untyped import Real, Unrounded, Whole, span
-from metaschedule.ir.workload import Workload
+from metaschedule.compiler.ir import expr, nodes
+from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.expr import Expr, Reduction, Size, Tensor, Value
+from metaschedule.compiler.ir.linear import linear
+from metaschedule.compiler.ir.program import Domain
+from metaschedule.compiler.ir.untyped import Real, Unrounded, Whole, span
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import WorkloadError
 
 _USUAL_EXTENT = 2**20  # taken for a symbolic one, to tell whether a sum of numbers needs int64
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from metaschedule.ir import expr
-from metaschedule.ir.expr import Expr, Value
-from metaschedule.ir.nodes import ROUNDINGS, is_float
+from metaschedule.compiler.ir import expr
+from metaschedule.compiler.ir.expr import Expr, Value
+from metaschedule.compiler.ir.nodes import ROUNDINGS, is_float
 
 
 def _function(name: str) -> Callable[[Value], Expr]:

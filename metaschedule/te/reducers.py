@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from metaschedule.errors import WorkloadError
-from metaschedule.ir import expr, nodes
-from metaschedule.ir.custom import custom_reducer
-from metaschedule.ir.dtypes import HALVES
-from metaschedule.ir.expr import Expr, Reduction, Value
-from metaschedule.ir.nodes import Const, Node
-from metaschedule.ir.oracle import value_of
-from metaschedule.ir.reducers import operands
-from metaschedule.ir.untyped import Real
+from metaschedule.compiler.ir import expr, nodes
+from metaschedule.compiler.ir.custom import custom_reducer
+from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.expr import Expr, Reduction, Value
+from metaschedule.compiler.ir.nodes import Const, Node
+from metaschedule.compiler.ir.oracle import value_of
+from metaschedule.compiler.ir.reducers import operands
+from metaschedule.compiler.ir.untyped import Real
+from metaschedule.core.errors import WorkloadError
 from metaschedule.te.core import reduced_axes
 
 

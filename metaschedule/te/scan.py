@@ -9,11 +9,11 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from metaschedule.errors import WorkloadError
-from metaschedule.ir import expr
-from metaschedule.ir.dtypes import HALVES
-from metaschedule.ir.expr import Expr, Tensor
-from metaschedule.ir.nodes import ITEM_BYTES
+from metaschedule.compiler.ir import expr
+from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.expr import Expr, Tensor
+from metaschedule.compiler.ir.nodes import ITEM_BYTES
+from metaschedule.core.errors import WorkloadError
 from metaschedule.te import core
 
 _WIDEST_VECTOR = 64  # bytes. A vector within one block reads one value a step, and gathers nothing.

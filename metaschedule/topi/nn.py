@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaschedule import te
-from metaschedule.errors import WorkloadError
-from metaschedule.ir.expr import Tensor
+from metaschedule.compiler.ir.expr import Tensor
+from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import stages
 from metaschedule.ops.parameters import check_float, per_dimension, whole
 from metaschedule.ops.stages import Indices, Window, stage

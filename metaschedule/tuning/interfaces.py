@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from metaschedule.database.record import Record, best_of
+from metaschedule.core.record import Record, best_of
 
 if TYPE_CHECKING:
-    from metaschedule.ir.workload import Workload
-    from metaschedule.space.base import Space
-    from metaschedule.space.candidate import Candidate
-    from metaschedule.target import Target
+    from metaschedule.compiler.ir.workload import Workload
+    from metaschedule.compiler.space.candidate import Candidate
+    from metaschedule.compiler.target import Target
+    from metaschedule.core.space import Space
 
 
 class CostModel(ABC):

@@ -9,15 +9,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from metaschedule.checks import whole
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.checks import whole
+from metaschedule.core.errors import MetaScheduleError, PluginError
+from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.record import Record
 from metaschedule.database.run_log import RunLog
-from metaschedule.errors import MetaScheduleError, PluginError
 from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.pipeline import pipeline
 from metaschedule.measurement.trials import confirm
-from metaschedule.space.candidate import Candidate
 from metaschedule.tuning.interfaces import Callback, CostModel, Task, TaskScheduler
 from metaschedule.tuning.search import Search, finalists
 from metaschedule.tuning.stopwatch import Stopwatch

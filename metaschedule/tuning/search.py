@@ -7,9 +7,9 @@ import heapq
 import itertools
 from collections.abc import Callable, Sequence
 
-from metaschedule.database.record import Record, best_of, comparable, is_current, rank
-from metaschedule.errors import PluginError
-from metaschedule.space.candidate import Candidate
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.errors import PluginError
+from metaschedule.core.record import Record, best_of, comparable, is_current, rank
 from metaschedule.tuning.interfaces import SearchStrategy, Task
 
 _STALE_ROUNDS = 200

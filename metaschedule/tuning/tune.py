@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.checks import whole, whole_or_none
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement.inputs import require_room
+from metaschedule.compiler.measurement.runner import LocalRunner
+from metaschedule.compiler.target import Runtime, TargetLike
+from metaschedule.core.checks import whole, whole_or_none
+from metaschedule.core.errors import ArgumentError, TuningError
+from metaschedule.core.plugins import is_object, load_plugin, name_of, new_plugin, resolve
+from metaschedule.core.record import Record, is_current
 from metaschedule.database.database import Database, DatabaseLike, opened
-from metaschedule.database.record import Record, is_current
-from metaschedule.errors import ArgumentError, TuningError
-from metaschedule.ir.workload import Workload
-from metaschedule.measurement.inputs import require_room
-from metaschedule.measurement.runner import LocalRunner
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
-from metaschedule.plugins import is_object, load_plugin, name_of, new_plugin, resolve
-from metaschedule.target import Runtime, TargetLike
 from metaschedule.tuning.interfaces import Callback, SearchContext, Task
 from metaschedule.tuning.loop import TuningLoop
 from metaschedule.tuning.search import Search, outdated

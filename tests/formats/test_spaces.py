@@ -13,7 +13,7 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.target import supported_isas
+from metaschedule.compiler.target import supported_isas
 
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(str(HERE / "write_spaces.py"))

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import metaschedule as ms
-from metaschedule import host
-from metaschedule.runtime.arrays import aligned_empty
+from metaschedule.compiler import host
+from metaschedule.compiler.runtime.arrays import aligned_empty
 
 CORES = sorted(os.sched_getaffinity(0))
 GIB = 1 << 30

@@ -9,8 +9,8 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops
+from metaschedule.core.fork_locks import fork_waits_for
 from metaschedule.database import connection
-from metaschedule.locks import fork_waits_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import metaschedule as ms
-from metaschedule.plugins import new_plugin
+from metaschedule.core.plugins import new_plugin
 from search.annealing import SimulatedAnnealing
 
 MINE = """

@@ -3,8 +3,8 @@
 import pytest
 
 import metaschedule as ms
-from metaschedule import host
-from metaschedule.target import FEATURES, supported_isas
+from metaschedule.compiler import host
+from metaschedule.compiler.target import FEATURES, supported_isas
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.deploy.selection import Selection, kernel_of
+from metaschedule.models.deploy.selection import Selection, kernel_of
 
 
 def whole_numbers(*shape, dtype="float32", low=-8, high=8):

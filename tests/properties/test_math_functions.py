@@ -8,7 +8,7 @@ from scipy import special
 
 import metaschedule as ms
 from metaschedule import te
-from metaschedule.target import supported_isas
+from metaschedule.compiler.target import supported_isas
 
 REFERENCES = {"exp": np.exp, "erf": special.erf, "tanh": np.tanh, "sigmoid": special.expit}
 REFERENCES |= {name: getattr(np, name) for name in ("log", "log1p", "expm1", "sin", "cos")}

@@ -6,7 +6,7 @@
 import pytest
 from random_cases import GPU_SCHEDULES, check
 
-from metaschedule.plan import long_sums
+from metaschedule.compiler.plan import long_sums
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])

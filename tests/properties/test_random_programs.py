@@ -13,8 +13,8 @@ from hypothesis import given, note, seed, settings
 from hypothesis import strategies as st
 from random_cases import by_design_space, by_primitives, by_wide_space, check
 
-from metaschedule.codegen import microkernel
-from metaschedule.plan import long_sums
+from metaschedule.compiler.codegen import microkernel
+from metaschedule.compiler.plan import long_sums
 
 CASES = int(os.environ.get("METASCHEDULE_CASES", 240))
 SEED = int(os.environ.get("METASCHEDULE_SEED", 0))

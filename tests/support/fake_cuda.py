@@ -21,14 +21,14 @@ from pathlib import Path
 
 import numpy as np
 
-from metaschedule.codegen import entry
-from metaschedule.codegen.gpu import emulated, host, ptx
-from metaschedule.codegen.objects import object_code
-from metaschedule.gpu import driver
-from metaschedule.plan.nest import Storage
-from metaschedule.runtime.arrays import aligned_empty
-from metaschedule.runtime.loader import Library
-from metaschedule.target import Target
+from metaschedule.compiler.codegen import entry
+from metaschedule.compiler.codegen.gpu import emulated, host, ptx
+from metaschedule.compiler.codegen.objects import object_code
+from metaschedule.compiler.gpu import driver
+from metaschedule.compiler.plan.nest import Storage
+from metaschedule.compiler.runtime.arrays import aligned_empty
+from metaschedule.compiler.runtime.loader import Library
+from metaschedule.compiler.target import Target
 
 DEVICE, MEMORY = 1 << 62, 1 << 30
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, ILLEGAL_ADDRESS, NOT_IN_CAPTURE = 1, 2, 201, 700, 900
@@ -38,7 +38,7 @@ HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(LONG))
 
 
 def environment(folder):
-    native = resources.files("metaschedule.codegen.gpu").joinpath("driver.ll").read_text()
+    native = resources.files("metaschedule.compiler.codegen.gpu").joinpath("driver.ll").read_text()
     names = {*driver.SIGNATURES, *re.findall(r'c"(cu\w+)', native)}
     given, passed = (", ".join(f"{kind}a{n}" for n in range(11)) for kind in ("long ", ""))
     lines = ["int (*handler)(const char *, long *);"] + [

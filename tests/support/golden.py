@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 import metaschedule as ms
-from metaschedule.codegen.entry import lower
+from metaschedule.compiler.codegen.entry import lower
 from metaschedule.version import LOWERING
 
 FOLDER = Path(__file__).resolve().parent.parent / "golden"

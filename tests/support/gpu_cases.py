@@ -10,7 +10,7 @@ from fences import as_tuple
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 TARGET = ms.Target("cuda -arch=sm_90")
 EMULATE = ms.Runtime(emulate=True)

@@ -2,8 +2,8 @@
 
 import metaschedule as ms
 from metaschedule import te
-from metaschedule.codegen.entry import Lowered
-from metaschedule.measurement.builder import measurable
+from metaschedule.compiler.codegen.entry import Lowered
+from metaschedule.compiler.measurement.builder import measurable
 
 _RESERVE = """
   %reserve = load ptr, ptr %pool

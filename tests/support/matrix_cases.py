@@ -9,8 +9,8 @@ from gpu_cases import EMULATE, TARGET
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.ir.dtypes import numpy_type
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.ir.dtypes import numpy_type
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 TYPES = {
     "mma.f16": ("float16", "float16"),

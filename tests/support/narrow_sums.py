@@ -8,9 +8,10 @@ import random_schedules
 from fences import call
 
 import metaschedule as ms
-from metaschedule import host, ops, te
-from metaschedule.intrinsics.base import INTRINSICS
-from metaschedule.target import supported_isas
+from metaschedule import ops, te
+from metaschedule.compiler import host
+from metaschedule.compiler.intrinsics.base import INTRINSICS
+from metaschedule.compiler.target import supported_isas
 
 CPUS = "icelake-server", "cooperlake", "alderlake", "znver3", "neoverse-n1"
 BYTES = "int8", "uint8"

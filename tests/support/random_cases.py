@@ -11,8 +11,8 @@ from random_programs import Program
 from random_schedules import random_schedule
 
 import metaschedule as ms
-from metaschedule.ir.dtypes import widened
-from metaschedule.target import supported_isas
+from metaschedule.compiler.ir.dtypes import widened
+from metaschedule.compiler.target import supported_isas
 
 
 def by_primitives(workload, target, number, effort):

@@ -19,7 +19,7 @@ from random_views import same
 
 import metaschedule as ms
 from metaschedule import te
-from metaschedule.ir.dtypes import widened
+from metaschedule.compiler.ir.dtypes import widened
 
 LAST_PLACES = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 LARGEST_FLOAT16 = 65_504

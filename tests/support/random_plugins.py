@@ -8,7 +8,8 @@ import numpy as np
 from random_schedules import random_schedule
 
 import metaschedule as ms
-from metaschedule import plugins, te
+from metaschedule import te
+from metaschedule.core import plugins
 
 EXAMPLE = Path(__file__).parents[2] / "experiments" / "extra_primitive.py"
 

@@ -15,7 +15,7 @@ from random_views import View, same
 
 import metaschedule as ms
 from metaschedule import te
-from metaschedule.ir.dtypes import HALVES
+from metaschedule.compiler.ir.dtypes import HALVES
 
 DTYPES = ("float32",) * 6 + ("float64", "int8", "uint8", "int32", "int64")
 EXTENTS = (1, 2, 3, 3, 4, 5, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 23, 24, 31, 32, 33, 47, 65, 101)

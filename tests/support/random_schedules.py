@@ -5,7 +5,7 @@ import math
 import random
 
 import metaschedule as ms
-from metaschedule.plan.kinds import WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import WRITTEN_OUT
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 16, 16, 17, 32)
 MAX_WRITTEN_OUT = 128  # elements of unrolled and vector loops, to keep compilation quick

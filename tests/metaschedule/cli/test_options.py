@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import metaschedule as ms
 from metaschedule import ops, te
 from metaschedule.cli.options import parse_workloads
-from metaschedule.words import parse_size, parse_value
+from metaschedule.ops.argument_parsing import parse_size, parse_value
 
 fuzz = settings(max_examples=300)
 

@@ -5,7 +5,7 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 MODELS = (
     "minilm", "bert-base", "distilgpt2", "smollm2-135m", "vit-base", "resnet-50", "whisper-tiny",

@@ -120,7 +120,7 @@ def test_each_switch_gives_the_tasks_that_python_gives(cli, refused, model):
 
 
 def test_auto_measures_the_forms_and_then_tunes_one(cli, model, monkeypatch):
-    monkeypatch.setattr("metaschedule.graph.combination._AUTO_TRIALS", 1)
+    monkeypatch.setattr("metaschedule.models.graph.stored_form._AUTO_TRIALS", 1)
     words = ["model.onnx", "t=2", "--combine", "auto", "--trials", 4, "--json", *CHEAP]
     summary = cli("tune", *words).json
     with ms.Database("tuning.db") as database:

@@ -3,9 +3,9 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.measurement import appeal
-from metaschedule.measurement.checking import consult_oracle
-from metaschedule.measurement.inputs import make_inputs
+from metaschedule.compiler.measurement import tolerance
+from metaschedule.compiler.measurement.checking import consult_oracle
+from metaschedule.compiler.measurement.inputs import make_inputs
 
 
 def expectation(workload, untuned):
@@ -161,7 +161,7 @@ def test_a_deviation_from_two_large_sums_may_be_in_any_order():
 
 
 def test_more_doubtful_elements_than_there_is_time_for(monkeypatch):
-    monkeypatch.setattr(appeal, "_SECONDS", 0)
+    monkeypatch.setattr(tolerance, "_SECONDS", 0)
 
     def kernel(x, total=ORDERS[0]):
         return total(x - total(x)[:, None] / 256)

@@ -5,7 +5,7 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.measurement import eviction, rig, runner
+from metaschedule.compiler.measurement import eviction, harness, runner
 
 pytestmark = pytest.mark.skipif(not eviction.can_evict(), reason="needs clflushopt")
 
@@ -24,11 +24,11 @@ def is_cold(record):
 @pytest.mark.parametrize(("cold", "calls"), [(True, 3), (False, 0)])
 def test_constants_and_nothing_else_are_evicted_before_each_call(monkeypatch, cold, calls):
     evicted, (workload,) = [], layer().tasks()
-    monkeypatch.setattr(rig, "_rigs", {})
-    monkeypatch.setattr(rig, "_cold", False)
-    rig.select("key", ms.Runtime(), cold, workload, ms.Target(), [{}], True)
-    monkeypatch.setattr(rig, "evict", lambda spans: evicted.append({n for _, n in spans}))
-    kernel = rig._rigs["key"].untuned
+    monkeypatch.setattr(harness, "_rigs", {})
+    monkeypatch.setattr(harness, "_cold", False)
+    harness.select("key", ms.Runtime(), cold, workload, ms.Target(), [{}], True)
+    monkeypatch.setattr(harness, "evict", lambda spans: evicted.append({n for _, n in spans}))
+    kernel = harness._rigs["key"].untuned
     assert kernel.time(kernel.slots[0], 3) > 0
     assert evicted == [{4 * 64 * 32, 4 * 32}] * calls
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import metaschedule as ms
-from metaschedule import host
+from metaschedule.compiler import host
 from metaschedule.measurement import core_locks
 
 

@@ -11,9 +11,10 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.codegen.entry import Lowered
-from metaschedule.measurement import rig, sampling, worker
-from metaschedule.measurement.builder import measurable
+from metaschedule.compiler.codegen.entry import Lowered
+from metaschedule.compiler.measurement import harness
+from metaschedule.compiler.measurement.builder import measurable
+from metaschedule.measurement import sampling, worker
 
 FOREVER = """
 define internal void @forever(ptr %frame, i64 %begin, i64 %end, i64 %thread) {{
@@ -48,10 +49,10 @@ def in_worker(function, *arguments):
 @pytest.fixture
 def idle_machine():
     """On a busy machine, a run that was cut short is rightly distrusted and repeated."""
-    change = "import metaschedule.measurement.rig as rig; rig._BUSY = {}"
+    change = "import metaschedule.compiler.measurement.harness as rig; harness._BUSY = {}"
     in_worker(exec, change.format(0), {})
     yield
-    in_worker(exec, change.format(rig._BUSY), {})
+    in_worker(exec, change.format(harness._BUSY), {})
 
 
 @pytest.mark.parametrize("call", [SERIAL, PARALLEL, PARALLEL + "\n" + SERIAL])
@@ -86,7 +87,7 @@ def test_a_run_that_was_held_up_is_not_taken_for_slow():
 
 STALL = """
 import time
-from metaschedule.measurement.leash import leash
+from metaschedule.compiler.measurement.watchdog import leash
 start = leash().start
 leash().start = lambda seconds: (start(seconds), time.sleep(2 * seconds))
 """
@@ -100,7 +101,11 @@ def test_nor_is_one_whose_time_ran_out_before_it_began():
     try:
         found = list(ms.LocalRunner().run([dataclasses.replace(e, cutoff=10) for e in builds]))
     finally:
-        in_worker(exec, "from metaschedule.measurement.leash import leash; del leash().start", {})
+        in_worker(
+            exec,
+            "from metaschedule.compiler.measurement.watchdog import leash; del leash().start",
+            {},
+        )
     assert [each.status for each in found] == ["ok", "ok"]
 
 

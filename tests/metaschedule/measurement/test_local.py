@@ -13,8 +13,9 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.measurement import rig, runner, worker
-from metaschedule.measurement.cases import Run
+from metaschedule.compiler.measurement import harness, runner
+from metaschedule.compiler.measurement.cases import Run
+from metaschedule.measurement import worker
 
 
 def samples(workload, count):
@@ -69,7 +70,7 @@ def test_a_slow_candidate_is_run_once_unless_repeats_are_fixed():
 
 def test_the_oracle_judges_alone_when_the_untuned_kernel_is_wrong():
     spoil = (
-        "import hand_written, metaschedule.measurement.rig as rig\n"
+        "import hand_written, metaschedule.compiler.measurement.harness as rig\n"
         "rig._rigs.clear()\n"
         "rig.measurable = lambda *_: hand_written.code('half')"
     )
@@ -139,11 +140,11 @@ def test_inputs_that_cannot_be_made_are_the_users_error():
 
 
 def test_cached_inputs_stay_within_their_bound(monkeypatch):
-    monkeypatch.setattr(rig, "_CACHE_BYTES", 2500)
-    monkeypatch.setattr(rig, "_rigs", {})
+    monkeypatch.setattr(harness, "_CACHE_BYTES", 2500)
+    monkeypatch.setattr(harness, "_rigs", {})
     for key in "abac":
-        rig.select(key, ms.Runtime(), False, hand_written.doubling(), ms.Target(), [{}], False)
-    assert list(rig._rigs) == ["a", "c"]
+        harness.select(key, ms.Runtime(), False, hand_written.doubling(), ms.Target(), [{}], False)
+    assert list(harness._rigs) == ["a", "c"]
 
 
 def test_an_imported_candidate_is_refused():
@@ -212,9 +213,9 @@ def test_a_stall_of_the_reference_alone_does_not_flatter_candidates():
 def test_a_machine_that_speeds_up_does_not_flatter_the_next_candidate():
     task = runner._Task(ops.matmul(8, 8, 8), ms.Target(), ms.Runtime())
     pace = 2.0
-    answers = {rig.time_untuned: lambda: [pace]}
-    answers |= {rig.check: lambda: {0: Run(pace, True)}}
-    answers |= {rig.time_checked: lambda: [(pace / 2,)]}
+    answers = {harness.time_untuned: lambda: [pace]}
+    answers |= {harness.check: lambda: {0: Run(pace, True)}}
+    answers |= {harness.time_checked: lambda: [(pace / 2,)]}
     fake = types.SimpleNamespace(state=task, call=lambda _, job, *rest: answers[job]())
     for pace in (2.0, 1.0):  # noqa: B007
         timings, *_ = ms.LocalRunner()._measure(fake, task, b"", float("inf"))

@@ -84,6 +84,6 @@ def test_what_cannot_be_replayed_is_refused(tmp_path):
 
 
 def test_its_size_is_known_however_large(ragged, monkeypatch):
-    monkeypatch.setattr("metaschedule.space.census._COUNTED", 1)
-    monkeypatch.setattr("metaschedule.space.census._WALKS", 1)
+    monkeypatch.setattr("metaschedule.core.space_size._COUNTED", 1)
+    monkeypatch.setattr("metaschedule.core.space_size._WALKS", 1)
     assert ragged.size() == 6

@@ -7,7 +7,7 @@ from sample_records import public_data
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.research import shapes
+from metaschedule.ops import shape_lists
 
 FIRST, SECOND = ops.matmul(1760, 16, 32), ops.matmul(8, 7000, 4, a_t=True)
 
@@ -18,7 +18,7 @@ def read(tmp_path_factory):
 
     def run(text, operator=ops.matmul, **fixed):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return shapes.read_shapes(path, operator, **fixed)
+        return shape_lists.read_shapes(path, operator, **fixed)
 
     return run
 
@@ -66,7 +66,7 @@ def test_ranges_windows_and_text(read):
         ("", "no header"),
         ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-8"),
         pytest.param("m,n,k\n" + "1,2,3\n" * 10_001, "limit of 10000 rows", id="long"),
-        pytest.param("m,n,k\n" + " " * shapes.MAX_BYTES, "limit of 4 MiB", id="large"),
+        pytest.param("m,n,k\n" + " " * shape_lists.MAX_BYTES, "limit of 4 MiB", id="large"),
     ],
 )
 def test_errors_say_where_and_why(read, text, message):
@@ -78,7 +78,7 @@ def test_wrong_arguments(read, tmp_path):
     with pytest.raises(ms.ArgumentError, match="both an argument and a column"):
         read("m,n,k\n1,2,3\n", k=4)
     with pytest.raises(ms.ArgumentError, match="No such file"):
-        shapes.read_shapes(tmp_path / "none.csv", ops.matmul)
+        shape_lists.read_shapes(tmp_path / "none.csv", ops.matmul)
 
 
 CELLS = st.sampled_from(["1", "8", "0", "true", "float32"]) | st.text('019.,ex-"\n\0 ٣', max_size=6)
@@ -98,11 +98,11 @@ def test_any_table_is_read_or_refused_with_our_error(read, text):
 
 def test_deepbench():
     folder = public_data() / "shapes"
-    found = shapes.read_shapes(folder / "deepbench_gemm.csv", ops.matmul)
+    found = shape_lists.read_shapes(folder / "deepbench_gemm.csv", ops.matmul)
     assert (len(found), sum(found.values())) == (243, 248)
     assert ops.matmul(1760, 16, 1760) in found and ops.matmul(1760, 16, 1760, a_t=True) in found
 
     def conv(n, h, w, c, k, filter_h, filter_w, pad_h, pad_w, hstride, wstride):
         return ops.conv2d(n, h, w, c, k, (filter_h, filter_w), (hstride, wstride), (pad_h, pad_w))
 
-    assert sum(shapes.read_shapes(folder / "deepbench_conv.csv", conv).values()) == 217
+    assert sum(shape_lists.read_shapes(folder / "deepbench_conv.csv", conv).values()) == 217

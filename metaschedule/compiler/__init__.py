@@ -1,0 +1,1 @@
+"""The compiler of tensor programs, from their representation to checked machine code."""

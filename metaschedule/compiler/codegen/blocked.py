@@ -1,0 +1,47 @@
+"""The loops of a long sum: float32 blocks, added to wide totals. `plan/long_sums.py` says when."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from metaschedule.compiler.codegen.arithmetic import cast
+from metaschedule.compiler.codegen.function import Function, Value, as_value, constant
+from metaschedule.compiler.plan import long_sums
+from metaschedule.compiler.plan.kinds import COPIED
+from metaschedule.compiler.plan.nest import Level
+
+
+def is_block(steps: Sequence[Level]) -> bool:
+    """Whether these reduction loops run whole in float32. What is unrolled is short enough."""
+    return math.prod(e.steps for e in steps) <= long_sums.BLOCK or all(
+        e.kind in COPIED for e in steps
+    )
+
+
+def add_block(
+    fn: Function, totals: list[Value], block: Callable[[list[Value]], list[Value]]
+) -> list[Value]:
+    """The wide `totals`, plus what `block` adds to zeros."""
+    sums = block([fn.splat(constant(0, "float32"), each.lanes) for each in totals])
+    return [fn.binary("fadd", old, cast(fn, new, old.dtype)) for old, new in zip(totals, sums)]
+
+
+def in_blocks(
+    fn: Function,
+    low: Value | int,
+    high: Value | int,
+    size: int,
+    totals: list[Value],
+    loop: Callable[[Value, Value, list[Value]], list[Value]],
+) -> list[Value]:
+    """Run `loop(start, stop, zeros)` over `low..high`, `size` steps at a time."""
+    first, last = as_value(low), as_value(high)
+    span = fn.binary("add", fn.binary("sub", last, first), constant(size - 1))
+
+    def body(number: Value, carried: list[Value]) -> list[Value]:
+        start = fn.binary("add", first, fn.binary("mul", number, constant(size)))
+        stop = fn.intrinsic("smin", fn.binary("add", start, constant(size)), last)
+        return add_block(fn, carried, lambda zeros: loop(start, stop, zeros))
+
+    return fn.loop(0, fn.binary("sdiv", span, constant(size)), body, totals)

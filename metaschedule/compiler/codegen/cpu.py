@@ -1,0 +1,40 @@
+"""The body of a plan's function on a CPU: it takes scratch memory, and runs each outermost nest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from metaschedule.compiler.codegen.frame import OUT_OF_MEMORY, Frame, Module
+from metaschedule.compiler.codegen.function import Value, constant
+from metaschedule.compiler.codegen.loops import emit_nest
+from metaschedule.compiler.plan.nest import Nest
+from metaschedule.compiler.plan.plan import Plan
+from metaschedule.compiler.target import Target, supported_isas
+
+
+class CpuWriter:
+    def __init__(self, module: Module, symbol: str, target: Target, emulate: bool) -> None:
+        module.portable = emulate
+        self.host = Target() if emulate and target.isa not in supported_isas() else target
+
+    def run(
+        self, frame: Frame, plan: Plan, roots: Sequence[Nest], is_due: Callable[[Nest], Value]
+    ) -> Value:
+        fn, size = frame.fn, frame.lay_out(plan.target.num_cores)
+        if isinstance(size, Value) and not any(e.scope.reserved for e in plan._storages.values()):
+            wanted = fn.compare("ne", size, constant(0))  # only for a long sum
+            (scratch,) = fn.branch(wanted, lambda: [frame.reserve(size)], lambda: [frame.trash])
+        else:
+            scratch = frame.reserve(size) if size != 0 else frame.trash
+        frame.use_scratch(scratch)
+
+        def run_all() -> list[Value]:
+            for root in roots:
+                fn.branch(is_due(root), lambda root=root: emit_nest(frame, root, {}))  # type: ignore[misc]
+            return [fn.here(f"load i32, {frame.status}", "int32")]
+
+        has_room = fn.compare("ne", scratch, Value("null", "ptr"))
+        return fn.branch(has_room, run_all, lambda: [constant(OUT_OF_MEMORY, "int32")])[0]
+
+    def finish(self) -> tuple[list[str], str]:
+        return [], ""

@@ -1,0 +1,155 @@
+"""The host's side of a GPU's kernel: it takes scratch memory, and launches each outermost nest.
+
+It has the calling convention of `codegen/frame.py`. It reaches the device through the functions
+`@gpu.*`, which `driver.ll` and `emulator.ll` each define. For the first, `pool` is a CUDA stream.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from importlib import resources
+
+from metaschedule.compiler.codegen.frame import TOO_MANY_BLOCKS, Frame, Module
+from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
+from metaschedule.compiler.codegen.gpu import emulated, ptx
+from metaschedule.compiler.codegen.gpu.frame import DeviceFrame, DeviceFunction
+from metaschedule.compiler.codegen.gpu.nests import NestWriter
+from metaschedule.compiler.codegen.objects import text_constant
+from metaschedule.compiler.gpu.architectures import MAX_GRID
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES
+from metaschedule.compiler.plan.gpu import launches
+from metaschedule.compiler.plan.gpu.launches import Launch
+from metaschedule.compiler.plan.nest import Nest, Storage
+from metaschedule.compiler.plan.plan import Plan
+from metaschedule.compiler.target import Target, supported_isas
+
+_FINE = constant(0, "int32")
+_NULL = Value("null", "ptr")
+
+
+class GpuWriter:
+    """With `emulate`, the device's functions run on the CPU."""
+
+    def __init__(self, module: Module, symbol: str, target: Target, emulate: bool) -> None:
+        self._module, self._symbol, self._target, self._emulate = module, symbol, target, emulate
+        # What only launches should run on any machine that has such a GPU.
+        self.host = Target({"isa": supported_isas()[0 if emulate else -1]})
+        self._functions: dict[tuple[Nest, bool], DeviceFunction] = {}
+
+    def run(
+        self, frame: Frame, plan: Plan, roots: Sequence[Nest], is_due: Callable[[Nest], Value]
+    ) -> Value:
+        fn, blocks = frame.fn, [nest.block for root in roots for nest in root.tree()]
+        parts = [part for block in blocks for part in (block.body, block.finish) if part]
+        can_fail = any(map(nodes.can_fail, parts))
+        used = as_value(frame.lay_out(1))
+        reserves = can_fail or any(each.scope.reserved for each in frame.storages.values())
+        scratch = frame.trash
+        if reserves:
+            size = fn.binary("add", used, constant(4))  # the status comes last
+            scratch = fn.here(f"call ptr @gpu.reserve(ptr %pool, {size})", "ptr")
+        frame.use_scratch(scratch)
+        cell = fn.offset(scratch, "int8", used)
+
+        def call(name: str) -> Value:
+            return fn.here(f"call i32 @gpu.{name}(ptr %pool, {cell})", "int32")
+
+        def run_all() -> list[Value]:
+            by_root = {each.root: each for each in plan._launches}
+            steps = [
+                (is_due(root), functools.partial(self._launch, frame, plan, by_root[root], cell))
+                for root in roots
+            ]
+            if can_fail:
+                steps.insert(0, (TRUE, functools.partial(call, "clear")))
+                steps.append((TRUE, functools.partial(call, "status")))
+            status = _FINE
+            for due, step in steps:
+                goes_on = fn.both(due, fn.compare("eq", status, _FINE))
+                (status,) = fn.branch(goes_on, lambda f=step: [f()], lambda s=status: [s])  # type: ignore[misc]
+            if reserves:
+                fn.write(f"call void @gpu.release(ptr %pool, {scratch})")
+            return [status]
+
+        has_room = fn.compare("ne", scratch, _NULL)
+        return fn.branch(has_room, run_all, lambda: [fn.here("call i32 @gpu.refusal()", "int32")])[
+            0
+        ]
+
+    def _launch(self, frame: Frame, plan: Plan, launch: Launch, status: Value) -> Value:
+        """Where the sizes decide whether a sum is long, they choose between two functions."""
+        fn = frame.fn
+        grid = as_value(frame.product([frame.size(level.extent) for level in launch.blocks]))
+        excesses = list(filter(None, map(launches.excess, launch.root.tree())))
+        is_long = constant(any(not each.terms for each in excesses), "bool")
+        if excesses and is_long != TRUE:
+            overs = [as_value(frame.size(each)) for each in excesses]
+            over = functools.reduce(functools.partial(fn.binary, "or"), overs)
+            is_long = fn.compare("ne", over, constant(0))
+
+        def version(wide: bool) -> list[Value]:
+            if (launch.root, wide) not in self._functions:
+                device = DeviceFrame(self._module, plan._storages, launch)
+                NestWriter(device, launch.root, wide).emit({})
+                name = f"launch{len(self._functions)}"
+                self._functions[launch.root, wide] = device.finish(name)
+            return [self._call(frame, self._functions[launch.root, wide], grid, status)]
+
+        def if_it_fits() -> list[Value]:
+            return fn.branch(
+                fn.compare("le", grid, constant(MAX_GRID)),
+                lambda: fn.branch(is_long, lambda: version(True), lambda: version(False)),
+                lambda: [constant(TOO_MANY_BLOCKS, "int32")],
+            )
+
+        return fn.branch(fn.compare("ne", grid, constant(0)), if_it_fits, lambda: [_FINE])[0]
+
+    def _call(self, frame: Frame, function: DeviceFunction, grid: Value, status: Value) -> Value:
+        fn, rooms = frame.fn, function.launch.rooms
+        rings = {e.block.buffer.name for e in (*function.launch.doubled, *function.launch.stages)}
+
+        def table(values: list[Value]) -> Value:
+            cells = fn.allocate(f"[{len(values)} x i64]")
+            for place, value in enumerate(values):
+                fn.write(f"store {value}, {fn.offset(cells, INDEX, place)}")
+            return cells
+
+        def nbytes(storage: Storage) -> Value | int:
+            factors = [ITEM_BYTES[storage.dtype], *map(frame.size, storage.shape)]
+            return rooms[storage] if storage.name in rings else frame.product(factors)
+
+        values = [
+            status
+            if key is None
+            else frame.cell(*key)
+            if isinstance(key, tuple)
+            else frame.pointer(key)
+            for key in function.parameters
+        ]
+        cells = table(values)
+        pointers = table([fn.offset(cells, INDEX, place) for place in range(len(values))])
+        sizes = table([as_value(nbytes(e)) for e in function.buffers]) if self._emulate else _NULL
+        arguments = f"ptr %pool, ptr @{function.name}.record, {grid}, {pointers}, {sizes}"
+        return fn.here(f"call i32 @gpu.launch({arguments})", "int32")
+
+    def finish(self) -> tuple[list[str], str]:
+        """What the host's module needs besides, and the device's own text."""
+        functions = list(self._functions.values())
+        text = ptx.module_text(functions)
+        if self._emulate:
+            own = [emulated.definitions(functions)]
+        else:
+            own = [text_constant("@ptx", ptx.ptx(text, self._target.isa))]
+            for each in functions:
+                threads, shared = each.launch.threads, each.launch.shared_bytes
+                fields = f"ptr null, ptr @{each.name}.name, i32 {threads}, i32 {shared}"
+                own.append(text_constant(f"@{each.name}.name", each.name))
+                own.append(f"@{each.name}.record = internal global %Record {{ {fields} }}")
+        return [runtime_text(self._symbol, self._emulate), *own], text
+
+
+def runtime_text(symbol: str, emulate: bool) -> str:
+    source = resources.files(__package__).joinpath("emulator.ll" if emulate else "driver.ll")
+    return source.read_text().replace("@SYMBOL", f"@{symbol}")

@@ -1,0 +1,106 @@
+"""Copies that load the tiles of a loop's later turns while it computes on the one at hand.
+
+    start the first tiles; wait for the first; barrier
+    for step:
+        start a later tile, in the place of the last turn's
+        compute
+        wait for the next tile; barrier
+
+A doubled copy holds the next tile in registers meanwhile. An asynchronous one needs none, and is
+as many turns ahead as it has further stages.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from metaschedule.compiler.codegen.frame import Counters
+from metaschedule.compiler.codegen.function import Value, as_value, constant
+from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
+from metaschedule.compiler.codegen.limits import Limits
+from metaschedule.compiler.ir.nodes import Var
+
+if TYPE_CHECKING:
+    from metaschedule.compiler.codegen.gpu.nests import NestWriter
+
+
+class Pipeline:
+    """For a loop over `var`, with `children` at the start of each turn."""
+
+    def __init__(
+        self,
+        frame: DeviceFrame,
+        children: Sequence[NestWriter],
+        counters: Counters,
+        var: Var,
+        limits: Limits,
+    ) -> None:
+        self.frame, self.fn, self.counters, self.var = frame, frame.fn, counters, var
+        self.low, self.high, launch = limits.low, as_value(limits.high), frame.launched
+        self.doubled = [each for each in children if each.nest in launch.doubled]
+        self.staged = [each for each in children if each.nest in launch.stages]
+        self.stages = launch.stages[self.staged[0].nest] if self.staged else 0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        if self.doubled or self.staged:
+            self.fn.branch(self._exists(as_value(self.low)), self._begin)
+        yield
+        if self.staged:  # the tiles past the end are zeros, which must not land in a later use
+            self.frame.wait(0)
+
+    @contextlib.contextmanager
+    def turn(self, step: Value) -> Iterator[None]:
+        if not self.doubled and not self.staged:
+            yield
+            return
+        following = self.fn.binary("add", step, constant(1))
+        more = self._exists(following)
+        ahead = [copy.fetch(self._at(following), more) for copy in self.doubled]
+        self._start(step, self.stages - 1)
+        self._use([*self.doubled, *self.staged], step)
+        yield
+        self.fn.branch(more, lambda: self._fill(following, ahead))
+        self._meet()
+
+    def _begin(self) -> None:
+        if self.frame.repeats:
+            self.frame.barrier()
+        for distance in range(self.stages - 1):
+            self._start(as_value(self.low), distance)
+        self._fill(as_value(self.low), [copy.fetch(self._at(self.low)) for copy in self.doubled])
+        self._meet()
+
+    def _start(self, step: Value, distance: int) -> None:
+        """Past the end there is a group all the same, so that each wait has the same count."""
+        if self.staged:
+            later = self.fn.binary("add", step, constant(distance))
+            self._use(self.staged, later)
+            for copy in self.staged:
+                copy.start(self._at(later), self._exists(later))
+            self.frame.commit()
+
+    def _fill(self, step: Value, values: list[list[Value]]) -> None:
+        for copy, own in zip(self.doubled, values):
+            self._use([copy], step)
+            copy.put(self._at(step), own)
+
+    def _meet(self) -> None:
+        if self.staged:
+            self.frame.wait(self.stages - 2)
+        self.frame.barrier()
+
+    def _use(self, copies: Sequence[NestWriter], step: Value) -> None:
+        for copy in copies:
+            place = ("urem", self.stages) if copy in self.staged else ("and", 1)
+            self.frame.tiles[copy.result.buffer] = self.fn.binary(
+                place[0], step, constant(place[1])
+            )
+
+    def _exists(self, step: Value) -> Value:
+        return self.fn.compare("lt", step, self.high)
+
+    def _at(self, step: Value | int) -> Counters:
+        return self.counters | {self.var: step}

@@ -1,0 +1,104 @@
+"""The loops of a nest down to its micro-kernel, and the nests that run inside them."""
+
+from __future__ import annotations
+
+import functools
+
+from metaschedule.compiler.codegen.expressions import Expressions
+from metaschedule.compiler.codegen.frame import Counters, Frame
+from metaschedule.compiler.codegen.function import TRUE, Value, as_value
+from metaschedule.compiler.codegen.limits import loop_limits, pick
+from metaschedule.compiler.codegen.lookahead import PASS, PASSES
+from metaschedule.compiler.codegen.microkernel import DONE, LEFT, MicroKernel
+from metaschedule.compiler.ir.linear import Linear
+from metaschedule.compiler.plan.kinds import COPIED
+from metaschedule.compiler.plan.nest import Nest
+
+
+def emit_nest(frame: Frame, nest: Nest, counters: Counters) -> None:
+    spatial, reducing = nest.split_guards()
+    with frame.fn.scope():
+        _Loops(nest, frame, reducing).inside(frame, 0, counters | {DONE: 0, LEFT: 0}, spatial)
+
+
+class _Loops:
+    def __init__(self, nest: Nest, frame: Frame, reducing: list[Linear]) -> None:
+        self.nest, self.reducing = nest, reducing
+        self.microkernel = MicroKernel(nest, frame, emit_nest)
+
+    def inside(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
+        """All that runs inside the first `depth` levels, where `guards` are still in doubt."""
+        nest, e = self.nest, Expressions(frame, counters)
+        for child in nest.before.get(depth, ()):
+            emit_nest(frame, child, counters)
+        # A consumer further in may have elements even where this block has none.
+        unbound = {level.var for level in nest.levels[depth:]}
+        may_skip = depth < nest.kernel and all(inner <= depth for inner in nest.after)
+        closed = [guard for guard in guards if may_skip and unbound.isdisjoint(guard.variables())]
+        holds = functools.reduce(e.fn.both, [e.condition(e.holds(each)) for each in closed], TRUE)
+        left = [guard for guard in guards if guard not in closed]
+        frame.fn.branch(holds, lambda: self._level(frame, depth, counters, left))
+        for child in nest.after.get(depth, ()):
+            emit_nest(frame, child, counters)
+
+    def _level(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
+        nest, fn, e = self.nest, frame.fn, Expressions(frame, counters)
+        if depth == nest.kernel:
+            return self.microkernel.emit(frame, counters, guards, self.reducing)
+        level, inner = nest.levels[depth], nest.levels[depth + 1 :]
+        if level.kind == "parallel":
+            return self._parallel(frame, depth, counters, guards)
+        low: Value | int = 0
+        high: Value | int = level.steps
+        if level.kind == "serial" and level.reduces:
+            # At least one pass, since the first is what initialises the result.
+            low, high, _ = loop_limits(e, level, inner, self.reducing)
+            high = pick(e, "max", high, 1)
+            low = low and pick(e, "min", low, _fold(frame, high, 1, "sub"))
+        elif level.kind == "serial":
+            needed = nest.needed if all(each <= depth for each in nest.after) else []
+            low, high, left = loop_limits(e, level, inner, [*guards, *needed])
+            guards = [guard for guard in guards if guard in left]
+
+        def body(counter: Value | int, _: object = None) -> None:
+            inside = counters | {level.var: counter}
+            if level.reduces:
+                taken = _fold(frame, counter, low, "sub") if low else counter
+                inside[DONE] = _fold(frame, counters[DONE], taken, "add")
+                remaining = _fold(frame, _fold(frame, high, 1, "sub"), counter, "sub")
+                inside[LEFT] = _fold(frame, counters[LEFT], remaining, "add")
+            if (ahead := self.microkernel.lookahead) and level in ahead.reusing:
+                first = level == ahead.reusing[0]
+                so_far, passes = (0, 1) if first else (counters[PASS], counters[PASSES])
+                inside[PASS] = _fold(frame, _fold(frame, so_far, high, "mul"), counter, "add")
+                inside[PASSES] = _fold(frame, passes, high, "mul")
+            self.inside(frame, depth + 1, inside, guards)
+
+        if level.kind not in COPIED:
+            fn.loop(low, high, body, hoists=depth >= nest.floor)
+            return
+        for step in range(level.steps):
+            with fn.scope():
+                body(step)
+
+    def _parallel(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
+        shared = [level for level in self.nest.levels if level.kind == "parallel"]
+        count: Value | int = 1
+        for level in shared:
+            count = _fold(frame, count, frame.size(level.extent), "mul")
+
+        def body(task: Frame, index: Value, outer: Counters) -> None:
+            inside = dict(outer)
+            for level in reversed(shared[1:]):
+                steps = as_value(task.size(level.extent))
+                inside[level.var] = task.fn.binary("urem", index, steps)
+                index = task.fn.binary("udiv", index, steps)
+            self.inside(task, depth + len(shared), inside | {shared[0].var: index}, guards)
+
+        frame.launch(count, self.nest.threads, counters, body)
+
+
+def _fold(frame: Frame, first: Value | int, second: Value | int, name: str) -> Value | int:
+    if isinstance(first, int) and isinstance(second, int):
+        return {"add": first + second, "sub": first - second, "mul": first * second}[name]
+    return frame.fn.binary(name, as_value(first), as_value(second))

@@ -1,0 +1,332 @@
+"""The innermost part of a nest: a tile of values in registers, and the reduction into them.
+
+is the sum long? which case is this tile: full and interior, full, or one of the edges?
+    totals = identity
+    for the reduction loops: compute the blocks placed there, and update every total
+    store them: merged with earlier passes, and finished in the last
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from metaschedule.compiler.codegen import arithmetic, blocked, lookahead, memory
+from metaschedule.compiler.codegen.accumulators import across_lanes, combine, neutral
+from metaschedule.compiler.codegen.expressions import Expressions, Facts, branches
+from metaschedule.compiler.codegen.frame import Counters, Frame
+from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
+from metaschedule.compiler.codegen.limits import (
+    Case,
+    axes_of,
+    extreme,
+    loop_limits,
+    pick,
+    tile_cases,
+)
+from metaschedule.compiler.codegen.updates import Point, Step, update
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.linear import Linear, inequalities
+from metaschedule.compiler.ir.nodes import Load, Node, Var
+from metaschedule.compiler.plan import long_sums
+from metaschedule.compiler.plan.kinds import SPREAD, WRITTEN_OUT
+from metaschedule.compiler.plan.nest import Level, Nest
+from metaschedule.compiler.plan.state import total
+from metaschedule.compiler.plan.text import resolve
+
+# Among the counters: the steps taken, and still to take, by the reduction loops further out.
+DONE, LEFT = Var("<done>"), Var("<left>")
+_MAX_CASES = 20  # a tile of 6 rows and 4 vectors then computes no whole vector in vain
+_MAX_UPDATES = 600  # in all cases of a tile together: bounds the time to compile
+_INLINE_LANES = 1280  # that a nest moves one by one without a call; its full tile comes first
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One version of the micro-kernel. A `rare` one is kept short; a `wide` one has wide totals."""
+
+    frame: Frame
+    body: Node
+    guards: Sequence[Linear]
+    facts: Facts
+    rare: bool
+    wide: bool
+    points: Sequence[Point] = ()
+
+
+class MicroKernel:
+    """`emit_nest` writes the blocks that are computed inside its reduction loops."""
+
+    def __init__(
+        self, nest: Nest, frame: Frame, emit_nest: Callable[[Frame, Nest, Counters], None]
+    ) -> None:
+        self.nest, self.emit_nest, block = nest, emit_nest, nest.block
+        self.vector, self.reducer = nest.vector, block.reducer
+        self.lanes_left = _INLINE_LANES
+        self.body = resolve(block.body, nest, frame.storages)
+        self.finish = block.finish and resolve(block.finish, nest, frame.storages)
+        result = resolve(nodes.load(block.buffer, block.axes), nest, frame.storages)
+        assert isinstance(result, Load)
+        self.result = result
+        self.lookahead = lookahead.find(nest, self.body)
+        inner = nest.levels[nest.kernel :]
+        self.steps = [e for e in inner if e.reduces and e.kind not in SPREAD]
+        self.tile = [level for level in inner if level not in self.steps]
+        self.written = [level for level in self.tile if level is not self.vector]
+        # The operand with fewer values waits in registers while the other one streams past.
+        stripes = [level for level in self.written if level.kind == "striped"]
+        if stripes and stripes[0].steps ** 2 > math.prod(level.steps for level in self.written):
+            self.written = stripes + [level for level in self.written if level not in stripes]
+
+    def emit(
+        self, frame: Frame, counters: Counters, spatial: list[Linear], reducing: list[Linear]
+    ) -> None:
+        hosts, frame.lanes_left = frame.lanes_left, self.lanes_left
+        self._by_length(frame, counters, spatial, reducing)
+        self.lanes_left, frame.lanes_left = frame.lanes_left, hosts
+
+    def _by_length(
+        self, frame: Frame, counters: Counters, spatial: list[Linear], reducing: list[Linear]
+    ) -> None:
+        def version(rare: bool, wide: bool) -> None:
+            self._by_edges(_Case(frame, self.body, spatial, {}, rare, wide), counters, reducing)
+
+        excess = long_sums.excess(self.nest)
+        if excess is None or not excess.terms:
+            return version(False, excess is not None)
+        sizes = frame.module.workload._program.sizes
+        expected = excess.evaluate({size.name: each.high for size, each in sizes.items()}) > 0
+        short = frame.fn.compare("eq", as_value(frame.size(excess)), constant(0))
+        frame.fn.branch(short, lambda: version(False, False), lambda: version(not expected, True))
+
+    def _by_edges(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
+        e = Expressions(case.frame, counters)
+        updates = math.prod(level.steps for level in self.written)
+        most = 1 if case.rare else max(min(_MAX_CASES, _MAX_UPDATES // updates), 2)
+        cases = tile_cases(e, self.tile, case.guards, most)
+
+        def choose(groups: list[tuple[Linear, list[Case]]], facts: Facts, rare: bool) -> None:
+            if not groups:
+                return self._by_interior(replace(case, facts=facts, rare=rare), counters, reducing)
+            (varying, ranges), *others = groups
+            if ranges:
+                low, high = ranges[0]
+                e.fn.branch(
+                    e.condition(e.holds(varying - int(low))),
+                    lambda: choose(others, facts | {varying: (low, high)}, rare),
+                    lambda: choose([(varying, ranges[1:]), *others], facts, True),
+                )
+
+        choose(list(cases.items()), {}, case.rare)
+
+    def _by_interior(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
+        """Away from the borders of a padded tensor, its conditions need no testing."""
+        e = Expressions(case.frame, counters, facts=case.facts)
+        interior, settled = TRUE, {}
+        for test, outcome in () if case.rare else _comparisons(self.body):
+            worst = extreme(inequalities(test, outcome)[0], self.steps + self.tile, best=False)
+            if worst is not None and (mask := e.holds(worst)).width:
+                interior = e.fn.both(interior, mask.uniform)
+                settled[test] = nodes.const(outcome, "bool")
+        inside = replace(case, body=nodes.substitute(self.body, settled)) if settled else case
+        e.fn.branch(
+            interior,
+            lambda: self._run(inside, counters, reducing),
+            lambda: self._run(case, counters, reducing),
+        )
+
+    def _expressions(
+        self, case: _Case, counters: Counters, more: Sequence[Linear] = ()
+    ) -> Expressions:
+        e = Expressions(case.frame, counters, self.vector, case.facts)
+        e.guards = [
+            (each, axes_of(each, self.tile)) for each in self._in_doubt(e, [*case.guards, *more])
+        ]
+        return e
+
+    def _in_doubt(self, e: Expressions, guards: Sequence[Linear]) -> list[Linear]:
+        worst = [extreme(guard, self.tile, best=False) for guard in guards]
+        return [g for g, w in zip(guards, worst) if w is None or e.range_of(e.bind(w))[0] < 0]
+
+    def _run(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
+        e = self._expressions(case, counters)
+        names = [level.var for level in self.written]
+        grid = itertools.product(*[range(level.steps) for level in self.written])
+        points = [point for values in grid if e.move_to(point := dict(zip(names, values))).width]
+        case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
+        if self.reducer is None:
+            cut = {var for guard in case.guards for var in guard.variables()}
+            e.whole = [] if branches(case.body) else [v for v in self.written if v.var not in cut]
+            for point in points:
+                e.move_to(point)
+                memory.store(
+                    case.frame, e.address(self.result), e.value(case.body), e.live, e.lanes
+                )
+            return
+        dtype = long_sums.WIDE if case.wide else self.body.dtype
+        start = neutral(e.fn, self.reducer, dtype, e.lanes)
+        totals = self._reduce(case, self.steps, counters, reducing, [start] * len(points), None)
+        self._store(case, counters, totals)
+
+    def _reduce(
+        self,
+        case: _Case,
+        steps: list[Level],
+        counters: Counters,
+        guards: Sequence[Linear],
+        totals: list[Value],
+        stepper: Var | None,
+    ) -> list[Value]:
+        """`stepper` counts the innermost real loop so far."""
+        e, fn = Expressions(case.frame, counters, facts=case.facts), case.frame.fn
+        open_counters = {level.var for level in steps + self.tile}
+        if closed := [guard for guard in guards if open_counters.isdisjoint(guard.variables())]:
+            others = [guard for guard in guards if guard not in closed]
+            holds = functools.reduce(fn.both, [e.condition(e.holds(guard)) for guard in closed])
+            go_on = functools.partial(self._reduce, case, steps, counters, others, totals, stepper)
+            return fn.branch(holds, go_on, lambda: totals)
+        if case.wide and blocked.is_block(steps):
+            narrow = replace(case, wide=False)
+            return blocked.add_block(
+                fn,
+                totals,
+                lambda zeros: self._reduce(narrow, steps, counters, guards, zeros, stepper),
+            )
+        if not steps:
+            return self._update(case, counters, guards, totals, stepper)
+        level, *rest = steps
+        low, high, left = loop_limits(e, level, rest + self.tile, guards)
+        depth = self.nest.levels.index(level) + 1
+        hosts = depth <= self.nest.floor
+
+        def run(
+            low: Value | int, high: Value | int, guards: list[Linear], totals: list[Value]
+        ) -> list[Value]:
+            def body(counter: Value | int, carried: list[Value], case: _Case = case) -> list[Value]:
+                inside = counters | {level.var: counter}
+                for child in self.nest.before.get(depth, ()):
+                    self.emit_nest(case.frame, child, inside)
+                counted = level.var if isinstance(counter, Value) else stepper
+                return self._reduce(case, rest, inside, guards, carried, counted)
+
+            if (
+                isinstance(low, int)
+                and isinstance(high, int)
+                and not hosts
+                and (high - low == 1 or (level.kind == "unrolled" and not case.rare))
+            ):
+                for step in range(low, high):
+                    totals = body(step, totals)
+                return totals
+            if not (case.wide and blocked.is_block(rest)):
+                return fn.loop(low, high, body, totals, hoists=not hosts)
+            size = max(long_sums.BLOCK // math.prod(each.steps for each in rest), 1)
+            narrow = functools.partial(body, case=replace(case, wide=False))
+            return blocked.in_blocks(
+                fn, low, high, size, totals,
+                lambda start, stop, zeros: fn.loop(start, stop, narrow, zeros, hoists=not hosts),
+            )  # fmt: skip
+
+        # The steps at which everything inside is full get a loop of their own.
+        real = {each.var for each in rest if each.kind not in WRITTEN_OUT}
+        tails = [g for g in left if level.var in g.terms and real.isdisjoint(g.variables())]
+        tails = [guard for guard in tails if extreme(guard, [level, *rest, *self.tile], True)]
+        if not tails or level.kind == "unrolled":
+            return run(low, high, left, totals)
+        settled = [guard for guard in guards if guard not in left]
+        start, full, _ = loop_limits(e, level, rest + self.tile, tails + settled, best=False)
+        if isinstance(full, int) and isinstance(high, int):
+            full = min(full, high)
+        elif full != high:
+            full = fn.intrinsic("smin", as_value(full), as_value(high))
+        if start or low:
+            start = pick(e, "min", pick(e, "max", start, low), high)
+            totals, full = run(low, start, left, totals), pick(e, "max", full, start)
+        totals = run(start, full, [guard for guard in left if guard not in tails], totals)
+        return totals if full == high else run(full, high, left, totals)
+
+    def _update(
+        self,
+        case: _Case,
+        counters: Counters,
+        guards: Sequence[Linear],
+        totals: list[Value],
+        stepper: Var | None,
+    ) -> list[Value]:
+        assert self.reducer is not None
+        e, fn, body = self._expressions(case, counters, guards), case.frame.fn, case.body
+        masked = any(guard in guards for guard, _ in e.guards)
+        if (distance := self.nest.block.annotations.get("prefetch")) and stepper:
+            unrolled = [e.steps for e in self.steps if isinstance(counters[e.var], int)]
+            e.prefetch = stepper, -(-distance // math.prod(unrolled))
+        if self.lookahead:
+            self.lookahead.emit(e)
+        updated = update(Step(e, self.reducer, body, case.points, masked), totals)
+        # No instruction, but LLVM would else load the next step's operands early, and spill.
+        fn.write('fence syncscope("singlethread") acq_rel')
+        return updated
+
+    def _store(self, case: _Case, counters: Counters, totals: list[Value]) -> None:
+        frame, fn, reducer = case.frame, case.frame.fn, self.reducer
+        assert reducer is not None
+        lanes_reduce = bool(self.vector and self.vector.reduces)
+        merged: dict[tuple[tuple[Var, int], ...], Value] = {}
+        for point, value in zip(case.points, totals):
+            key = tuple([(each.var, point[each.var]) for each in self.written if not each.reduces])
+            merged[key] = combine(fn, reducer, merged[key], value) if key in merged else value
+        if lanes_reduce:
+            merged = {key: across_lanes(fn, reducer, each) for key, each in merged.items()}
+
+        merged = {key: fn.unpack(each)[reducer.pick] for key, each in merged.items()}
+        partial = self.result  # where the totals wait between passes
+        if case.wide and (wide := frame.storages.get(long_sums.totals_name(partial.buffer.name))):
+            partial = nodes.load(wide, (nodes.const(0), *partial.args))
+
+        def write(first: bool, last: bool) -> None:
+            e = self._expressions(case, counters)
+            for key, value in merged.items():
+                live, address = e.move_to(dict(key)), e.address(self.result if last else partial)
+                if not first:
+                    earlier = memory.load(frame, e.address(partial), live, e.lanes, changing=True)
+                    earlier = arithmetic.cast(fn, earlier, value.dtype)
+                    value = combine(fn, reducer, earlier, value)
+                if last and self.finish is not None:
+                    e.counters[total(self.body.dtype)] = arithmetic.cast(fn, value, self.body.dtype)
+                    value = e.value(self.finish)
+                memory.store(frame, address, value, live, e.lanes)
+
+        def is_zero(counter: Value | int) -> Value:
+            if isinstance(counter, int):
+                return constant(counter == 0, "bool")
+            return fn.compare("eq", counter, constant(0))
+
+        def by_last(first: bool) -> None:
+            alike = self.finish is None and partial is self.result
+            last = TRUE if alike else is_zero(counters[LEFT])
+            fn.branch(last, lambda: write(first, True), lambda: write(first, False))
+
+        fn.branch(is_zero(counters[DONE]), lambda: by_last(True), lambda: by_last(False))
+
+
+def _comparisons(body: Node) -> Iterator[tuple[Node, bool]]:
+    """The comparisons of indices that choose the busier branch of an `if_then_else`, and how."""
+
+    def parts(test: Node, outcome: bool) -> Iterator[tuple[Node, bool]]:
+        if nodes.is_op(test, "not"):
+            yield from parts(test.args[0], not outcome)
+        elif nodes.is_op(test, "and" if outcome else "or"):
+            for each in test.args:
+                yield from parts(each, outcome)
+        elif nodes.is_op(test, "lt", "le") and not nodes.loads(test) and inequalities(test):
+            yield test, outcome
+
+    seen = set()
+    for node in nodes.walk(body):
+        if nodes.is_op(node, "select") and nodes.loads(node):
+            for test, outcome in parts(node.args[0], node.args[1].size >= node.args[2].size):
+                if test not in seen:
+                    seen.add(test)
+                    yield test, outcome

@@ -1,0 +1,87 @@
+"""From LLVM text to position-independent object code or assembly, for any target."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from metaschedule.compiler.target import ISAS, Target
+from metaschedule.core.errors import BuildError
+from metaschedule.core.fork_locks import fork_waits_for
+
+# Level 0 keeps accumulators on the stack. The others share one register allocator and take about
+# equally long. No pass pipeline runs: the text already has its vectors and accumulators.
+_BACKEND_LEVEL = 2
+# LLVM's scheduler moves loads up until a full register tile spills. Its
+# strength reduction takes a third of a build, and the text already steps its pointers.
+_CPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "true"}
+_USUAL_OPTIONS = {"enable-misched": "true", "disable-lsr": "false"}
+_options_lock = fork_waits_for(threading.RLock())
+fork_waits_for(llvm.ffi.lib._lock._lock)  # llvmlite holds it during every call
+
+
+def object_code(text: str | Sequence[str], target: Target, hidden: Sequence[str] = ()) -> bytes:
+    """An ELF object of one module or of several. The functions in `hidden` are not exported."""
+    texts = [text] if isinstance(text, str) else text
+    with parsed(texts, machine(target.isa), _CPU_OPTIONS) as module:
+        for name in hidden:
+            module.get_function(name).linkage = "internal"
+        return bytes(machine(target.isa).emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with parsed([text], machine(target.isa), _CPU_OPTIONS) as module:
+        return str(machine(target.isa).emit_assembly(module))
+
+
+def text_constant(name: str, text: str) -> str:
+    """The definition of a C string."""
+    data = text.encode(errors="replace") + b"\0"
+    escaped = re.sub(rb"[^ !#-\[\]-~]", lambda found: b"\\%02X" % found[0][0], data).decode()
+    return f'{name} = private constant [{len(data)} x i8] c"{escaped}"'
+
+
+@functools.cache
+def machine(isa: str) -> Any:
+    """LLVM's back end for an instruction set."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(f"{ISAS[isa].arch}-unknown-linux-gnu").create_target_machine(
+        cpu=ISAS[isa].baseline, opt=_BACKEND_LEVEL, reloc="pic", codemodel="small"
+    )
+
+
+@contextlib.contextmanager
+def parsed(texts: Sequence[str], backend: Any, options: Mapping[str, str]) -> Iterator[Any]:
+    """One checked module. While it is open, LLVM has these options."""
+    head = f'target datalayout = "{backend.target_data}" target triple = "{backend.triple}" '
+    # A context of its own, since the global one keeps every type and constant for ever.
+    with llvm.create_context() as context, contextlib.ExitStack() as stack:
+        try:
+            module = stack.enter_context(llvm.parse_assembly(head + texts[0], context))
+            for text in texts[1:]:
+                module.link_in(llvm.parse_assembly(head + text, context))
+            module.verify()
+        except RuntimeError as error:
+            raise BuildError(f"LLVM refuses the generated code: {str(error)[:500]}") from None
+        with _setting(options):
+            yield module
+
+
+@contextlib.contextmanager
+def _setting(options: Mapping[str, str]) -> Iterator[None]:
+    """LLVM's options belong to the whole process, which may have other users of it."""
+    with _options_lock:
+        try:
+            for name, ours in options.items():
+                llvm.set_option("metaschedule", f"-{name}={ours}")
+            yield
+        finally:
+            for name, usual in _USUAL_OPTIONS.items():
+                llvm.set_option("metaschedule", f"-{name}={usual}")

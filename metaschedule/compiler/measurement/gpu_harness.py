@@ -1,0 +1,109 @@
+"""Inside the runner's worker: check and time kernels on a GPU, on copies of the cases' memory."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from metaschedule.compiler.gpu import driver
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement import cases
+from metaschedule.compiler.measurement.cases import GUARD, Case, Guarded, Run, WrongResult
+from metaschedule.compiler.measurement.checking import POISON
+from metaschedule.compiler.runtime.arrays import address, slots_format
+from metaschedule.compiler.runtime.gpu.launcher import Launcher, unload_with
+from metaschedule.compiler.runtime.gpu.memory import GpuMemory
+from metaschedule.compiler.runtime.loader import Library
+from metaschedule.core.errors import ArgumentError
+
+_memory = GpuMemory()
+
+
+class _Mirror:
+    """A case's arguments on the GPU. Outputs come with the poison around them."""
+
+    def __init__(self, case: Case) -> None:
+        arrays = [each for each in case.inputs if isinstance(each, np.ndarray)]
+        self.inputs = [_memory.copy(each) for each in arrays]
+        self.outputs = [_memory.empty(each.whole.shape, "uint8") for each, _ in case.outputs]
+        there = iter(self.inputs)
+        self.cells = [address(next(there)) if isinstance(e, np.ndarray) else e for e in case.inputs]
+        self.cells += [address(each) + GUARD for each in self.outputs]
+        self.cells += case.cells[len(self.cells) :]
+
+
+_mirrors: weakref.WeakKeyDictionary[Guarded, _Mirror] = weakref.WeakKeyDictionary()
+
+
+def _mirror(case: Case) -> _Mirror:
+    key = case.outputs[0][0]
+    if key not in _mirrors:
+        _mirrors[key] = _Mirror(case)
+    return _mirrors[key]
+
+
+class GpuLoaded:
+    """Like `rig.Loaded`. A run on a GPU cannot be cut short: only the worker's end stops it."""
+
+    def __init__(self, code: bytes, workload: Workload, all_cases: list[Case], _: Any) -> None:
+        driver.release_unused()
+        self._library, self._launcher = Library(code), Launcher(workload)
+        unload_with(self._library, "kernel")
+        addresses = self._library.addresses
+        table = ctypes.cast(addresses["kernel_prepared"], ctypes.POINTER(ctypes.c_int64))
+        sizes = table[1 : 1 + table[0]]
+        pack = slots_format(workload, len(sizes)).pack
+        self.entry, self.prepares = addresses["kernel"], bool(sizes)
+        self.unprepared = [pack(*_mirror(case).cells, *[0] * len(sizes)) for case in all_cases]
+        self.slots: list[bytes] = []
+        self._has_run = False
+        self._buffers = [[_poisoned(nbytes) for nbytes in sizes] for _ in all_cases]
+        for case, buffers in zip(all_cases, self._buffers):
+            self.slots.append(pack(*_mirror(case).cells, *map(address, buffers)))
+            if buffers:
+                self._run(addresses["kernel_prepare"], self.slots[-1])
+
+    def time(self, slots: bytes, number: int) -> float:
+        if not self._has_run:
+            self._run(self.entry, slots)
+        return self._launcher.time(self.entry, slots, number)
+
+    def check(self, case: Case, slots: bytes, limit: float = math.inf) -> Run:
+        """The first run also assembles the code, so a second one gives the time."""
+        self.poison(case)
+        poisons = ctypes.c_bool.from_address(self._library.addresses["kernel_poisons"])
+        poisons.value = True  # or its scratch may still hold another candidate's right values
+        self._run(self.entry, slots)
+        poisons.value = False
+        self.verify(case)
+        return Run(self.time(slots, 1), True)
+
+    def poison(self, case: Case) -> None:
+        cases.poison(case)
+        for (memory, _), there in zip(case.outputs, _mirror(case).outputs):
+            _memory.write(there, memory.whole)
+
+    def verify(self, case: Case) -> None:
+        for (memory, _), there in zip(case.outputs, _mirror(case).outputs):
+            _memory.write(memory.whole, there)
+        cases.verify(case)
+
+    def _run(self, entry: int, slots: bytes) -> None:
+        self._has_run |= entry == self.entry
+        try:
+            self._launcher.run(entry, slots)
+        except driver.OutOfMemory as error:
+            raise MemoryError(str(error)) from None
+        except ArgumentError as error:  # the inputs are known to be good
+            raise WrongResult(str(error)) from None
+
+
+def _poisoned(nbytes: int) -> np.ndarray:
+    array = _memory.empty((nbytes,), "uint8")
+    with driver.context():
+        driver.call("cuMemsetD8Async", address(array), POISON, nbytes, 0)
+    return array

@@ -1,0 +1,243 @@
+"""Check and time builds in a worker process, one at a time."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import math
+import pickle
+import statistics
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from metaschedule.compiler import host
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement import harness
+from metaschedule.compiler.measurement.builder import check_timeout
+from metaschedule.compiler.measurement.cases import Run, WrongResult
+from metaschedule.compiler.measurement.eviction import can_evict
+from metaschedule.compiler.measurement.inputs import samples_at
+from metaschedule.compiler.runtime.pool import pinned_cores
+from metaschedule.compiler.target import Runtime, Target, as_runtime, require_features
+from metaschedule.core.checks import whole_or_none
+from metaschedule.core.errors import ArgumentError, DeviceError, MetaScheduleError, TuningError
+from metaschedule.measurement.interfaces import Build, Measurement, Runner
+from metaschedule.measurement.worker import Failure, Worker, borrowed
+
+_SET_UP_SECONDS = 300
+_REFERENCE_SHARE = 0.04  # of the wall time
+_REFERENCE_SAMPLES = 9
+_REFERENCE_FRESH_SECONDS = 2.0
+_REFERENCE_CHEAP_SECONDS = 0.01
+_SETTLING_SECONDS = 0.03  # new threads may share a core for some milliseconds
+_GREATEST_DRIFT = 2.0  # a reference that is slower than this has stalled by itself
+_NEGLIGIBLE_SECONDS = 0.3e-3  # is added to the best, since a short run is not worth cutting
+_LEAST_CACHE = 16 << 20
+_CUT_SHORT = "cut short, far behind the best"
+
+
+class LocalRunner(Runner):
+    """Measures on this machine.
+
+    A candidate far behind the best so far is dropped after a run or two, and a close one is timed
+    for some milliseconds; with `repeats`, each gets that many samples, and none is cut short. A run
+    times out when it takes `timeout` seconds longer than twice the untuned kernel. If it is `cold`,
+    constants come from main memory in every call; by default, only those of a large model do.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime | None = None,
+        timeout: float = 10,
+        repeats: int | None = None,
+        cold: bool | None = None,
+    ) -> None:
+        if not isinstance(cold, bool | None):
+            raise ArgumentError(f"cold must be True, False or None, not {cold!r:.60}")
+        if cold and not can_evict():
+            raise ArgumentError("cold=True needs an x86 CPU with the instruction clflushopt")
+        self.runtime, self.cold = as_runtime(runtime), cold
+        self.timeout, self.repeats = check_timeout(timeout), whole_or_none("repeats", repeats)
+        self._tasks: dict[tuple[str, str], _Task] = {}
+
+    def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
+        timed: set[_Task] = set()  # so a batch is never cut short as a whole
+        for build in builds:
+            began = time.perf_counter()
+            workload, target = build.candidate.workload, build.candidate.target
+            if (workload.key, target.key) not in self._tasks:
+                task = _Task(workload, target, self.runtime, bool(self.cold))
+                self._tasks[workload.key, target.key] = task
+            task = self._tasks[workload.key, target.key]
+            if target.kind == "llvm" and not target.features <= host.features():
+                require_features(build.candidate.plan._features)
+            cutoff = build.cutoff if task in timed and self.repeats is None else math.inf
+            with borrowed("runner") as (worker,):
+                timings, status, error = self._measure(worker, task, build.code, cutoff)
+            if status == "ok":
+                timed.add(task)
+            seconds = time.perf_counter() - began
+            yield Measurement(
+                timings, status, error, task.reference, seconds, task.environment, task.untuned_key
+            )
+
+    def _for_model(self, weight_bytes: int, target: Target) -> LocalRunner:
+        """The runner for a model's tasks. Large weights are evicted between two runs of a layer."""
+        large = target.kind == "llvm" and 2 * weight_bytes > max(target.l3_bytes, _LEAST_CACHE)
+        if self.cold is not None or not large or not can_evict():
+            return self
+        other = copy.copy(self)
+        other.cold, other._tasks = True, {}
+        return other
+
+    def _forget(self) -> None:
+        """Time what follows without regard to the best candidates so far."""
+        self._tasks.clear()
+
+    def _measure(
+        self, worker: Worker, task: _Task, code: bytes, cutoff: float
+    ) -> tuple[Any, str, str | None]:
+        task.select(worker, self.timeout)
+        task.follow_drift(worker, self.timeout)
+        limits = [cutoff * (each + _NEGLIGIBLE_SECONDS) for each in task.leaders]
+        try:
+            runs = worker.call(self.timeout + 2 * task.untuned_total, harness.check, code, limits)
+            if any(run.cut for run in runs.values()):
+                return task.bounds(runs, cutoff), "slow", _CUT_SHORT
+            once = sum(run.seconds for run in runs.values())
+            patience = self.timeout + 3 * once * (self.repeats or 8)
+            times = worker.call(patience, harness.time_checked, task.times_to_beat(), self.repeats)
+        except Failure as failure:
+            return {}, failure.status, str(failure)
+        except WrongResult as error:
+            worker.stop()  # it may have written anywhere
+            return {}, "wrong_result", str(error)
+        except DeviceError as error:
+            worker.stop()  # a GPU's context is of no more use
+            return {}, "crash", str(error)
+        except MetaScheduleError as error:
+            return {}, "build_error", str(error)
+        if task.is_beaten_by(times):  # or the machine has sped up since the last reference
+            task.follow_drift(worker, self.timeout, at_once=True)
+        task.note(times)
+        task.leaders = list(map(min, task.leaders, map(statistics.median, times)))
+        return dict(zip(task.workload.tuning_sizes, times)), "ok", None
+
+
+class _Task:
+    """What a runner knows of one workload on one target."""
+
+    def __init__(
+        self, workload: Workload, target: Target, runtime: Runtime, cold: bool = False
+    ) -> None:
+        if (real := target._under(runtime)) != target:
+            raise ArgumentError(
+                f"the emulator's times are not those of {target}. Measure for {real}."
+            )
+        target._require_runnable()
+        self.workload, self._target, self._runtime = workload, target, runtime
+        self.environment = {**target._describe(), "runtime": runtime.as_json()}
+        self._cold = cold and target.kind == "llvm" and bool(workload._program.constants)
+        if self._cold:
+            self.environment["runtime"]["cold"] = True
+        if runtime.pin:
+            self.environment["runtime"]["pinned_cores"] = pinned_cores(runtime, target)
+        points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+        self._samples = [samples_at(workload, sizes) for sizes in points]
+        described = pickle.dumps((workload._text, target.as_json(), self._samples))
+        self._key = hashlib.sha256(described).hexdigest()
+        self._trust_untuned = True
+        self.untuned_key, self.untuned_total = "", 0.0
+        self.reference: float | None = None
+        self._history: deque[tuple[float, float]] = deque(maxlen=_REFERENCE_SAMPLES)
+        self._cost = self._due = 0.0
+        self._quickest = math.inf  # of the references so far
+        self._bests = [math.inf] * len(points)  # in units of the reference, so they follow drift
+        self.leaders = [math.inf] * len(points)  # in seconds, and of candidates alone
+
+    def select(self, worker: Worker, timeout: float) -> None:
+        """Have the worker hold this task. If the untuned kernel fails, the oracle alone judges."""
+        while worker.state is not self:
+            worker.start()
+            worker.state = None
+            description = self.workload, self._target, self._samples, self._trust_untuned
+            key = f"{self._key} {self._trust_untuned}"
+            how = self._runtime, self._cold
+            try:
+                self.untuned_key, firsts = worker.call(
+                    timeout + _SET_UP_SECONDS, harness.select, key, *how, *description
+                )
+            except ArgumentError:
+                raise
+            except (Failure, MetaScheduleError) as error:
+                if not self._trust_untuned:
+                    raise TuningError(f"cannot measure {self.workload.name}: {error}") from None
+                self._distrust(worker, error)
+            else:
+                worker.state, self.untuned_total = self, sum(firsts)
+
+    def follow_drift(self, worker: Worker, timeout: float, at_once: bool = False) -> None:
+        """Time the untuned kernel when that is due, and set the reference from its recent times.
+
+        A reference that is too slow flatters candidates, so it falls at once and rises slowly.
+        """
+        if at_once:
+            self._due = 0.0
+        fresh = max(_REFERENCE_FRESH_SECONDS, 5 * self._cost / _REFERENCE_SHARE)
+        while self._history and self._history[0][0] < time.perf_counter() - fresh:
+            self._history.popleft()
+        settled = time.perf_counter() + (_SETTLING_SECONDS if self.reference is None else 0)
+        while self._trust_untuned and (
+            not settled <= time.perf_counter() < self._due
+            or (len(self._history) < 5 and self._cost < _REFERENCE_CHEAP_SECONDS)
+        ):
+            began = time.perf_counter()
+            try:
+                times = worker.call(timeout + 10 * self.untuned_total, harness.time_untuned)
+            except (Failure, MetaScheduleError):
+                # It has passed before, so the process was killed or starved: skip this sample.
+                worker.stop()
+                self.select(worker, timeout)
+                return
+            ended = time.perf_counter()
+            self._cost = min(ended - began, 1.5 * self._cost or math.inf)
+            self._due = ended + self._cost / _REFERENCE_SHARE
+            weights = self.workload.tuning_sizes.values()
+            self._history.append((ended, math.prod(t**w for t, w in zip(times, weights))))
+            recent = statistics.median(seconds for _, seconds in self._history)
+            self._quickest = min(self._quickest, recent)
+            self.reference = min(recent, self._history[-1][1], _GREATEST_DRIFT * self._quickest)
+            if math.inf in self._bests:
+                # Until a candidate beats it, the untuned kernel sets the pace, loosely.
+                self.note([(2 * each,) for each in times])
+
+    def times_to_beat(self) -> list[float]:
+        return [each * (self.reference or 1.0) for each in self._bests]
+
+    def is_beaten_by(self, times: Sequence[Sequence[float]]) -> bool:
+        return any(statistics.median(e) < best for e, best in zip(times, self.times_to_beat()))
+
+    def note(self, times: Sequence[Sequence[float]]) -> None:
+        medians = [statistics.median(each) / (self.reference or 1.0) for each in times]
+        self._bests = list(map(min, self._bests, medians))
+
+    def bounds(self, runs: Mapping[int, Run], cutoff: float) -> dict[Any, tuple[float]]:
+        """The timings of a candidate that was cut short. It trails as far where it never ran."""
+        return {
+            sizes: (runs[index].seconds if index in runs else cutoff * self.leaders[index],)
+            for index, sizes in enumerate(self.workload.tuning_sizes)
+        }
+
+    def _distrust(self, worker: Worker, error: Exception) -> None:
+        worker.stop()
+        self._trust_untuned, self.reference = False, None
+        self._bests = [math.inf] * len(self._bests)
+        self.environment = self.environment | {"untuned_failure": str(error)}
+        warnings.warn(
+            f"the untuned kernel of {self.workload.name} failed ({error}). Its candidates are "
+            "checked at sampled points only, and their times are not corrected for drift.",
+            stacklevel=1,
+        )

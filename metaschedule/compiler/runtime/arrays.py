@@ -1,0 +1,76 @@
+"""Arrays as native code needs them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from metaschedule.compiler import host
+from metaschedule.compiler.ir.arg_info import ScalarInfo
+from metaschedule.compiler.ir.nodes import is_float
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core.errors import ArgumentError
+
+_ALIGNMENT = 64
+_WORTH_ASKING = 64 << 20  # reading the free memory takes longer than a small kernel
+_DATA_OFFSET = object.__basicsize__
+_read_pointer = ctypes.c_size_t.from_address
+
+
+def address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, several times faster: it is the first field in NumPy's stable ABI."""
+    return _read_pointer(id(array) + _DATA_OFFSET).value
+
+
+def require_memory(nbytes: int, what: str) -> None:
+    if nbytes > _WORTH_ASKING and nbytes > (free := host.free_bytes()):
+        raise ArgumentError(
+            f"{what} would take {nbytes / 2**30:,.1f} GiB, but only {free / 2**30:.1f} GiB is free"
+        )
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Like `numpy.empty`, but starting on a cache line."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    require_memory(nbytes, "an array")
+    memory = np.empty(nbytes + _ALIGNMENT, "uint8")
+    return np.ndarray(shape, dtype, memory, -address(memory) % _ALIGNMENT)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+class Memory:
+    """Where a kernel's arrays are. This is the CPU's."""
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
+        return aligned_empty(shape, dtype)
+
+    def write(self, array: np.ndarray, values: np.ndarray) -> None:
+        array[...] = values
+
+    def read(self, array: np.ndarray) -> np.ndarray:
+        """The values, which may be the array itself."""
+        return array
+
+    def copy(self, values: np.ndarray) -> np.ndarray:
+        array = self.empty(values.shape, values.dtype)
+        self.write(array, values)
+        return array
+
+
+def slots_format(workload: Workload, prepared: int) -> struct.Struct:
+    """The cells of a call: inputs, outputs, sizes, and the addresses of prepared constants."""
+    cells = [
+        "d" if isinstance(info, ScalarInfo) and is_float(info.dtype) else "q"
+        for info in workload.args_info
+    ]
+    return struct.Struct("".join(cells) + "q" * (len(workload.size_names) + prepared))

@@ -1,0 +1,262 @@
+"""The sampling instructions. Each states its domain, so any strategy can walk any space."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.nodes import Load, Var
+from metaschedule.compiler.plan.kinds import WRITTEN_OUT
+from metaschedule.compiler.plan.state import INLINE, ROOT, BlockState, LoopId, LoopState, State
+from metaschedule.compiler.schedule import loops
+from metaschedule.compiler.schedule.blocks import why_not_inline
+from metaschedule.core.errors import ScheduleError
+
+MAX_OPTIONS = 20_000
+_MAX_LEVELS = 8
+_SYMBOLIC_STEPS = 4  # a guess
+
+
+class Sample(NamedTuple):
+    """The `options` to draw from, and the `outputs` for a decision, which need not be an option.
+
+    A trace stores the option itself, or its index if `indexed`.
+    """
+
+    options: tuple[Any, ...]
+    prior: tuple[float, ...]
+    outputs: Callable[[Any], Sequence[Any]]
+    indexed: bool = False
+
+    def taking(self, option: Any) -> tuple[Sequence[Any], Any]:
+        """The outputs for one of the options, and the decision that a trace stores for it."""
+        decision = self.options.index(option) if self.indexed else option
+        return self.outputs(decision), decision
+
+
+def _normalized(weights: Sequence[float]) -> tuple[float, ...]:
+    scale = 1 / sum(weights)
+    return tuple([weight * scale for weight in weights])
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1e100
+
+
+def _check_levels(n: Any, largest: Any) -> None:
+    if type(n) is not int or not 1 <= n <= _MAX_LEVELS:
+        raise ScheduleError(f"a tile has 1 to {_MAX_LEVELS} levels, not {n!r:.60}")
+    if largest is not None and (type(largest) is not int or largest < 1):
+        raise ScheduleError(f"max_innermost_factor must be positive, not {largest!r:.60}")
+
+
+def _check_tile(decision: Any, length: int) -> None:
+    if not (
+        isinstance(decision, tuple)
+        and len(decision) == length
+        and all(type(d) is int and d > 0 for d in decision)
+    ):
+        raise ScheduleError(
+            f"the decision must be {length} positive whole numbers, not {decision!r:.60}"
+        )
+
+
+def tile_sizes(extent: int) -> set[int]:
+    """Sizes that share the extent evenly, at about every power of two and between."""
+    parts = [p << shift for shift in range(extent.bit_length() + 1) for p in (1, 3)]
+    return {-(-extent // part) for part in parts} | {1 << i for i in range(extent.bit_length())}
+
+
+@functools.lru_cache(maxsize=4096)
+def _tilings(
+    extent: int, levels: int, largest: int | None, perfect: bool
+) -> tuple[tuple[int, ...], ...]:
+    """The sizes of `levels` inner loops, outermost first."""
+    if levels == 0:
+        return ((),)
+    if perfect:
+        small = [size for size in range(1, math.isqrt(extent) + 1) if extent % size == 0]
+        sizes = {*small, *(extent // size for size in small)}
+    else:
+        sizes = tile_sizes(extent)
+    found: list[tuple[int, ...]] = []
+    for size in sorted(sizes):
+        if size <= (largest or extent):
+            found += [
+                (*outer, size) for outer in _tilings(-(-extent // size), levels - 1, None, perfect)
+            ]
+        if len(found) > MAX_OPTIONS:
+            raise ScheduleError(f"over {MAX_OPTIONS} ways to tile {extent}. Use fewer levels.")
+    return tuple(found)
+
+
+def sample_perfect_tile(
+    state: State, loop: LoopId, n: Any, max_innermost_factor: Any = None
+) -> Sample:
+    _check_levels(n, max_innermost_factor)
+    extent = loops.extent(state, loop).static
+    if extent is None:
+        raise ScheduleError("no fixed tile divides a symbolic extent. Use sample_tile.")
+    whole = max(extent, 1)
+    options = tuple(
+        [(whole // math.prod(t), *t) for t in _tilings(whole, n - 1, max_innermost_factor, True)]
+    )
+
+    def outputs(decision: Any) -> Sequence[int]:
+        _check_tile(decision, n)
+        if math.prod(decision) != whole:
+            raise ScheduleError(f"the tile {decision} does not multiply to the extent {whole}")
+        return decision  # type: ignore[no-any-return]
+
+    return Sample(options, (1 / len(options),) * len(options), outputs)
+
+
+def sample_tile(state: State, loop: LoopId, n: Any, max_innermost_factor: Any = None) -> Sample:
+    _check_levels(n, max_innermost_factor)
+    extent = loops.extent(state, loop)
+    largest = {size.name: domain.high for size, domain in state.workload._program.sizes.items()}
+    return _tile_sample(max(extent.evaluate(largest), 1), n, max_innermost_factor)
+
+
+@functools.lru_cache(maxsize=4096)
+def _tile_sample(extent: int, n: int, largest: int | None) -> Sample:
+    options = _tilings(extent, n - 1, largest, False)
+
+    def outputs(decision: Any) -> Sequence[int | None]:
+        _check_tile(decision, n - 1)
+        return (None, *decision)
+
+    return Sample(options, (1 / len(options),) * len(options), outputs)
+
+
+def sample_categorical(state: State, candidates: Any, probs: Any = None) -> Sample:
+    if not isinstance(candidates, tuple) or not isinstance(probs, tuple | None):
+        raise ScheduleError("sample_categorical takes a list of candidates, and of their weights")
+
+    def outputs(decision: Any) -> Sequence[Any]:
+        if type(decision) is not int or not 0 <= decision < len(candidates):
+            raise ScheduleError(
+                f"the decision must be an index below {len(candidates)}, not {decision!r:.60}"
+            )
+        value = candidates[decision]
+        return value if isinstance(value, tuple) else (value,)
+
+    return Sample(candidates, _categorical_prior(candidates, probs), outputs, indexed=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def _categorical_prior(
+    candidates: tuple[Any, ...], probs: tuple[Any, ...] | None
+) -> tuple[float, ...]:
+    """Only the prior is cached: to a cache, the candidates (0, 1) and (False, True) are equal."""
+    weights = (1.0,) * len(candidates) if probs is None else probs
+    if (
+        len(weights) != len(candidates)
+        or not all(map(_is_weight, weights))
+        or sum(weights) < 1e-100
+    ):
+        raise ScheduleError(
+            "sample_categorical needs one weight for each candidate, not all of them zero"
+        )
+    if len({len(each) if isinstance(each, tuple) else None for each in candidates}) != 1:
+        raise ScheduleError("the candidates must all be single values, or all tuples of one length")
+    return _normalized(weights)
+
+
+def sample_compute_location(state: State, name: str, inline: Any = 1.0, root: Any = 1.0) -> Sample:
+    if not (_is_weight(inline) and _is_weight(root) and root > 1e-100):
+        raise ScheduleError("the weight of inline must not be negative, and that of root positive")
+    block = state.block(name)
+    path = _shared_loops(state, block)
+    options, weights = [int(ROOT)], [root]
+    if inline and why_not_inline(state, block) is None:
+        options, weights = [int(INLINE), *options], [inline, *weights]
+
+    # Under a loop that the block's elements do not depend on, they are computed again and again.
+    drivers = frozenset().union(*_drivers(state, block)) if path else frozenset()
+    places: dict[int, float] = {}
+    repeats = 1
+    for place, (owner, loop) in enumerate(path):
+        for axis, _, stride, span in loop.digits:
+            whole = span or owner.extents[axis].static
+            if whole is None or whole > stride:
+                if (owner.name, axis) not in drivers:
+                    repeats *= _SYMBOLIC_STEPS if whole is None else -(-whole // stride)
+                places[place] = max(repeats**-1.5, 0.01)
+    scale = 2 / max(sum(places.values()), 1)
+    options += places
+    weights += [weight * scale for weight in places.values()]
+
+    def outputs(decision: Any) -> Sequence[LoopId]:
+        if type(decision) is not int or not -2 <= decision < len(path):
+            raise ScheduleError(
+                f"block {name!r} has the locations -2..{len(path) - 1}, not {decision!r:.60}"
+            )
+        return (LoopId(decision) if decision < 0 else path[decision][1].id,)
+
+    return Sample(tuple(options), _normalized(weights), outputs)
+
+
+def _shared_loops(state: State, block: BlockState) -> list[tuple[BlockState, LoopState]]:
+    """The loops around all of a block's consumers, short of their register tiles."""
+    hosts = [e for e in state.blocks.values() if e.after and state.find(e.attach)[0] is block]
+    if block.buffer.name in state.outputs or block.after or hosts:
+        return []
+    shared: list[tuple[BlockState, LoopState]] | None = None
+    for consumer in state.consumers(block):
+        path = state.enclosing(consumer)
+        path += [(consumer, loop) for loop in _outer_loops(consumer)]
+        if shared is not None:
+            same = [ours.id == theirs.id for (_, ours), (_, theirs) in zip(shared, path)]
+            del path[[*same, False].index(False) :]
+        shared = path
+    return shared or []
+
+
+def _outer_loops(block: BlockState) -> tuple[LoopState, ...]:
+    kinds = [loop.kind for loop in block.loops]
+    count = len(kinds)
+    if not WRITTEN_OUT.isdisjoint(kinds):
+        while count and (
+            kinds[count - 1] in WRITTEN_OUT or loops.reduces(block, block.loops[count - 1])
+        ):
+            count -= 1
+    return block.loops[: min(count, [*kinds, "vectorized"].index("vectorized"))]
+
+
+def _drivers(state: State, block: BlockState) -> list[frozenset[tuple[str, Var]]]:
+    """For each axis of a block, the axes of the blocks around it that choose its region."""
+    if block.after:
+        host = state.enclosing(block)[-1][0]
+        return [frozenset([(host.name, each) for each in host.axes])] * len(block.axes)
+    found: list[frozenset[tuple[str, Var]]] = [frozenset()] * len(block.axes)
+    for consumer in state.consumers(block):
+        further = () if consumer.attach is None else tuple(_drivers(state, consumer))
+        reads = tuple(consumer.reads(block.buffer))
+        found = [
+            a | b for a, b in zip(found, _driven(consumer.name, consumer.axes, reads, further))
+        ]
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _driven(
+    reader: str,
+    axes: tuple[Var, ...],
+    reads: tuple[Load, ...],
+    further: tuple[frozenset[tuple[str, Var]], ...],
+) -> list[frozenset[tuple[str, Var]]]:
+    """What drives each dimension of some reads, given what drives the `axes` of their block."""
+    beyond = dict(zip(axes, further))
+    return [
+        frozenset(
+            driver
+            for index in indices
+            for each in nodes.variables(index)
+            for driver in ((reader, each), *beyond.get(each, ()))
+        )
+        for indices in zip(*[access.args for access in reads])
+    ]

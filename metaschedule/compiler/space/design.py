@@ -1,0 +1,141 @@
+"""Spaces of traces: made by rules, by a schedule function, or by joining others."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from metaschedule.compiler.intrinsics.base import outside
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.schedule.schedule import Schedule
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.space.likeliest import likeliest
+from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
+from metaschedule.compiler.space.rules.base import ScheduleRule
+from metaschedule.compiler.space.rules.options import RuleOptions
+from metaschedule.compiler.space.sketches import from_function, from_rules
+from metaschedule.compiler.space.trace_space import (
+    Mutator,
+    Part,
+    Postprocessor,
+    TraceSpace,
+    plugin_name,
+)
+from metaschedule.compiler.space.wide.base import WideRule
+from metaschedule.compiler.target import Target, TargetLike, as_target
+from metaschedule.core.errors import ArgumentError
+from metaschedule.core.space import Space
+
+
+def design_space(
+    workload: Workload,
+    target: TargetLike = None,
+    *,
+    rules: Sequence[ScheduleRule] | None = None,
+    schedule: Callable[[Schedule], object] | None = None,
+    mutators: Sequence[Mutator] = (),
+    postprocs: Sequence[Postprocessor] = (),
+    priors: bool = True,
+) -> Space:
+    """The schedules that `rules` generate, or that the function `schedule(sch)` samples.
+
+    `mutator(space, candidate, rng)` gives another candidate of the space or None, and takes turns
+    with the built-in mutation. `postproc(sch)` may add to a schedule, or reject it with False.
+    Without `priors`, all options of a choice are equally likely.
+    """
+    if not isinstance(workload, Workload):
+        raise ArgumentError(f"a design space needs an ms.Workload, not {workload!r:.60}")
+    if schedule is not None and rules is not None:
+        raise ArgumentError("give rules or a schedule function. ms.union joins two spaces.")
+    for each in (*mutators, *postprocs, *([] if schedule is None else [schedule])):
+        if not callable(each):
+            raise ArgumentError(f"expected a function, not {each!r:.60}")
+    if priors not in (True, False):
+        raise ArgumentError(f"priors is true or false, not {priors!r:.60}")
+    goal = as_target(target)
+    if schedule is not None:
+        sketches, name = [from_function(workload, goal, schedule)], plugin_name(schedule)
+    else:
+        rules = default_rules(goal) if rules is None else list(rules)
+        sketches, name = from_rules(workload, goal, rules), _name_of(rules, goal)
+    wide = any(isinstance(each, WideRule) and each.is_wide for each in rules or ())
+    name = "+".join([name, *map(plugin_name, (*mutators, *postprocs))])
+    if not priors:
+        name += ",priors=false" if ":" in name else ":priors=false"
+    parts = [Part(each, tuple(postprocs), bool(priors)) for each in sketches]
+    return TraceSpace(name, workload, goal, parts, mutators, has_default=priors and not wide)
+
+
+def default_space(
+    workload: Workload,
+    target: TargetLike = None,
+    *,
+    rules: Sequence[ScheduleRule] | None = None,
+    schedule: Callable[[Schedule], object] | None = None,
+    mutators: Sequence[Mutator] = (),
+    postprocs: Sequence[Postprocessor] = (),
+    priors: bool = True,
+    levels: int = 4,
+    largest: int | None = None,
+    pack: str | bool = "all",
+) -> Space:
+    """The space named "default": `design_space`, with the parameters of `default_rules` too."""
+    if rules is None and schedule is None:
+        rules = default_rules(target, levels=levels, largest=largest, pack=pack)
+    elif str(RuleOptions.checked(levels, largest, pack)):
+        raise ArgumentError("levels, largest and pack are for the built-in rules, not for your own")
+    extras: dict[str, Any] = {"mutators": mutators, "postprocs": postprocs, "priors": priors}
+    return design_space(workload, target, rules=rules, schedule=schedule, **extras)
+
+
+def wide_space(
+    workload: Workload,
+    target: TargetLike = None,
+    *,
+    levels: int = 4,
+    largest: int | None = None,
+    pack: str | bool = "all",
+    priors: bool = True,
+) -> Space:
+    """The space named "wide"."""
+    rules = wide_rules(target, levels=levels, largest=largest, pack=pack)
+    return design_space(workload, target, rules=rules, priors=priors)
+
+
+def union(*spaces: Space) -> Space:
+    """All the sketches of several spaces for one workload and target."""
+    own = [each for each in spaces if isinstance(each, TraceSpace)]
+    if len(own) < len(spaces) or len({(e.workload.key, e.target.key) for e in own}) != 1:
+        raise ArgumentError("union takes design spaces of one workload and target")
+    return TraceSpace(
+        " | ".join(each.name for each in own),
+        own[0].workload,
+        own[0].target,
+        [part for each in own for part in each.sketches],
+        list(dict.fromkeys(mutator for each in own for mutator in each.mutators)),
+        any(each.has_default for each in own),
+    )
+
+
+def default_candidate(workload: Workload, target: Target) -> Candidate:
+    """What `ms.build` runs without a trace."""
+    # Equal workloads may differ in their names, and equal targets in their caches.
+    return _remembered(workload, target, workload._text, *target.as_json().items(), *outside())
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered(workload: Workload, target: Target, *details: Any) -> Candidate:
+    return likeliest(design_space(workload, target))
+
+
+def _name_of(rules: Sequence[ScheduleRule], target: Target) -> str:
+    """That of a built-in space if they are all its rules, and their parameters in any case."""
+    settings = [getattr(each, "options", None) for each in rules]
+    texts = dict.fromkeys(str(each) for each in settings if isinstance(each, RuleOptions))
+    known = {"default": default_rules(target), "wide": wide_rules(target)}
+    name = "+".join(map(plugin_name, rules)) or "no rules"
+    for word, own in known.items():
+        if list(map(type, rules)) == list(map(type, own)):
+            name = word
+    return ":".join([name, *filter(None, texts)])

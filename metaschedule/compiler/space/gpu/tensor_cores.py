@@ -1,0 +1,226 @@
+"""Put sums of narrow products on the tensor cores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from metaschedule.compiler.gpu.architectures import VECTOR_BYTES
+from metaschedule.compiler.intrinsics.nvidia import COLUMNS, MMA, ROWS
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.linear import linear
+from metaschedule.compiler.ir.nodes import ITEM_BYTES, Const, Load, Var
+from metaschedule.compiler.plan.gpu.products import factors
+from metaschedule.compiler.plan.regions import place_blocks
+from metaschedule.compiler.plan.state import BlockState
+from metaschedule.compiler.schedule.schedule import Schedule
+from metaschedule.compiler.schedule.trace import Block, Loop
+from metaschedule.compiler.schedule.views import AccessInfo, AxisInfo, BlockInfo
+from metaschedule.compiler.space.gpu.base import Cuts, GpuRule, arrange, product, up_to
+from metaschedule.compiler.space.rules.base import reduced_axes, spatial_axes, volume
+from metaschedule.compiler.space.wide.base import is_plain, own_loops
+
+# Instructions side by side in a warp's tile, warps in a block, and instructions in a chunk.
+_REPEATS = {
+    "rows": {1: 0.4, 2: 1.0, 3: 0.0, 4: 1.5, 6: 0.0, 8: 0.0},
+    "columns": {1: 0.4, 2: 1.0, 3: 0.0, 4: 1.5, 6: 0.0, 8: 1.0, 16: 0.0},
+}
+_WARPS = {1: 0.6, 2: 1.5, 3: 0.0, 4: 0.8, 8: 0.0}
+_DEPTHS = {1: 0.3, 2: 1.5, 3: 0.0, 4: 1.0, 8: 0.0}
+_MOST_REPEATS, _MOST_WARPS = 32, 16
+_WINDOW = 8  # an axis this short can be staged whole
+
+
+class _Tiles:
+    """Cuts for a group of axes, from the inside. Each goes where it adds the least padding.
+
+    The tile of an axis in `periods` must divide that number.
+    """
+
+    def __init__(self, axes: Sequence[AxisInfo], periods: Mapping[str, int] | None = None) -> None:
+        self.axes, self.periods = axes, periods or {}
+        self.sizes = {axis.name: 1 for axis in axes}
+
+    @property
+    def left(self) -> int:
+        """How many tiles there are."""
+        return math.prod(-(-axis.largest // self.sizes[axis.name]) for axis in self.axes)
+
+    def take(self, count: int, among: Sequence[AxisInfo] = ()) -> dict[str, int]:
+        """Factors of `count`, by axis. They fall short of it only at the periods."""
+        found = dict.fromkeys(self.sizes, 1)
+        for factor in (2, 3):
+            while count % factor == 0:
+                count //= factor
+                fitting = [
+                    axis
+                    for axis in reversed(among or self.axes)
+                    if self.periods.get(axis.name, 0) % (self.sizes[axis.name] * factor) == 0
+                ]
+                if fitting:
+                    name = min(fitting, key=lambda axis: self._growth(axis, factor)).name
+                    found[name] *= factor
+                    self.sizes[name] *= factor
+        return found
+
+    def _growth(self, axis: AxisInfo, factor: int) -> float:
+        count = -(-axis.largest // self.sizes[axis.name])
+        return -(-count // factor) * factor / count
+
+
+class _Side(NamedTuple):
+    """An operand, and the axes that the other one lacks. Its neighbours are along the last."""
+
+    load: Load
+    read: AccessInfo
+    tiles: _Tiles
+
+
+class TensorCores(GpuRule):
+    """The loops come in this order:
+
+        for every spatial axis, fused:           blocks
+            for the rows, and the columns:       warps
+                for chunks of the reduction:     the block copies both operands to shared memory
+                    for the steps of a chunk:
+                        a warp's tile of instructions
+
+    Rows are the axes that only one operand has, and columns those of the other.
+    """
+
+    name = "tensor-cores"
+
+    def edit(self, sch: Schedule, block: Block, state: BlockState) -> None:
+        loads = factors(state) if "mma" in sch.target.features and is_plain(state) else None
+        if loads is None:
+            return
+        info = sch.get(block)
+        sides = _sides(info, loads)
+        reduced = [
+            axis
+            for axis in reduced_axes(info)
+            if all(read.strides.get(axis.name) for read in info.reads)
+        ]
+        if sides is None or not reduced:
+            return
+        rows, columns = sides
+        small = min(volume(rows.tiles.axes), volume(columns.tiles.axes), volume(reduced)) < 8
+        odds = {True: 1.0, False: 1.0 if small else 0.05}
+        if not self.choose(sch, f"{info.name}.tensor_cores", odds):
+            return
+
+        mma, cuts = MMA[rows.load.dtype, columns.load.dtype], Cuts(sch, block, state)
+
+        def cut(sizes: Mapping[str, int]) -> list[Loop]:
+            return [loop for name, size in sizes.items() for loop in cuts.cut({name: size})]
+
+        reduced.sort(key=lambda e: (any(r.strides[e.name] == 1 for r in info.reads), e.largest))
+        steps = _Tiles(reduced)
+        twins = [loop for side in sides for loop in cut(_twins(side))]
+        fragments = [
+            cut(tiles.take(size))
+            for tiles, size in ((steps, mma.steps), (rows.tiles, ROWS), (columns.tiles, COLUMNS))
+        ]
+        repeats, warps = self._share(sch, info.name, sides, _MOST_REPEATS >> len(twins))
+        tile = [loop for each in repeats for loop in cut(each)] + twins
+        ys, xs = map(cut, warps)
+        depth = self.choose(sch, f"{info.name}.depth", up_to(steps.left, _DEPTHS))
+        unrolled = cut(steps.take(depth, reduced[-1:]))
+        taps = cut(self._taps(sch, info.name, steps))
+        others = [axis for axis in info.axes if axis.reduces and axis not in reduced]
+        chunks = cuts.rest(others + reduced)
+        outer = cuts.rest([axis for axis in info.axes if not axis.reduces])
+        inner = [*chunks, *taps, *unrolled, *tile, *(loop for e in fragments for loop in e)]
+        arrange(sch, outer, ys, xs, inner, ())
+        for loop in unrolled:
+            sch.unroll(loop)
+        for loop in tile:
+            sch.bind(loop, "vthread")
+        first, *_ = [sch.fuse(*each) if each[1:] else each[0] for each in fragments]
+        sch.tensorize(first, mma.name)
+
+        if (resident := self.choose(sch, f"{info.name}.resident", {1: 1.0, 2: 0.5, 4: 0.0})) > 1:
+            sch.annotate(block, "resident", resident)
+        for read in info.reads:
+            copy = sch.cache_read(block, read.index, storage_scope="shared")
+            self._copy(sch, copy, chunks[-1], f"{info.name}.{read.buffer}")
+
+    def _share(
+        self, sch: Schedule, name: str, sides: Sequence[_Side], room: int
+    ) -> tuple[list[dict[str, int]], list[dict[str, int]]]:
+        """For the rows and the columns: the instructions of one warp, and the warps."""
+        repeats, warps, crowd = [], [], _MOST_WARPS
+        for word, (_, _, tiles) in zip(_REPEATS, sides):
+            most = min(room, self.options.largest or room)
+            options = {n: weight for n, weight in _REPEATS[word].items() if n <= most}
+            count = self.choose(sch, f"{name}.{word}.repeats", up_to(tiles.left, options))
+            repeats.append(tiles.take(count))
+            options = {n: weight for n, weight in _WARPS.items() if n <= crowd}
+            count = self.choose(sch, f"{name}.{word}.warps", up_to(tiles.left, options))
+            warps.append(tiles.take(count))
+            room, crowd = room // product(repeats[-1]), crowd // product(warps[-1])
+        return repeats, warps
+
+    def _taps(self, sch: Schedule, name: str, steps: _Tiles) -> dict[str, int]:
+        """A chunk may have all of a short axis, and its operands then share a window."""
+        found = {}
+        for axis in steps.axes[:-1]:
+            if 1 < (count := -(-axis.largest // steps.sizes[axis.name])) <= _WINDOW:
+                found[axis.name] = self.choose(sch, f"{name}.{axis.name}.depth", {1: 1, count: 1.5})
+        return found
+
+    def _copy(self, sch: Schedule, copy: Block, loop: Loop, name: str) -> None:
+        sch.compute_at(copy, loop)
+        state = sch._state.block(sch._resolve(copy))
+        row = place_blocks(sch._state)[state.name].region[state.axes[-1]].static or 1
+        lanes, whole = VECTOR_BYTES // ITEM_BYTES[state.buffer.dtype], state.buffer.shape[-1]
+        if (width := math.gcd(row, lanes, whole.offset, *whole.terms.values())) > 1:
+            sch.vectorize(sch.split(own_loops(sch, copy, state)[-1], [None, width])[1])
+        # Rows of an odd number of vectors begin in different banks.
+        if row % (2 * lanes) == 0 and self.choose(sch, f"{name}.pad", {True: 1.0, False: 0.0}):
+            sch.annotate(copy, "shared_pad", lanes)
+
+
+def _sides(info: BlockInfo, loads: tuple[Load, Load]) -> tuple[_Side, _Side] | None:
+    """The rows, and then the columns. Those may be channels that the other reads in groups."""
+    if [read.index for read in info.reads] != [0, 1]:
+        return None
+    spatial, sides = spatial_axes(info), []
+    for own, other in ((0, 1), (1, 0)):
+        read, periods = info.reads[own], {}
+        axes = [axis for axis in spatial if read.strides.get(axis.name)]
+        for axis in [each for each in axes if each.name in info.reads[other].strides]:
+            if (period := _period(loads[other], axis.name)) % COLUMNS == 0:
+                periods[axis.name] = period
+            else:
+                axes.remove(axis)
+        if not axes:
+            return None
+        axes.sort(key=lambda axis: read.strides[axis.name] == 1)
+        sides.append(_Side(loads[own], read, _Tiles(axes, periods)))
+    rows, columns = sorted(
+        sides, key=lambda e: (bool(e.tiles.periods), max(map(spatial.index, e.tiles.axes)))
+    )
+    return None if rows.tiles.periods else (rows, columns)
+
+
+def _period(load: Load, name: str) -> int:
+    """In groups of how many steps of an axis a load stays in one place."""
+    period = 0
+    for term in [term for index in load.args for term in linear(index).terms]:
+        if any(each.name == name for each in nodes.variables(term)):
+            if not nodes.is_op(term, "floordiv"):
+                return 1
+            axis, size = term.args
+            plain = isinstance(axis, Var) and isinstance(size, Const)
+            period = math.gcd(period, size.value if plain else 1)  # type: ignore[attr-defined]
+    return period or 1
+
+
+def _twins(side: _Side) -> dict[str, int]:
+    """Bytes that lie side by side across the steps are loaded for two instructions at once."""
+    last = side.tiles.axes[-1]
+    beside = ITEM_BYTES[side.load.dtype] == 1 and side.read.strides[last.name] == 1
+    whole = (side.tiles.periods.get(last.name) or 0) % VECTOR_BYTES == 0
+    return side.tiles.take(2, [last]) if beside and whole and last.largest > COLUMNS else {}

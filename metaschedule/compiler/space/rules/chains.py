@@ -1,0 +1,131 @@
+"""Find a product whose large result goes, row by row, into a second product, as in attention."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.nodes import Node, Var
+from metaschedule.compiler.ir.reducers import SUM
+from metaschedule.compiler.plan.state import BlockState, State
+from metaschedule.compiler.schedule.masks import masks_of
+from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo, describe_block
+from metaschedule.compiler.space.rules.base import reduced_axes, spatial_axes, volume
+
+FEWEST_ROWS = 16
+
+
+class Link(NamedTuple):
+    """A block's axis for the rows, and that for the columns, which it may reduce or lack."""
+
+    row: Var
+    column: Var | None
+
+
+class Chain(NamedTuple):
+    """`links` has its blocks, producers first. The `last` sums over the columns.
+
+    Of that one's axes, the blocks before it depend on `row` and `batch`, and not on `own`.
+    A `tail` takes its results one by one, and reads those blocks too, as to divide by a total.
+    """
+
+    links: dict[str, Link]
+    last: BlockInfo
+    row: AxisInfo
+    batch: list[AxisInfo]
+    own: list[AxisInfo]
+    tail: str | None
+
+
+def chain_into(state: State, last: BlockState) -> Chain | None:
+    """Between the products there must be a mask or a reduction of each row.
+
+    Two dense layers have neither, and are better off with tiles that suit their weights.
+    """
+    if last.reducer is not SUM or len(_reduced(last)) != 1 or not state.producers(last):
+        return None
+    info = describe_block(state, last.name)
+    axes = {axis.name: axis for axis in last.axes}
+    for row in sorted(spatial_axes(info), key=lambda axis: -axis.largest):
+        if row.largest < FEWEST_ROWS or all(row.name in read.strides for read in info.reads):
+            continue
+        links, tail = _links(state, last, axes[row.name])
+        inner = [state.blocks[name] for name in links][:-1]
+        buffers = {each.buffer.name for each in inner}
+        used = {axis for read in info.reads if read.buffer in buffers for axis in read.strides}
+        own = [axis for axis in spatial_axes(info) if axis.name not in used]
+        if not links or not own or volume(reduced_axes(info)) < 2 * volume(own):
+            continue
+        by_rows = any(each.reducer and not is_wide(each, links[each.name]) for each in inner)
+        masked = by_rows or last.predicates or masks_of(state, last)
+        if masked and all(describe_block(state, e).is_plain for e in filter(None, [*links, tail])):
+            batch = [a for a in info.axes if not a.reduces and a not in (row, *own)]
+            return Chain(links, info, row, batch, own, tail)
+    return None
+
+
+def is_wide(block: BlockState, link: Link) -> bool:
+    """Whether it has a result for each row and column."""
+    return link.column in block.axes
+
+
+def is_product(block: BlockState, link: Link) -> bool:
+    return block.reducer is not None and is_wide(block, link)
+
+
+def _reduced(block: BlockState) -> list[Var]:
+    return [axis for axis in block.extents if axis not in block.axes]
+
+
+def _links(state: State, last: BlockState, row: Var) -> tuple[dict[str, Link], str | None]:
+    """Empty unless a row needs just that row of the blocks before it, which nothing else reads."""
+    reached = {last.name: Link(row, _reduced(last)[0])}
+    tail = _follower(state, last)
+    if tail:
+        renamed = dict(zip(last.axes, tail.reads(last.buffer)[0].args))
+        reached[tail.name] = Link(next(a for a in tail.axes if a is renamed[row]), None)
+    for block in reversed(state.blocks.values()):
+        found = {
+            _link(block, access.args, reached[reader.name])
+            for reader in state.consumers(block)
+            if reader.name in reached and not is_product(reader, reached[reader.name])
+            for access in reader.reads(block.buffer)
+        }
+        if len(found) == 1 and (link := found.pop()):
+            reached[block.name] = link
+
+    links: dict[str, Link] = {}
+    for block in state.blocks.values():
+        link = None if block in (last, tail) else reached.get(block.name)
+        if link and (is_wide(block, link) or any(e.name in links for e in state.producers(block))):
+            links[block.name] = link
+    inner = [state.blocks[name] for name in links]
+    readers = {reader for each in inner for reader in state.consumers(each)}
+    private = readers <= {*inner, last, tail} and state.outputs.isdisjoint(
+        each.buffer.name for each in inner
+    )
+    if not (private and last in readers and any(is_product(e, links[e.name]) for e in inner)):
+        return {}, None
+    return links | {last.name: reached[last.name]}, tail.name if tail and tail in readers else None
+
+
+def _follower(state: State, block: BlockState) -> BlockState | None:
+    """The only reader of a block, if it reads each element once, by its own axes."""
+    match state.consumers(block):
+        case [reader] if not reader.reducer and len(reads := reader.reads(block.buffer)) == 1:
+            read = dict(zip(reads[0].args, block.buffer.shape))
+            return reader if read == reader.extents and len(read) == len(block.axes) else None
+    return None
+
+
+def _link(block: BlockState, indices: tuple[Node, ...], reader: Link) -> Link | None:
+    rows, columns = (
+        [(own, index) for own, index in zip(block.axes, indices) if axis in nodes.variables(index)]
+        for axis in reader
+    )
+    if len(rows) != 1 or rows[0][1] is not reader.row:
+        return None
+    if not columns:
+        return Link(rows[0][0], next(reversed(_reduced(block)), None))
+    plain = len(columns) == 1 and columns[0][1] is reader.column
+    return Link(rows[0][0], columns[0][0]) if plain else None

@@ -1,0 +1,225 @@
+"""A space of traces: sketches, and the decisions that fill them in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.plan.plan import Plan
+from metaschedule.compiler.schedule.schedule import Schedule
+from metaschedule.compiler.schedule.trace import SAMPLERS, Trace
+from metaschedule.compiler.space.branching import BranchingSketch
+from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.compiler.space.likeliest import likeliest
+from metaschedule.compiler.space.replay import Replayer
+from metaschedule.compiler.space.sketches import Sketch
+from metaschedule.compiler.target import Target
+from metaschedule.core.choice import Choice, Chooser, likeliest_option, uniform
+from metaschedule.core.errors import InvalidCandidate, ScheduleError
+from metaschedule.core.space import Space
+
+Mutator: TypeAlias = Callable[[Space, Candidate, np.random.Generator], Candidate | None]
+Postprocessor: TypeAlias = Callable[[Schedule], object]
+
+_ATTEMPTS = 200
+_WALKS = 48  # through a sketch that branches, to learn the names of its choices
+_CODE_WIDTH = 3  # numbers for each decision in `encode`
+
+
+def plugin_name(plugin: object) -> str:
+    return str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
+
+
+class Part(NamedTuple):
+    """A sketch, and what its own space does with it."""
+
+    sketch: Sketch
+    postprocs: tuple[Postprocessor, ...]
+    priors: bool
+
+
+class TraceSpace(Space):
+    """The first decision picks a sketch, and the others fill it in."""
+
+    def __init__(
+        self,
+        name: str,
+        workload: Workload,
+        target: Target,
+        sketches: Sequence[Part],
+        mutators: Sequence[Mutator],
+        has_default: bool,
+    ) -> None:
+        self.name, self.workload, self.target = name, workload, target
+        self.sketches, self.mutators, self.has_default = sketches, mutators, has_default
+        self._first = uniform("sketch", tuple(range(len(sketches))))
+        self._token = object()
+
+    def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
+        if choose is not None:
+            return self._walk(rng, choose)
+        reasons: Counter[str] = Counter()
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._walk(rng, None)
+            except InvalidCandidate as error:
+                reasons[str(error)] += 1
+        reason, count = reasons.most_common(1)[0]
+        raise InvalidCandidate(
+            f"no legal schedule of {self.workload.name} in {_ATTEMPTS} samples. "
+            f"In {count} of them: {reason}"
+        )
+
+    def _walk(self, rng: np.random.Generator, choose: Chooser | None) -> Candidate:
+        choices: list[Choice] = []
+        decisions: list[Any] = []
+        names: dict[str, int] = {}
+        priors = True
+
+        def decide(choice: Choice) -> Any:
+            names[choice.name] = repeat = names.get(choice.name, 0) + 1
+            if repeat > 1:
+                choice = choice._replace(name=f"{choice.name}#{repeat}")
+            if not priors:
+                choice = uniform(choice.name, choice.options)
+            decision = choose(choice) if choose else None
+            if decision is None:
+                decision = choice.draw(rng)
+            else:
+                decision = tuple(decision) if isinstance(decision, list) else decision
+                try:
+                    decision = choice.options[choice.options.index(decision)]
+                except ValueError:
+                    message = f"{decision!r:.60} is no option of {choice.name!r}"
+                    raise InvalidCandidate(message) from None
+            choices.append(choice)
+            decisions.append(decision)
+            return decision
+
+        sketch, postprocs, priors = self.sketches[decide(self._first)]
+        try:
+            plan, trace = _finish(sketch, postprocs, decide)
+        except InvalidCandidate:
+            raise
+        except ScheduleError as error:
+            raise InvalidCandidate(str(error)) from error
+        candidate = Candidate._later(self.workload, trace, self.target)
+        candidate.decisions, candidate.plan = tuple(decisions), plan
+        candidate._choices = self._token, choices
+        return candidate
+
+    def choices(self, candidate: Candidate) -> Sequence[Choice]:
+        if candidate._choices is None or candidate._choices[0] is not self._token:
+            candidate._choices = self.candidate(candidate.decisions)._choices
+        assert candidate._choices is not None
+        return candidate._choices[1]
+
+    def mutate(self, candidate: Candidate, rng: np.random.Generator) -> Candidate:
+        candidate = self._own(candidate)
+        turn = int(rng.integers(len(self.mutators) + 1)) if self.mutators else 0
+        if turn:
+            try:
+                mutant = self.mutators[turn - 1](self, candidate, rng)
+            except InvalidCandidate:
+                mutant = None
+            if mutant is not None:
+                return mutant
+        return super().mutate(candidate, rng)
+
+    def default(self) -> Candidate | None:
+        return self._default if self.has_default else None
+
+    @functools.cached_property
+    def _default(self) -> Candidate:
+        return likeliest(self)
+
+    def adopt(self, candidate: Candidate) -> Candidate | None:
+        """Decisions carry over by name; by position if the workload's stages have other names."""
+        if not candidate.decisions:
+            return None
+        if (same := super().adopt(candidate)) is not None and same == candidate:
+            return same
+        wishes = _named_decisions(candidate.trace)
+        shared = [len(wishes.keys() & names) / (len(names) + 1) for names in self._names]
+        if max(shared):
+            return self._follow({"sketch": shared.index(max(shared)), **wishes})
+        sketch = self._first.nearest(candidate.decisions[0])
+        return self._follow({"sketch": sketch, **dict(zip(self._names[sketch], wishes.values()))})
+
+    def _own(self, candidate: Candidate) -> Candidate:
+        if candidate._choices is not None and candidate._choices[0] is self._token:
+            return candidate
+        member = self.adopt(candidate)
+        if member is None:
+            raise InvalidCandidate(
+                f"the space {self.name} has nothing like {candidate}. Start from space.sample(rng)."
+            )
+        return member
+
+    def encode(self, candidate: Candidate) -> np.ndarray:
+        """Logarithms of the sizes, with a place for each decision of any sketch."""
+        candidate = self._own(candidate)
+        code = np.zeros((len(self._places), _CODE_WIDTH), "float32")
+        for choice, value in zip(self.choices(candidate), candidate.decisions):
+            if choice.name in self._places:
+                parts = value if isinstance(value, tuple) else (value,)
+                if not all(isinstance(each, int | float) for each in parts):
+                    parts = (choice.options.index(value),)
+                for column, part in enumerate(parts[-_CODE_WIDTH:]):
+                    code[self._places[choice.name], column] = math.asinh(part)
+        return code.ravel()
+
+    @functools.cached_property
+    def _names(self) -> list[list[str]]:
+        """The names of each sketch's choices: on its likeliest walk, then on some others."""
+        found, rng = [], np.random.default_rng(0)
+        for sketch, *_ in self.sketches:
+            names: dict[str, None] = {}
+            for turn in range(_WALKS if isinstance(sketch, BranchingSketch) else 1):
+
+                def note(choice: Choice, names: dict[str, None] = names, turn: int = turn) -> Any:
+                    names[choice.name] = None
+                    return choice.draw(rng) if turn else likeliest_option(choice)
+
+                with contextlib.suppress(ScheduleError):  # those up to a dead end will do
+                    sketch(note)
+            found.append(list(names))
+        return found
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        names = dict.fromkeys(["sketch", *(name for names in self._names for name in names)])
+        return {name: place for place, name in enumerate(names)}
+
+    def __repr__(self) -> str:
+        return f"<space {self.name} of {self.workload.name}: {len(self.sketches)} sketches>"
+
+
+def _finish(
+    sketch: Sketch, postprocs: Sequence[Postprocessor], choose: Chooser
+) -> tuple[Plan, Trace | Callable[[], Trace]]:
+    if not postprocs and isinstance(sketch, (Replayer, BranchingSketch)):
+        return sketch.draft(choose)
+    sch = sketch(choose)
+    for postproc in postprocs:
+        verdict = postproc(sch)
+        if verdict is not None and not verdict:
+            raise InvalidCandidate(f"the postprocessor {plugin_name(postproc)} rejected it")
+    return sch.plan, sch.trace
+
+
+def _named_decisions(trace: Trace) -> dict[str, Any]:
+    wishes = {}
+    for place, each in enumerate(trace.instructions):
+        if each.kind in SAMPLERS and each.decision is not None:
+            indexed = each.kind == "sample_categorical"
+            name = each.attrs.get("name") or f"{each.kind}#{place}"
+            wishes[name] = each.inputs[0][each.decision] if indexed else each.decision
+    return wishes

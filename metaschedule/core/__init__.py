@@ -1,0 +1,1 @@
+"""What every part shares: spaces, candidates, records, plug-ins and errors."""

@@ -1,0 +1,238 @@
+"""Turn a name, an object or a factory into a plug-in.
+
+    name ::= (entry point | file.py:Class | package.module:Class) [":" option=value "," ...]
+
+as in `annealing:temperature=0.2` or `my_search.py:Annealer:steps=10,greedy=true`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import json
+import re
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import PluginError, suggest
+
+# For each kind: its group of entry points, and the methods that an object must have.
+_KINDS = {
+    "strategy": ("strategies", ("start", "ask", "tell")),
+    "cost model": ("cost_models", ("update", "predict")),
+    "features": ("features", ("extract",)),
+    "space": ("spaces", ("sample", "mutate")),
+    "builder": ("builders", ("build",)),
+    "runner": ("runners", ("run",)),
+    "task scheduler": ("task_schedulers", ("choose",)),
+    "suite": ("suites", ("__iter__",)),
+}
+
+
+def load_plugin(kind: str, spec: Any, /, *args: Any, **options: Any) -> Any:
+    """The plug-in of `kind` for `spec`: the object itself, or a new one made with `args`.
+
+    The kinds are "strategy", "cost model", "features", "space", "builder", "runner" and
+    "task scheduler".
+    """
+    found, options = resolve(kind, spec, *args, **options)
+    if is_object(kind, found):
+        return found
+    plugin = found(*args, **options)
+    if not is_object(kind, plugin):
+        raise PluginError(f"the {kind} {name_of(spec)} must have the methods {_methods(kind)}")
+    return plugin
+
+
+def resolve(kind: str, spec: Any, /, *args: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """The object or factory that `spec` stands for, and its options. Nothing is made yet."""
+    if kind not in _KINDS:
+        raise PluginError(f"unknown kind of plug-in {kind!r}. {suggest(kind, _KINDS)}")
+    found, written = (
+        _find(kind, spec, _entry_points(_KINDS[kind][0])) if isinstance(spec, str) else (spec, {})
+    )
+    if is_object(kind, found):
+        if written:
+            raise PluginError(f"{spec} is a {kind} that is made already, so it takes no options")
+        return found, {}
+    if not callable(found):
+        raise PluginError(
+            f"a {kind} is a name, a factory or an object with {_methods(kind)}, not {spec!r:.60}"
+        )
+    try:
+        with contextlib.suppress(ValueError):  # a built-in may have no signature
+            inspect.signature(found).bind(*args, **(written | options))
+    except TypeError as error:
+        raise PluginError(f"cannot make the {kind} {name_of(spec)}: {error}") from None
+    return found, written | options
+
+
+def new_plugin(kind: str, spec: Any) -> Any:
+    """Like `load_plugin`, but an object is copied."""
+    plugin, _ = resolve(kind, spec)
+    if not is_object(kind, plugin):
+        return load_plugin(kind, spec)
+    try:
+        return copy.deepcopy(plugin)
+    except (TypeError, RuntimeError) as error:
+        raise PluginError(
+            f"each search needs its own {kind}, and {name_of(spec)} cannot be copied ({error}). "
+            "Give its class, or a function that makes one."
+        ) from None
+
+
+def is_object(kind: str, spec: Any) -> bool:
+    return not isinstance(spec, type) and all(hasattr(spec, name) for name in _KINDS[kind][1])
+
+
+def name_of(spec: Any) -> str:
+    """What a plug-in is called in the name of a run."""
+    if isinstance(spec, str):
+        return spec
+    if isinstance(spec, functools.partial):
+        options = ",".join(f"{key}={value}" for key, value in sorted(spec.keywords.items()))
+        return f"{name_of(spec.func)}:{options}"
+    return str(getattr(spec, "name", None) or getattr(spec, "__name__", type(spec).__name__))
+
+
+def user_file(spec: str) -> Path | None:
+    """The file that a name such as `my_search.py:Annealer` refers to."""
+    source = _parse(spec)[0].rpartition(":")[0]
+    return Path(source) if source.endswith(".py") else None
+
+
+def load_file(path: str | Path) -> ModuleType:
+    """Import a user's Python file, once for each edit, under a name that hides no package."""
+    file = Path(path).resolve()
+    if not file.is_file():
+        raise PluginError(f"there is no Python file {str(path)!r}")
+    source = file.read_bytes()
+    name = f"_metaschedule_file_{digest([str(file), source.hex()])}"
+    if name not in sys.modules:
+        _Siblings.add(file.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file)
+        try:
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def load_primitives(spec: str) -> None:
+    """Run the file, the module or the entry point that defines some primitives."""
+    if load_entry_point("primitives", spec):
+        return
+    if spec.endswith(".py"):
+        load_file(spec)
+    elif ":" in spec:
+        _find("primitive", spec, {})
+    elif not _import("plug-in", spec):
+        raise PluginError(f"the plug-in {spec!r} is no file.py, module or entry point")
+
+
+def load_entry_point(group: str, name: str) -> bool:
+    """Import what an installed package offers under this name, if one does."""
+    if entry := _entry_points(group).get(name):
+        entry.load()
+    return entry is not None
+
+
+def _import(kind: str, name: str) -> ModuleType | None:
+    """None if no module could have this name."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        return None
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module is there, and an import of its own failed
+        raise PluginError(f"cannot load the {kind} from {name!r}: {error}") from None
+
+
+class _Siblings:
+    """Lets a user's file import the modules beside it, when nothing installed has their name."""
+
+    folders: ClassVar[list[str]] = []
+
+    @classmethod
+    def add(cls, folder: Path) -> None:
+        if not cls.folders:
+            sys.meta_path.append(cls)
+        cls.folders.insert(0, str(folder))
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return None if path else PathFinder.find_spec(name, cls.folders)
+
+
+def attribute(module: ModuleType, name: str) -> Any:
+    if not hasattr(module, name):
+        public = [each for each in vars(module) if not each.startswith("_")]
+        raise PluginError(f"{module.__file__} defines no {name!r}. {suggest(name, public)}")
+    return getattr(module, name)
+
+
+def _methods(kind: str) -> str:
+    return ", ".join(_KINDS[kind][1])
+
+
+@functools.cache
+def _entry_points(group: str) -> dict[str, importlib.metadata.EntryPoint]:
+    return {
+        each.name: each for each in importlib.metadata.entry_points(group=f"metaschedule.{group}")
+    }
+
+
+def _parse(spec: str) -> tuple[str, dict[str, Any]]:
+    match = re.fullmatch(r"(.*?)(?::(\w+=.*))?", spec, re.DOTALL)
+    assert match
+    options = {}
+    for pair in re.split(r",\s*(?=\w+=)", match[2]) if match[2] else []:
+        key, _, text = pair.partition("=")
+        try:
+            options[key] = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            options[key] = text
+    return match[1], options
+
+
+def _find(
+    kind: str, spec: str, known: dict[str, importlib.metadata.EntryPoint]
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    name, options = _parse(spec)
+    if name in known:
+        _check_not_hidden(known[name].module)
+        return known[name].load(), options
+    source, _, member = name.rpartition(":")
+    if name.endswith(".py"):
+        raise PluginError(f"say which {kind} of the file to use, as in {name}:MyClass")
+    if file := user_file(name):
+        return attribute(load_file(file), member), options
+    if module := _import(kind, source):
+        return attribute(module, member), options
+    raise PluginError(f"unknown {kind} {name!r}. {suggest(name, known)} Or give file.py:Class.")
+
+
+def _check_not_hidden(module: str) -> None:
+    """Researchers call their own files `search.py` and `cost_model.py`."""
+    package = module.partition(".")[0]
+    found = importlib.util.find_spec(package) if package in ("search", "cost_model") else None
+    if found is None:
+        return
+    places = [Path(place).resolve() for place in found.submodule_search_locations or ()]
+    if not any(place.with_name("metaschedule").joinpath("py.typed").exists() for place in places):
+        raise PluginError(
+            f"{found.origin or places[0]} hides metaschedule's package {package!r}. Rename it."
+        )

@@ -1,0 +1,139 @@
+"""The outcome of one trial."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from metaschedule import version
+from metaschedule.database.foreign import ForeignCandidate
+
+if TYPE_CHECKING:
+    from metaschedule.compiler.space.candidate import Candidate
+
+STATUSES = ("ok", "build_error", "crash", "timeout", "wrong_result", "slow")
+TIMED = ("ok", "slow")  # these have timings at every tuning size; the others are failures
+# The fastest of many single measurements is partly the luckiest. It must lead by this much to
+# rank above a finalist that was measured again.
+UNCONFIRMED_HANDICAP = 1.15
+
+
+@dataclass(eq=False)
+class Record:
+    """A candidate, and what became of it.
+
+    `timings` maps each tuple of sizes, `()` for a static workload, to raw times in seconds.
+    The last `final` times of each come from its latest measurement as a finalist.
+    A "slow" record was cut short, and its timings are lower bounds: see `slower_than`.
+    `reference` is the time that the workload's untuned kernel took at about the same moment, and
+    `drift` is that over the first such time of the same kernel, which `reference_kernel` names.
+    `lowering` numbers the compiler that built it. Times compare only where that is equal.
+    `elapsed` counts the seconds of the run so far; `phases` has this trial's share of them.
+    `environment` holds the hardware, software and runtime configuration.
+    """
+
+    candidate: Candidate
+    status: str = "ok"
+    timings: Mapping[tuple[int, ...], tuple[float, ...]] = field(default_factory=dict)
+    error: str | None = None
+    final: int = 0
+    reference: float | None = None
+    drift: float = 1.0
+    run: str = ""
+    order: int = 0
+    elapsed: float = 0.0
+    phases: Mapping[str, float] = field(default_factory=dict)
+    timestamp: float = 0.0
+    environment: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    lowering: int = field(default_factory=lambda: version.LOWERING)
+    reference_kernel: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.candidate, ForeignCandidate):  # no compiler of ours has touched it
+            self.lowering = 1
+
+    @property
+    def failed(self) -> bool:
+        """Whether something went wrong. Being cut short is no failure."""
+        return self.status not in TIMED
+
+    @property
+    def run_secs(self) -> list[float]:
+        """All raw times. A bound is not one."""
+        measured = () if self.status == "slow" else self.timings.values()
+        return [seconds for times in measured for seconds in times]
+
+    def seconds_at(self, sizes: tuple[int, ...] = ()) -> float:
+        """The median time at one tuple of sizes."""
+        return statistics.median(self.timings[sizes][-self.final :])
+
+    @property
+    def seconds(self) -> float | None:
+        """The median time, or its weighted geometric mean over the sizes. None unless "ok"."""
+        return self._mean_over_sizes() if self.status == "ok" else None
+
+    @property
+    def slower_than(self) -> float | None:
+        """What `seconds` would have exceeded, had it not been cut short. None unless "slow"."""
+        return self._mean_over_sizes() if self.status == "slow" else None
+
+    def _mean_over_sizes(self) -> float:
+        weights = self.candidate.workload.tuning_sizes
+        return float(math.prod(self.seconds_at(at) ** weight for at, weight in weights.items()))
+
+    @property
+    def cost(self) -> float:
+        """`seconds` corrected for drift, and infinite without them: what to compare records by."""
+        seconds = self.seconds
+        return math.inf if seconds is None else seconds / self.drift
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of the repeats over their mean, averaged over the sizes."""
+        repeats = [times[-self.final :] for times in self.timings.values()]
+        shares = [_variation(times) for times in repeats if len(times) > 1 and any(times)]
+        return statistics.fmean(shares) if shares else None
+
+
+def _variation(times: tuple[float, ...]) -> float:
+    """`statistics.stdev` works in exact fractions, which is too slow for a million records."""
+    total, count = math.fsum(times), len(times)
+    return math.sqrt(sum((each / total * count - 1) ** 2 for each in times) / (count - 1))
+
+
+def rank(record: Record) -> float:
+    """What the best record is chosen by; lower is better."""
+    return record.cost * (1.0 if record.final else UNCONFIRMED_HANDICAP)
+
+
+def size_ranks(timings: Iterable[Sequence[float]], final: int, drift: float) -> bytes:
+    """`rank` at each size, as a database stores it."""
+    factor = (1.0 if final else UNCONFIRMED_HANDICAP) / drift
+    ranks = [statistics.median(times[-final:]) * factor for times in timings]
+    return struct.pack(f"<{len(ranks)}f", *ranks)
+
+
+def is_current(record: Record) -> bool:
+    """Whether measuring it today would time the same code."""
+    return record.lowering == version.LOWERING or isinstance(record.candidate, ForeignCandidate)
+
+
+def preference(lowering: int) -> tuple[bool, int]:
+    """A sort key: today's lowering, and then the newest."""
+    return lowering != version.LOWERING, -lowering
+
+
+def comparable(records: Iterable[Record]) -> list[Record]:
+    """Those of one lowering: the preferred one among the successful records."""
+    listed = list(records)
+    lowerings = {r.lowering for r in listed if r.status == "ok"} or {r.lowering for r in listed}
+    chosen = min(lowerings, key=preference, default=None)
+    return [each for each in listed if each.lowering == chosen]
+
+
+def best_of(records: Iterable[Record]) -> Record | None:
+    return min(comparable(each for each in records if each.status == "ok"), key=rank, default=None)

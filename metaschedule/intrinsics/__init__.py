@@ -1,7 +1,0 @@
-"""Instructions that `tensorize` maps reductions onto. Each module here defines some."""
-
-from metaschedule.intrinsics import arm, nvidia, x86
-from metaschedule.intrinsics.base import BUILT_IN, INTRINSICS
-
-__all__ = ["arm", "nvidia", "x86"]
-BUILT_IN.update(INTRINSICS)

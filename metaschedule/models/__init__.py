@@ -1,0 +1,1 @@
+"""Whole models: graphs, their importers, and the way from records to kernels."""

@@ -1,0 +1,119 @@
+"""Which plans stand for a workload, and the kernel that they make."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from metaschedule.compiler import host
+from metaschedule.compiler.codegen.entry import Rule, lower
+from metaschedule.compiler.codegen.objects import object_code
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.plan.plan import Plan
+from metaschedule.compiler.runtime.gpu.kernel import kernel_class
+from metaschedule.compiler.runtime.gpu.launcher import unload_with
+from metaschedule.compiler.runtime.kernel import Code, Kernel
+from metaschedule.compiler.runtime.loader import Library
+from metaschedule.compiler.space.design import default_candidate, design_space
+from metaschedule.compiler.target import Runtime, Target, supported_isas
+from metaschedule.core.checks import whole
+from metaschedule.core.record import Record
+from metaschedule.database.database import Database
+from metaschedule.database.ranking import Ranking
+from metaschedule.models.deploy import dispatch
+
+# A neighbour's schedule is taken unless it is estimated to be this much slower than the default.
+_TRUST_IN_NEIGHBOURS = 1.25
+
+
+class Selection(NamedTuple):
+    """The plans to compile, the records that they come from, and the rule, also as text."""
+
+    plans: Sequence[Plan]
+    records: Sequence[Record] = ()
+    rule: Rule = 0
+    description: str = "untuned"
+
+
+def compile_workload(
+    workload: Workload,
+    store: Database | None,
+    target: Target,
+    runtime: Runtime,
+    max_kernels: int,
+    one_copy: bool = False,
+) -> Kernel:
+    selection = select(workload, store, target, max_kernels, runtime, one_copy)
+    return kernel_of(workload, target, runtime, selection)
+
+
+def select(
+    workload: Workload,
+    store: Database | None,
+    target: Target,
+    max_kernels: int,
+    runtime: Runtime,
+    one_copy: bool = False,
+) -> Selection:
+    """The workload's own best records, else a schedule of a nearby shape, else the default.
+
+    The emulator runs a GPU's records, and its own only where there are none.
+    """
+    whole("max_kernels", max_kernels)
+    for goal in dict.fromkeys([target, target._under(runtime)]):
+        if store is not None and (choice := _own(workload, store, goal, max_kernels, one_copy)):
+            plans = [record.candidate.plan for record in choice.records]
+            return Selection(plans, choice.records, choice.rule, choice.describe())
+    default = default_candidate(workload, target).plan
+    if store is not None and (neighbours := store.nearest(workload, target)):
+        space = design_space(workload, target)
+        for record in neighbours:
+            found = space.adopt(record.candidate)
+            if found and found.plan.estimate() <= _TRUST_IN_NEIGHBOURS * default.estimate():
+                source = record.candidate.workload
+                return Selection([found.plan], description=f"with the schedule of {source!r}")
+    return Selection([default])
+
+
+def _own(
+    workload: Workload, store: Database, target: Target, max_kernels: int, one_copy: bool
+) -> dispatch.Dispatch | None:
+    with store._sieve() as sieve:
+        ranking = Ranking(store, sieve, workload, target)
+        choice = dispatch.best_known(ranking, max_kernels, one_copy)
+        if choice and (other := ranking.displaced(min(choice.records, key=lambda r: r.cost))):
+            warnings.warn(
+                f"{workload.name} runs a kernel measured with lowering "
+                f"{choice.records[0].lowering}, but trial {other.order} of run {other.run!r} was "
+                f"faster with lowering {other.lowering}. Run ms.tune to measure that one again.",
+                stacklevel=5,
+            )
+    return choice
+
+
+def warn_untuned(workload: Workload, target: Target, description: str) -> None:
+    warnings.warn(
+        f"{workload.name} has no successful record for {target}, so it runs {description}. "
+        "Tune it with ms.tune into the same database.",
+        stacklevel=3,
+    )
+
+
+def kernel_of(workload: Workload, target: Target, runtime: Runtime, selection: Selection) -> Kernel:
+    lowered = lower("kernel", selection.plans, selection.rule, runtime.emulate)
+    code = object_code(lowered.text, lowered.host)
+    runs = lowered.host.isa in supported_isas() and host.features().issuperset(lowered.features)
+    library = Library(code) if runs else None
+    addresses = library.addresses if library else {}
+    entry, prepare, report = (addresses.get(f"kernel{e}", 0) for e in ("", "_prepare", "_report"))
+    if library and "kernel_library" in addresses:
+        unload_with(library, "kernel")
+    prepared = [(each.nbytes, tuple(each.constants)) for each in lowered.prepared]
+    text = lowered.device or lowered.text
+    if runtime.emulate and not lowered.device:  # what a kernel shows is always its target's code
+        text = lower("kernel", selection.plans, selection.rule).text
+    loaded = Code(entry, prepare, library, prepared, lowered.direct, text, report, lowered.features)
+    return kernel_class(target, runtime)(
+        workload, target, runtime, loaded, selection.records, selection.description
+    )

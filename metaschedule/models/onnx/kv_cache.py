@@ -1,0 +1,62 @@
+"""Find the key-value cache of an ONNX decoder: inputs that come back with new rows at their end."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from metaschedule.compiler.ir.expr import Tensor
+from metaschedule.compiler.ir.linear import linear
+from metaschedule.core.errors import WorkloadError
+from metaschedule.models.graph import tensors
+from metaschedule.models.graph.tensors import Appended
+
+
+class CacheInput(NamedTuple):
+    """The axis along which it grows, and the outputs that are the longer one."""
+
+    axis: int
+    outputs: list[str]
+
+
+def find(model: Any) -> dict[str, CacheInput]:
+    inputs = {each.name: each.type.tensor_type.shape.dim for each in model.graph.input}
+    original: dict[str, str] = {}  # of a value that is only passed on
+    joins: list[tuple[str, str, int]] = []
+    for node in model.graph.node:
+        given = [original.get(each, each) for each in node.input]
+        if node.op_type in ("Identity", "Concat") and len(given) == 1:
+            original |= dict(zip(node.output, given))
+        elif node.op_type == "Concat" and len(given) == 2:
+            axes = [each.i for each in node.attribute if each.name == "axis"]
+            joins += zip(given, node.output, axes)
+        elif node.op_type == "Attention":
+            joins += zip(given[4:6], node.output[1:3], (2, 2))
+    found = {}
+    for name, joined, axis in joins:
+        outputs = [e.name for e in model.graph.output if original.get(e.name, e.name) == joined]
+        shape = inputs.get(name, ())
+        if outputs and -len(shape) <= axis < len(shape):
+            if shape[axis].HasField("dim_value") and shape[axis].dim_value >= 0:
+                continue
+            if name in found:
+                raise WorkloadError(f"the cache {name!r} is continued in two ways")
+            found[name] = CacheInput(axis % len(shape), outputs)
+    if not found:
+        raise WorkloadError(
+            "past= is for a model with a cache: inputs of a symbolic length that it gives back "
+            "with new rows joined to their end. This one has none."
+        )
+    return found
+
+
+def check(outputs: Sequence[Tensor], caches: Collection[Tensor]) -> None:
+    """Refuse a network whose past cannot stay where it is."""
+    order = tensors.in_order(outputs)
+    for each in set(order).intersection(caches):
+        raise WorkloadError(f"the model reads its cache {each.name!r} before it has added to it")
+    kept = [each for each in order if isinstance(each, Appended)]
+    if not kept:
+        raise WorkloadError("no output of the model depends on its cache")
+    if len(kept) > len(caches) or len({linear(each._shape[0]) for each in kept}) > 1:
+        raise WorkloadError("each cache of the model must grow once, and all by as many rows")

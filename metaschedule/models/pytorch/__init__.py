@@ -1,0 +1,1 @@
+"""Import modules from PyTorch, and the back end for `torch.compile`."""
