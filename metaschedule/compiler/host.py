@@ -1,167 +1,33 @@
-"""What this machine is, as Linux reports it."""
+"""This machine's CPU, as LLVM sees it. LLVM is loaded at the first question, not at import."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import math
-import os
-import platform
-import re
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
-import numpy as np
-
-from metaschedule.core import affinity
-from metaschedule.version import __version__
-
-_CPUS = Path("/sys/devices/system/cpu")
-_SELF = Path("/proc/self")
-_MOUNT = re.compile(
-    r"^(?:\S+ ){3}(?P<root>\S+) (?P<folder>\S+) .* - cgroup(?P<version>2?) \S+ (?P<options>\S+)$",
-    re.MULTILINE,
-)
-# Of cgroups 2 and 1: the limit, the usage, and what marks the counts that include subgroups.
-_MEMORY_FILES = (
-    ("memory.max", "memory.current", ""),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-)
-_MEMFD_CREATE, _CLOEXEC = {"x86_64": 319, "aarch64": 279}, 1
-
-
-def _read(path: Path) -> str:
-    """A file of the kernel's, or nothing where a container or an architecture has none."""
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
-
-
-def cores() -> list[int]:
-    return sorted(affinity.reclaim())
-
-
-def usable_cores() -> int:
-    """How many cores the process can keep busy: its affinity, capped by its cgroups' quotas."""
-    count = len(cores())
-    for group in _groups("cpu"):
-        both = _read(group / "cpu.max").split()
-        quota, period = both or [_read(group / f"cpu.cfs_{n}_us") for n in ("quota", "period")]
-        if quota.isdigit():
-            count = min(count, math.ceil(int(quota) / int(period)))
-    return count
-
-
-def _groups(controller: str) -> Iterator[Path]:
-    """The folders of our cgroup and its ancestors, in version 1 and 2, as far as they show."""
-    memberships = [line.split(":", 2) for line in _read(_SELF / "cgroup").splitlines()]
-    for mount in _MOUNT.finditer(_read(_SELF / "mountinfo")):
-        name = "" if mount["version"] else controller
-        for _, names, path in memberships:
-            if name in names.split(",") and name in ("", *mount["options"].split(",")):
-                # A container often has only its own group mounted, under the host's name for it.
-                own = Path(path)
-                inner = (
-                    own.relative_to(mount["root"]) if own.is_relative_to(mount["root"]) else Path()
-                )
-                yield from (mount["folder"] / each for each in (inner, *inner.parents))
-
-
-@functools.cache
-def core_kind(core: int) -> str:
-    """What tells a big core from a little one: Arm's part number, or Intel's two families."""
-    if identity := _read(_CPUS / f"cpu{core}/regs/identification/midr_el1"):
-        return f"part-{int(identity, 16) >> 4 & 0xFFF:x}"
-    for family in ("core", "atom"):
-        for span in filter(None, _read(Path(f"/sys/devices/cpu_{family}/cpus")).split(",")):
-            if int(span.split("-")[0]) <= core <= int(span.split("-")[-1]):
-                return family
-    return ""
-
-
-def used_core_kinds() -> str:
-    """The kinds of the cores in use, or nothing on a machine whose cores are all alike."""
-    if len({core_kind(core) for core in range(os.cpu_count() or 1)}) == 1:
-        return ""
-    return "+".join(sorted({core_kind(core) for core in cores()}))
+from metaschedule.core import host
 
 
 @functools.cache
 def cpu_name() -> str:
-    return str(llvm.get_host_cpu_name())
+    from llvmlite import binding
+
+    return str(binding.get_host_cpu_name())
 
 
 @functools.cache
 def features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    from llvmlite import binding
 
-
-@functools.cache
-def cache_bytes(core: int) -> dict[int, int]:
-    """The size of each level of data cache."""
-    return {
-        int(_read(folder / "level")): int(_read(folder / "size").rstrip("K")) * 1024
-        for folder in (_CPUS / f"cpu{core}/cache").glob("index*")
-        if _read(folder / "type") != "Instruction" and _read(folder / "size")
-    }
-
-
-def _field(file: str, key: str) -> str:
-    lines = _read(Path(file)).splitlines()
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
-
-
-def free_bytes() -> int:
-    """What we can still allocate, within the machine's memory and our cgroups' limits."""
-    free = int(_field("/proc/meminfo", "MemAvailable").split()[0]) * 1024
-    for group in _groups("memory"):
-        for limit_file, usage_file, prefix in _MEMORY_FILES:
-            if (limit := _read(group / limit_file)).isdigit():
-                counts = dict(map(str.split, _read(group / "memory.stat").splitlines()))
-                # Cached files count as used, but give way.
-                cached = sum(
-                    int(counts.get(f"{prefix}{n}_file", 0)) for n in ("active", "inactive")
-                )
-                free = min(free, int(limit) - int(_read(group / usage_file) or 0) + cached)
-    return max(free, 0)
-
-
-def memory_file(name: str) -> int:
-    """The descriptor of a new file in memory, which needs no folder to write or execute in.
-
-    Pythons that are built against an old C library, as conda-forge's are, lack `os.memfd_create`.
-    """
-    call = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor: int = call(
-        ctypes.c_long(_MEMFD_CREATE[platform.machine()]), name.encode(), _CLOEXEC
-    )
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
+    return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
 
 
 def describe() -> dict[str, Any]:
-    """The hardware and software that a measurement is recorded with."""
-    return {
-        "hardware": {
-            "cpu": _field("/proc/cpuinfo", "model name") or cpu_name(),
-            "mcpu": cpu_name(),
-            "arch": platform.machine(),
-            "cores": os.cpu_count(),
-            "core_kinds": sorted({core_kind(core) for core in cores()} - {""}),
-            "cache_bytes": [size for _, size in sorted(cache_bytes(cores()[0]).items())],
-            "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        },
-        "software": {
-            "metaschedule": __version__,
-            "llvm": ".".join(map(str, llvm.llvm_version_info)),
-            "llvmlite": llvmlite.__version__,
-            "numpy": np.__version__,
-            "python": platform.python_version(),
-            "os": f"{platform.system()} {platform.release()}",
-        },
-    }
+    """The hardware and software that a kernel's time is recorded with."""
+    from llvmlite import __version__, binding
+
+    found = host.describe()
+    found["hardware"] |= {"cpu": found["hardware"]["cpu"] or cpu_name(), "mcpu": cpu_name()}
+    llvm = ".".join(map(str, binding.llvm_version_info))
+    found["software"] |= {"llvm": llvm, "llvmlite": __version__}
+    return found

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from metaschedule.compiler import host
+from metaschedule.core import host as machine
 from metaschedule.core.errors import TargetError, suggest
 
 MAX_CORES = 256
@@ -93,7 +94,9 @@ FEATURES = {
 _MATTR = {"+avx512f": "avx512", "+avx2": "avx2", "+neon": "neon"}
 _NUMBERS = ("num-cores", "l1-bytes", "l2-bytes", "l3-bytes", "vector-bytes", "registers")
 _LIMITS = dict.fromkeys(_NUMBERS, 2**40) | {"num-cores": MAX_CORES}
-_NAMES = ("kind", "mcpu", "mtriple", "mattr", "isa", "core-kind")
+_NAMES = ("kind", "mcpu", "mtriple", "mattr", "isa", "core-kind", "features")
+_STORED_KEYS = ("mcpu", "isa", "core-kind", *_NUMBERS)
+_CPU_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
 _RUNTIME_KEYS = ("pin", "pinning", "affinity", "spin", "spin-us", "spin-time", "emulate")
 
 
@@ -154,50 +157,15 @@ class Target:
 
     def __init__(self, spec: TargetLike = None) -> None:
         options = checked_options(split_spec(spec), _NAMES, _LIMITS)
-        arch = options.get("mtriple", "").split("-")[0].replace("arm64", "aarch64")
-        foreign = {"x86_64": "x86-64", "aarch64": "generic"}.get(arch, arch)
-        mcpu = options.get("mcpu", foreign if arch not in ("", platform.machine()) else "native")
-        native = mcpu in ("native", host.cpu_name())
-        if native:
-            mcpu, isa, l1, l2 = host.cpu_name(), supported_isas()[0], 32, 512
-        elif mcpu == "generic" and (arch or platform.machine()) == "x86_64":
-            isa, l1, l2 = _CPUS["x86-64"]
-        elif mcpu in _CPUS:
-            isa, l1, l2 = _CPUS[mcpu]
-        elif "isa" in options and re.fullmatch(r"[\w.-]{1,40}", mcpu, re.ASCII):
-            isa, l1, l2 = "", 32, 512  # a stored target from a CPU newer than our table
-        else:
-            raise TargetError(f"unknown CPU {mcpu!r}. {suggest(mcpu, _CPUS)}")
-        attributes = options.get("mattr", "").split(",")
-        isa = options.get("isa", next((v for k, v in _MATTR.items() if k in attributes), isa))
-        if isa not in ISAS:
-            raise TargetError(f"unknown instruction set {isa!r}. {suggest(isa, ISAS)}")
-        features = _features(mcpu, isa, native)
-        known = (isa, *ISAS[isa].features, *sorted(features))
-        if lacking := set(attributes) - {"", *(f"+{name}" for name in known)}:
-            raise TargetError(
-                f"cannot honour -mattr={min(lacking)}: {mcpu} with {isa} has {', '.join(known)}. "
-                f"Choose another -mcpu, or -isa: {', '.join(ISAS)}."
-            )
-        usual = _CPUS[mcpu][0] if mcpu in _CPUS and mcpu != "generic" else isa
-        if len({arch, ISAS[usual].arch, ISAS[isa].arch} - {""}) > 1:
-            raise TargetError(f"the CPU {mcpu!r} does not go with {arch or isa}")
-        caches = host.cache_bytes(host.cores()[0]) if native else {}
-        values = {
-            "mcpu": mcpu,
-            "isa": isa,
-            "core_kind": options.get("core-kind", host.used_core_kinds() if native else ""),
-            "num_cores": options.get("num-cores") or min(host.usable_cores(), MAX_CORES),
-            "l1_bytes": options.get("l1-bytes", caches.get(1, l1 << 10)),
-            "l2_bytes": options.get("l2-bytes", caches.get(2, l2 << 10)),
-            "l3_bytes": options.get("l3-bytes", caches.get(3, 16 << 20)),
-            "features": features,
-        }
+        is_stored = options.keys() - {"kind", "features"} == {*_STORED_KEYS}
+        values = _as_stored(options) if is_stored else _completed(options)
         for name, value in values.items():
             object.__setattr__(self, name, value)
         for key, fixed in (("vector-bytes", self.vector_bytes), ("registers", self.registers)):
             if options.get(key, fixed) != fixed:
-                raise TargetError(f"{isa} has {key}={fixed}. Choose another -isa to change it.")
+                raise TargetError(
+                    f"{self.isa} has {key}={fixed}. Choose another -isa to change it."
+                )
 
     @property
     def vector_bytes(self) -> int:
@@ -215,8 +183,11 @@ class Target:
         return f"llvm -mcpu={self.mcpu} -isa={self.isa}{kind} -num-cores={self.num_cores}"
 
     def as_json(self) -> dict[str, Any]:
-        keys = ("mcpu", "isa", "core-kind", *_NUMBERS)
-        return {"kind": "llvm", **{key: getattr(self, key.replace("-", "_")) for key in keys}}
+        """The `features` stand only where the CPU's name misleads, as in some virtual machines."""
+        stored = {key: getattr(self, key.replace("-", "_")) for key in _STORED_KEYS}
+        if self.features != _implied_features(self.mcpu, self.isa):
+            stored["features"] = ",".join(sorted(self.features))
+        return {"kind": "llvm", **stored}
 
     @property
     def _is_emulated(self) -> bool:
@@ -292,13 +263,79 @@ def require_features(features: Collection[str]) -> None:
         )
 
 
-def _features(mcpu: str, isa: str, native: bool) -> frozenset[str]:
-    return frozenset(
-        name
-        for name, feature in FEATURES.items()
-        if isa in feature.isas
-        and (name in host.features() if native else mcpu in feature.cpus.split())
-    )
+def _as_stored(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a target that `as_json` wrote. It means the same on every machine."""
+    mcpu, isa = options["mcpu"], options["isa"]
+    if not _CPU_NAME.fullmatch(mcpu) or mcpu == "native":
+        raise TargetError(f"a stored target must name its CPU, unlike {mcpu!r:.60}")
+    _check_isa(mcpu, isa, "")
+    features = _implied_features(mcpu, isa)
+    if "features" in options:
+        features = _features_of(isa).intersection(options["features"].split(","))
+    keys = set(_STORED_KEYS) - {"vector-bytes", "registers"}
+    return {key.replace("-", "_"): options[key] for key in keys} | {"features": features}
+
+
+def _completed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a target, with what its options leave out taken from this machine."""
+    if "features" in options:
+        raise TargetError("only a stored target has the key 'features'. Use -mattr.")
+    arch = options.get("mtriple", "").split("-")[0].replace("arm64", "aarch64")
+    foreign = {"x86_64": "x86-64", "aarch64": "generic"}.get(arch, arch)
+    mcpu = options.get("mcpu", foreign if arch not in ("", platform.machine()) else "native")
+    native = mcpu in ("native", host.cpu_name())
+    if native:
+        mcpu, isa, l1, l2 = host.cpu_name(), supported_isas()[0], 32, 512
+    elif mcpu == "generic" and (arch or platform.machine()) == "x86_64":
+        isa, l1, l2 = _CPUS["x86-64"]
+    elif mcpu in _CPUS:
+        isa, l1, l2 = _CPUS[mcpu]
+    elif "isa" in options and _CPU_NAME.fullmatch(mcpu):
+        isa, l1, l2 = "", 32, 512  # a stored target from a CPU newer than our table
+    else:
+        raise TargetError(f"unknown CPU {mcpu!r}. {suggest(mcpu, _CPUS)}")
+    attributes = options.get("mattr", "").split(",")
+    isa = options.get("isa", next((v for k, v in _MATTR.items() if k in attributes), isa))
+    _check_isa(mcpu, isa, arch)
+    features = _features_of(isa) & host.features() if native else _listed_features(mcpu, isa)
+    known = (isa, *ISAS[isa].features, *sorted(features))
+    if lacking := set(attributes) - {"", *(f"+{name}" for name in known)}:
+        raise TargetError(
+            f"cannot honour -mattr={min(lacking)}: {mcpu} with {isa} has {', '.join(known)}. "
+            f"Choose another -mcpu, or -isa: {', '.join(ISAS)}."
+        )
+    caches = machine.cache_bytes(machine.cores()[0]) if native else {}
+    return {
+        "mcpu": mcpu,
+        "isa": isa,
+        "core_kind": options.get("core-kind", machine.used_core_kinds() if native else ""),
+        "num_cores": options.get("num-cores") or min(machine.usable_cores(), MAX_CORES),
+        "l1_bytes": options.get("l1-bytes", caches.get(1, l1 << 10)),
+        "l2_bytes": options.get("l2-bytes", caches.get(2, l2 << 10)),
+        "l3_bytes": options.get("l3-bytes", caches.get(3, 16 << 20)),
+        "features": features,
+    }
+
+
+def _check_isa(mcpu: str, isa: str, arch: str) -> None:
+    if isa not in ISAS:
+        raise TargetError(f"unknown instruction set {isa!r}. {suggest(isa, ISAS)}")
+    usual = _CPUS[mcpu][0] if mcpu in _CPUS and mcpu != "generic" else isa
+    if len({arch, ISAS[usual].arch, ISAS[isa].arch} - {""}) > 1:
+        raise TargetError(f"the CPU {mcpu!r} does not go with {arch or isa}")
+
+
+def _features_of(isa: str) -> frozenset[str]:
+    return frozenset(name for name, feature in FEATURES.items() if isa in feature.isas)
+
+
+def _listed_features(mcpu: str, isa: str) -> frozenset[str]:
+    return frozenset(name for name in _features_of(isa) if mcpu in FEATURES[name].cpus.split())
+
+
+def _implied_features(mcpu: str, isa: str) -> frozenset[str]:
+    """What a stored target has unless it says otherwise. A CPU newer than our table has all."""
+    return _listed_features(mcpu, isa) if mcpu in _CPUS else _features_of(isa)
 
 
 def split_spec(spec: TargetLike) -> dict[str, Any]:

@@ -27,6 +27,8 @@ _seen = _Seen()
 
 def reclaim() -> set[int]:
     """The calling thread's cores, after giving it back those that OpenMP took."""
+    if not (hasattr(os, "sched_getaffinity") and hasattr(os, "sched_setaffinity")):
+        return set(range(os.cpu_count() or 1))
     cores = os.sched_getaffinity(0)
     if cores != _seen.cores and any(map(os.environ.get, _BINDING)):
         loaded = ThreadpoolController().select(user_api="openmp").info()

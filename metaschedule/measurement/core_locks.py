@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from metaschedule.compiler import host
+from metaschedule.core import host
 from metaschedule.core.errors import TuningError
 
 

@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from metaschedule.compiler import host
+from metaschedule.core import host
 from metaschedule.core.errors import MetaScheduleError, TuningError
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"

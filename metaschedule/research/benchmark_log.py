@@ -10,10 +10,10 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metaschedule.compiler import host
 from metaschedule.compiler.ir.arg_info import TensorInfo
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.target import Target
+from metaschedule.core import host
 from metaschedule.core.errors import ArgumentError, FormatError, suggest
 from metaschedule.database import files
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import metaschedule as ms
-from metaschedule.compiler import host
 from metaschedule.compiler.runtime.arrays import aligned_empty
+from metaschedule.core import host
 
 CORES = sorted(os.sched_getaffinity(0))
 GIB = 1 << 30
@@ -181,7 +181,7 @@ def test_only_openmps_own_narrowing_is_undone(steps, variables, expected):
     import xgboost  # noqa: F401
 
     openmp = threadpoolctl.ThreadpoolController().select(user_api="openmp").info()[0]["filepath"]
-    ours = Path(ms.__file__).with_name("affinity.py")
+    ours = Path(host.__file__).with_name("affinity.py")
     assert printed(STEPS, ours, openmp, steps, **{"OMP_PROC_BIND": "true"} | variables) == expected
 
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metaschedule as ms
-from metaschedule.compiler import host
 from metaschedule.compiler.target import as_runtime, supported_isas
+from metaschedule.core import host
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ def test_this_machine_has_the_features_that_it_reports(monkeypatch):
     monkeypatch.setattr(host, "features", lambda: basic | FEATURES.keys())
     assert ms.Target().features == possible
     monkeypatch.setattr(host, "features", lambda: basic)  # as a virtual machine may hide them
+    assert ms.Target(ms.Target().as_json()).features == set()
     for name in FEATURES:
         with pytest.raises(ms.TargetError, match="cannot honour"):
             ms.Target(f"llvm -mattr=+{name}")

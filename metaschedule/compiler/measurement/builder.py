@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from multiprocessing.connection import wait
 from typing import Any
 
-from metaschedule.compiler import host
 from metaschedule.compiler.codegen.entry import Lowered, lower
 from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.schedule.trace import Trace
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.target import Target
+from metaschedule.core import host
 from metaschedule.core.checks import whole_or_none
 from metaschedule.core.errors import ArgumentError, MetaScheduleError
 from metaschedule.measurement.interfaces import Build, Builder

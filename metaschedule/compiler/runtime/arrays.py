@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler import host
 from metaschedule.compiler.ir.arg_info import ScalarInfo
 from metaschedule.compiler.ir.nodes import is_float
 from metaschedule.compiler.ir.workload import Workload
+from metaschedule.core import host
 from metaschedule.core.errors import ArgumentError
 
 _ALIGNMENT = 64

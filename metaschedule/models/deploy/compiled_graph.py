@@ -241,4 +241,5 @@ def _unlock_all() -> None:
 
 
 _alive: weakref.WeakSet[CompiledGraph] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_unlock_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_all)

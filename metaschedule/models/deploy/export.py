@@ -18,7 +18,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from metaschedule.compiler import host
 from metaschedule.compiler.codegen.entry import lower
 from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.ir.workload import Workload
@@ -34,6 +33,7 @@ from metaschedule.compiler.target import (
     as_target,
     require_features,
 )
+from metaschedule.core import host
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, BuildError, FormatError, WorkloadError
 from metaschedule.database.database import DatabaseLike, opened

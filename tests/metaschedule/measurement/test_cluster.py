@@ -219,7 +219,7 @@ def test_a_crashing_kernel_is_a_record_and_the_worker_lives(cluster):
 
 def test_unlike_machines_are_never_mixed(cluster):
     other = ms.Target("llvm -core-kind=little -num-cores=1")
-    with cluster.altered("metaschedule.compiler.host.used_core_kinds", lambda: "little") as address:
+    with cluster.altered("metaschedule.core.host.used_core_kinds", lambda: "little") as address:
         with pytest.raises(ms.TargetError, match="unlike machines") as refusal:
             ms.tune(MATMUL, 1, **CHEAP, **cluster.remote())
         assert other.key in str(refusal.value) and TARGET.key in str(refusal.value)

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import metaschedule as ms
-from metaschedule.compiler import host
+from metaschedule.core import host
 from metaschedule.measurement import core_locks
 
 
