@@ -15,11 +15,13 @@ from metaschedule.core.errors import FormatError, WorkloadError
 from metaschedule.models.graph import tensors
 from metaschedule.models.graph.calls import Interface
 from metaschedule.models.graph.graph import Graph
-from metaschedule.models.onnx import kv_cache, model_file, symbolic_sizes
+from metaschedule.models.onnx import kv_cache, model_file
 from metaschedule.models.onnx.model_file import STANDARD_DOMAINS
-from metaschedule.models.onnx.operators import CONVERTERS, Context, Unsupported, functions
-from metaschedule.models.onnx.operators.context import dtype_of
-from metaschedule.ops.stages import stage
+from metaschedule.models.onnx.operators import CONVERTERS, functions
+from metaschedule.models.onnx.operators.context import OnnxContext, dtype_of
+from metaschedule.models.stages import network
+from metaschedule.models.stages.context import Unsupported
+from metaschedule.models.stages.inputs import shapes
 
 
 def from_onnx(
@@ -43,7 +45,7 @@ def _convert(
 ) -> tuple[Interface, list[Tensor], tensors.Constants]:
     from onnx import numpy_helper
 
-    context, problems = Context(model_file.opset_of(model)), Counter[str]()
+    context, problems = OnnxContext(model_file.opset_of(model)), Counter[str]()
     caches = {} if past is None else kv_cache.find(model)
     presents = {name for each in caches.values() for name in each.outputs}
     results = [each for each in model.graph.output if each.name not in presents]
@@ -64,7 +66,8 @@ def _convert(
     declared = [each for each in model.graph.input if each.name not in weights]
     inputs = {}
     axes = {name: each.axis for name, each in caches.items()}
-    for each, shape in zip(declared, symbolic_sizes.shapes(declared, dims, axes, past, context)):
+    dimensions = {each.name: _dimensions(each) for each in declared}
+    for each, shape in zip(declared, shapes(context, dimensions, dims, axes, past)):
         try:
             dtype = dtype_of(each.type.tensor_type.elem_type).replace("bool", "uint8")
             values[each.name] = inputs[each.name] = te.placeholder(shape, dtype, each.name)
@@ -72,8 +75,7 @@ def _convert(
             values[each.name] = None
             problems[f"input {each.name!r}: {error}"] += 1
     named = {*context.constants, *inputs.values()}
-    kept = {name: inputs.pop(name) for name in caches if name in inputs}
-    context.caches = {tensor: axes[name] for name, tensor in kept.items()}
+    context.caches = {inputs[name]: axis for name, axis in axes.items() if name in inputs}
     for node in reversed(nodes):
         values |= dict.fromkeys(filter(None, node.output))
         try:
@@ -83,7 +85,7 @@ def _convert(
     outputs = []
     for each in results:
         if (value := values.get(each.name)) is not None:
-            outputs.append(stage(value.shape, value.__getitem__, each.name))
+            outputs.append((each.name, value))
         elif not problems:
             raise FormatError(f"nothing in the model computes its output {each.name!r}")
     if problems:
@@ -91,12 +93,19 @@ def _convert(
         raise WorkloadError("\n".join(["the model uses what is not supported:", *sorted(lines)]))
     ends = [*declared, *model.graph.output]
     booleans = {each.name for each in ends if each.type.tensor_type.elem_type == 9}
-    if caches:
-        kv_cache.check(outputs, context.caches)
-    interface = Interface(inputs, outputs, booleans, context.requirements, kept)
-    for each in outputs:
-        each.name = f"copy@{each.name}"
-    return interface, outputs, context.constants
+    return network.finish(context, inputs, outputs, booleans)
+
+
+def _dimensions(value: Any) -> list[Any]:
+    """Each dimension's number, or its name."""
+    if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
+        raise WorkloadError(f"input {value.name!r} must declare its number of dimensions")
+    return [
+        d.dim_value
+        if d.HasField("dim_value") and d.dim_value >= 0
+        else d.dim_param or f"{value.name}_{p}"
+        for p, d in enumerate(value.type.tensor_type.shape.dim)
+    ]
 
 
 def _operator(node: Any) -> str:
@@ -110,7 +119,7 @@ def _is_plain(node: Any, attributes: Mapping[str, Any]) -> bool:
     return node.op_type != "Attention" or not (more or windows != [-1, -1])
 
 
-def _expanded(context: Context, node: Any, inputs: list[Any]) -> list[Any]:
+def _expanded(context: OnnxContext, node: Any, inputs: list[Any]) -> list[Any]:
     """The outputs of an operator that ONNX defines as a function."""
     found = functions.body_of(node, context.opset, inputs)
     if found is None:
@@ -135,7 +144,7 @@ def _expanded(context: Context, node: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _node(
-    context: Context, node: Any, values: Mapping[str, Any], needed: set[str], named: set[Tensor]
+    context: OnnxContext, node: Any, values: Mapping[str, Any], needed: set[str], named: set[Tensor]
 ) -> dict[str, Tensor]:
     """The node's outputs by name; nothing if an input is missing for an earlier problem."""
     if _operator(node) not in CONVERTERS and not functions.is_function(node):
@@ -178,12 +187,8 @@ def _node(
     results = [results] if isinstance(results, Tensor) else results
     if needed.intersection(node.output[len(results) :]):
         raise Unsupported(f"more outputs than {len(results)}")
-    for tensor in tensors.in_order(
-        [e for e in results if e is not None], lambda e: () if e in named else tensors.reads(e)
-    ):
-        if tensor not in named:
-            named.add(tensor)
-            tensor.name = f"{node.op_type}@{node.name or node.output[0]}"
+    label = f"{node.op_type}@{node.name or node.output[0]}"
+    network.name_stages([each for each in results if each is not None], label, named)
     return {name: tensor for name, tensor in zip(node.output, results) if name}
 
 

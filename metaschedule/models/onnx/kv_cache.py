@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from metaschedule.compiler.ir.expr import Tensor
-from metaschedule.compiler.ir.linear import linear
 from metaschedule.core.errors import WorkloadError
-from metaschedule.models.graph import tensors
-from metaschedule.models.graph.tensors import Appended
 
 
 class CacheInput(NamedTuple):
@@ -48,15 +43,3 @@ def find(model: Any) -> dict[str, CacheInput]:
             "with new rows joined to their end. This one has none."
         )
     return found
-
-
-def check(outputs: Sequence[Tensor], caches: Collection[Tensor]) -> None:
-    """Refuse a network whose past cannot stay where it is."""
-    order = tensors.in_order(outputs)
-    for each in set(order).intersection(caches):
-        raise WorkloadError(f"the model reads its cache {each.name!r} before it has added to it")
-    kept = [each for each in order if isinstance(each, Appended)]
-    if not kept:
-        raise WorkloadError("no output of the model depends on its cache")
-    if len(kept) > len(caches) or len({linear(each._shape[0]) for each in kept}) > 1:
-        raise WorkloadError("each cache of the model must grow once, and all by as many rows")

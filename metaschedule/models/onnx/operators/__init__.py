@@ -2,26 +2,14 @@
 
 from metaschedule.models.onnx.operators import (
     elementwise,
+    indexing,
     layers,
     movement,
     quantization,
     reductions,
-    resize,
-    scatter,
-    slicing,
 )
-from metaschedule.models.onnx.operators.context import CONVERTERS, Context, Unsupported
+from metaschedule.models.onnx.operators.context import CONVERTERS
 
 __all__ = [
-    "CONVERTERS",
-    "Context",
-    "Unsupported",
-    "elementwise",
-    "layers",
-    "movement",
-    "quantization",
-    "reductions",
-    "resize",
-    "scatter",
-    "slicing",
-]
+    "CONVERTERS", "elementwise", "indexing", "layers", "movement", "quantization", "reductions",
+]  # fmt: skip

@@ -11,40 +11,26 @@ from typing import Any
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.nodes import is_float
-from metaschedule.models.onnx.operators import accurate
 from metaschedule.models.onnx.operators.context import (
     CONVERTERS,
-    Context,
-    Unsupported,
+    OnnxContext,
     converts,
     dtype_of,
-    scalar,
     single,
 )
+from metaschedule.models.stages import (
+    accurate,
+    elementwise,
+)
+from metaschedule.models.stages.context import Context, Unsupported, scalar
 
 _FLOAT32_MAX = single(3.4028235e38)
 _HUNDREDTH, _FIFTH = single(0.01), single(0.2)
 
 
-def _divide(a: Expr, b: Expr) -> Any:
-    if is_float(a.dtype):
-        return a / b
-    floor = a // b  # ONNX rounds toward zero
-    return te.if_then_else((floor < 0) & (floor * b != a), floor + 1, floor)
-
-
-def _floor(x: Expr) -> Expr:
-    whole = x.astype("int64").astype(x.dtype)
-    return te.if_then_else(te.abs(x) < 2.0**52, te.if_then_else(x < whole, whole - 1, whole), x)
-
-
 def _is_infinite(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
     ends = [-math.inf] * bool(detect_negative) + [math.inf] * bool(detect_positive)
     return te.any(*[x == end for end in ends])
-
-
-def _unit(x: Any) -> Any:
-    return te.min(te.max(x, 0), 1)
 
 
 def _gelu(x: Expr, *, approximate: str = "none") -> Any:
@@ -61,7 +47,7 @@ def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any
 def _modulo(a: Expr, b: Expr, *, fmod: int = 0) -> Any:
     if is_float(a.dtype):
         raise Unsupported("floats")
-    return a - _divide(a, b) * b if fmod else a % b
+    return a - elementwise.divide(a, b) * b if fmod else a % b
 
 
 # Keyword-only parameters are the attributes.
@@ -75,20 +61,20 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "BitwiseOr": lambda a, b: a | b,
     "BitwiseXor": lambda a, b: a ^ b,
     "Cast": _cast,
-    "Ceil": lambda x: -_floor(-x),
+    "Ceil": lambda x: -elementwise.floor(-x),
     "Cos": te.cos,
-    "Div": _divide,
+    "Div": elementwise.divide,
     "Elu": lambda x, *, alpha=1.0: te.if_then_else(x < 0, alpha * accurate.expm1(x), x),
     "Equal": lambda a, b: a == b,
     "Erf": te.erf,
     "Exp": te.exp,
     "Expm1": te.expm1,
-    "Floor": _floor,
+    "Floor": elementwise.floor,
     "Gelu": _gelu,
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
-    "HardSigmoid": lambda x, *, alpha=_FIFTH, beta=0.5: _unit(alpha * x + beta),
-    "HardSwish": lambda x: x * _unit(x * (1 / 6) + 0.5),
+    "HardSigmoid": lambda x, *, alpha=_FIFTH, beta=0.5: elementwise.clip(alpha * x + beta, 0, 1),
+    "HardSwish": lambda x: x * elementwise.clip(x * (1 / 6) + 0.5, 0, 1),
     "IsInf": _is_infinite,
     "IsNaN": lambda x: x != x,
     "LeakyRelu": lambda x, *, alpha=_HUNDREDTH: te.if_then_else(x < 0, alpha * x, x),
@@ -110,7 +96,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Relu": lambda x: te.max(x, 0),
     "Round": te.round,
     "Sigmoid": te.sigmoid,
-    "Sign": lambda x: te.if_then_else(x > 0, 1, te.if_then_else(x < 0, -1, x)).astype(x.dtype),
+    "Sign": elementwise.sign,
     "Sin": te.sin,
     "Softplus": accurate.softplus,
     "Sqrt": te.sqrt,
@@ -144,42 +130,17 @@ def cast_like(
 
 @converts("Clip")
 def clip(
-    context: Context, x: Tensor, low: Tensor | None = None, high: Tensor | None = None, *,
+    context: OnnxContext, x: Tensor, low: Tensor | None = None, high: Tensor | None = None, *,
     min: float | None = None, max: float | None = None,
 ) -> Tensor:  # fmt: skip
     """Before opset 11 the bounds are attributes, which default to the ends of float32."""
     if context.opset < 11 and is_float(x.dtype):
         min, max = -_FLOAT32_MAX if min is None else min, _FLOAT32_MAX if max is None else max
-
-    def function(value: Any) -> Any:
-        for limit, keep in ((scalar(low, min), te.max), (scalar(high, max), te.min)):
-            value = value if limit is None else keep(value, limit)
-        return value
-
-    return context.map(function, x)
+    bounds = scalar(low, min), scalar(high, max)
+    return context.map(lambda value: elementwise.clip(value, *bounds), x)
 
 
-@converts("Pow")
-def power(context: Context, x: Tensor, exponent: Tensor) -> Tensor:
-    """One constant exponent that is small and whole multiplies."""
-    try:
-        (y,) = set(context.numbers(exponent))
-    except (Unsupported, ValueError):
-        y = math.nan
-    whole = y % 1 == 0
-    if not is_float(x.dtype) and not (whole and 0 <= y <= 16):
-        raise Unsupported("an integer with an exponent that is not one small whole number")
-    if not math.isfinite(y) or (whole and abs(y) > 16):
-        return context.map(lambda base, power: (base**power).astype(x.dtype), x, exponent)
-
-    def function(base: Expr, _: Expr) -> Any:
-        if whole:
-            value = functools.reduce(operator.mul, [base] * int(abs(y)) or [te.const(1, x.dtype)])
-        else:
-            value = te.sqrt(base) if abs(y) == 0.5 else te.exp(abs(y) * te.log(base))
-        return value if y >= 0 else 1 / value
-
-    return context.map(function, x, exponent)
+converts("Pow")(elementwise.power)
 
 
 @converts("Identity")
@@ -189,7 +150,7 @@ def identity(context: Context, x: Tensor) -> Tensor:
 
 @converts("Dropout")
 def dropout(
-    context: Context, x: Tensor, share: Any = None, training: Any = None, *,
+    context: OnnxContext, x: Tensor, share: Any = None, training: Any = None, *,
     ratio: float = 0.5, seed: int = 0,
 ) -> list[Tensor]:  # fmt: skip
     if any(context.numbers(training)):

@@ -10,15 +10,11 @@ import numpy as np
 from metaschedule import te
 from metaschedule.compiler.ir.dtypes import INTEGERS, limits
 from metaschedule.compiler.ir.expr import Expr, Tensor
-from metaschedule.models.onnx.operators.context import (
-    Context,
-    Unsupported,
-    converts,
-    dtype_of,
-    scalar,
-)
-from metaschedule.models.onnx.operators.layers import conv, matmul
-from metaschedule.models.onnx.operators.movement import replaced, reshaped
+from metaschedule.models.onnx.operators.context import converts, dtype_of
+from metaschedule.models.onnx.operators.layers import conv
+from metaschedule.models.stages.context import Context, Unsupported, scalar
+from metaschedule.models.stages.movement import replaced, reshaped
+from metaschedule.models.stages.products import matmul
 from metaschedule.ops import stages
 from metaschedule.ops.stages import Indices, same, stage
 

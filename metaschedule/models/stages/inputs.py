@@ -1,4 +1,4 @@
-"""The shapes of an ONNX model's inputs, with the sizes that the user gave."""
+"""The shapes of a model's inputs, with the sizes that the user gave."""
 
 from __future__ import annotations
 
@@ -11,29 +11,29 @@ from metaschedule.compiler.ir.encode import unique_name
 from metaschedule.compiler.ir.expr import Expr
 from metaschedule.compiler.ir.linear import linear
 from metaschedule.compiler.ir.nodes import INDEX
-from metaschedule.core.errors import ArgumentError, WorkloadError, suggest
+from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.models.graph.calls import PAST
 from metaschedule.models.graph.tensors import Past
-from metaschedule.models.onnx.operators import Context
+from metaschedule.models.stages.context import Context
 from metaschedule.ops.stages import simplified
 
 
 def shapes(
-    inputs: Sequence[Any],
-    dims: Mapping[str, Any],
-    caches: Mapping[str, int],
-    past: Any,
-    context: Context,
-) -> list[list[Any]]:
-    """`caches` gives the axis of each input that is as long as the past."""
-    declared = {each.name: _declared(each) for each in inputs}
+    context: Context, declared: Mapping[str, Sequence[int | str]], dims: Mapping[str, Any],
+    caches: Mapping[str, int], past: Any,
+) -> list[list[Any]]:  # fmt: skip
+    """`declared` has a number or a name for each dimension of each input, and `dims` a size for
+    each name. `caches` gives the axis of each input that is as long as the past.
+    """
     names = list(dict.fromkeys(d for each in declared.values() for d in each if isinstance(d, str)))
     for name in dims.keys() - set(names):
         hint = suggest(name, names) if names else "All its dimensions are fixed."
         raise ArgumentError(f"the model has no symbolic dimension {name!r}. {hint}")
     sizes: dict[Any, Any] = {}
     if caches:
-        sizes = dict.fromkeys([declared[name][axis] for name, axis in caches.items()], _past(past))
+        sizes = dict.fromkeys(
+            [declared[name][axis] for name, axis in caches.items()], past_size(past)
+        )
     sums = {name: text for name, text in dims.items() if isinstance(text, str) and "+" in text}
     plain = [name for name in names if name not in sizes and name not in sums]
     if missing := [name for name in plain if name not in dims]:
@@ -43,7 +43,7 @@ def shapes(
     words = [PAST] if caches else []
     for name in plain:
         words.append(unique_name(re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII), words))
-        sizes[name] = size = _size(words[-1], dims[name])
+        sizes[name] = size = symbolic_size(words[-1], dims[name])
         if isinstance(size, Expr):
             if caches and PAST in [each.name for each in linear(size._node).variables()]:
                 raise ArgumentError(f"the size of {name} cannot be called {PAST!r} in a decoder")
@@ -52,19 +52,7 @@ def shapes(
     return [[sizes.get(d, d) for d in shape] for shape in declared.values()]
 
 
-def _declared(value: Any) -> list[Any]:
-    """Each dimension's number, or its name."""
-    if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
-        raise WorkloadError(f"input {value.name!r} must declare its number of dimensions")
-    return [
-        d.dim_value
-        if d.HasField("dim_value") and d.dim_value >= 0
-        else d.dim_param or f"{value.name}_{p}"
-        for p, d in enumerate(value.type.tensor_type.shape.dim)
-    ]
-
-
-def _size(name: str, given: Any, least: int = 1) -> Any:
+def symbolic_size(name: str, given: Any, least: int = 1) -> Any:
     if isinstance(given, Expr):
         return given
     values = list(given) if isinstance(given, tuple | list) else [given]
@@ -78,10 +66,10 @@ def _size(name: str, given: Any, least: int = 1) -> Any:
     return te.var(name, sizes=given) if isinstance(given, list) else int(given)
 
 
-def _past(given: Any) -> Expr:
+def past_size(given: Any) -> Expr:
     if not isinstance(given, tuple | list):
         raise ArgumentError(f"past takes (low, high) or a list, not {given!r:.60}")
-    return Expr(Past(PAST, INDEX, _size(PAST, given, least=0)._node.domain))
+    return Expr(Past(PAST, INDEX, symbolic_size(PAST, given, least=0)._node.domain))
 
 
 def _sum(name: str, text: str, sizes: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""ONNX's resizing of images, one dimension at a time."""
+"""Resize images, one dimension at a time."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler.ir.expr import Tensor
+from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.nodes import is_float
-from metaschedule.models.onnx.operators.context import Context, Unsupported, converts
+from metaschedule.models.stages.context import Context, Unsupported
 from metaschedule.ops.stages import Indices, same, stage
 
 _REPEATING = (("nearest", "asymmetric", "floor"), ("nearest", "half_pixel", "round_prefer_floor"))
@@ -22,45 +22,32 @@ _ROUNDS_UP: dict[str, Any] = {
 }
 
 
-@converts("Resize")
 def resize(
-    context: Context, x: Tensor, roi: Any = None, scales: Any = None, sizes: Any = None, *,
-    mode: str = "nearest", coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor", axes: Any = None, antialias: int = 0,
-    keep_aspect_ratio_policy: str = "stretch", cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0, extrapolation_value: float = 0.0,
+    context: Context, x: Tensor, axis: int, *, size: Any = None, scale: float | None = None,
+    mode: str = "nearest", placing: str = "half_pixel", rounding: str = "round_prefer_floor",
 ) -> Tensor:  # fmt: skip
-    """The last three attributes and `roi` matter only in modes that are refused."""
-    placing = coordinate_transformation_mode
-    if context.opset < 11:
-        raise Unsupported("the form before opset 11")
-    if antialias or keep_aspect_ratio_policy != "stretch":
-        raise Unsupported("antialiasing, or a kept aspect ratio")
+    """To a `size`, or by a `scale`. `mode` is "nearest" or "linear".
+
+    `placing` says where outputs lie among the inputs, and `rounding` which input is the nearest.
+    """
     if mode != "nearest" and not (mode == "linear" and is_float(x.dtype)):
         raise Unsupported(f"mode {mode!r} for {x.dtype}")
     if placing not in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"):
         raise Unsupported(f"mode {placing!r}")
-    if mode == "nearest" and nearest_mode not in _ROUNDS_UP:
-        raise Unsupported(f"mode {nearest_mode!r}")
-    factors = context.numbers(scales)
-    if not all(each > 0 for each in factors):
-        raise Unsupported(f"invalid, since the scales {factors} must be positive")
-    which = context.axes(axes, x.ndim) or range(x.ndim)
-    for axis, given in zip(which, factors or context.values(sizes), strict=True):
-        old = x.shape[axis]
-        if given == 1 if factors else same(given, old):
-            continue
-        if isinstance(old, int) and isinstance(given, int | float):
-            scale = Fraction(given) if factors else Fraction(int(given), old)
-            at, unit = _coordinates(old, scale, placing)
-            if mode == "nearest":
-                at, unit = at // unit + _ROUNDS_UP[nearest_mode](at % unit, unit), 1
-            x = _sampled(context, x, axis, at, unit)
-        elif factors and given % 1 == 0 and (mode, placing, nearest_mode) in _REPEATING:
-            x = _repeated(x, axis, int(given))
-        else:
-            raise Unsupported("a symbolic size, unless its elements are only repeated")
-    return x
+    if mode == "nearest" and rounding not in _ROUNDS_UP:
+        raise Unsupported(f"mode {rounding!r}")
+    old = x.shape[axis]
+    if same(size, old) if scale is None else scale == 1:
+        return x
+    if isinstance(old, int) and not isinstance(size, Expr):
+        ratio = Fraction(int(size), old) if scale is None else Fraction(scale)
+        at, unit = _coordinates(old, ratio, placing)
+        if mode == "nearest":
+            at, unit = at // unit + _ROUNDS_UP[rounding](at % unit, unit), 1
+        return _sampled(context, x, axis, at, unit)
+    if scale is not None and scale % 1 == 0 and (mode, placing, rounding) in _REPEATING:
+        return repeat_each(x, axis, int(scale))
+    raise Unsupported("a symbolic size, unless its elements are only repeated")
 
 
 def _coordinates(old: int, scale: Fraction, placing: str) -> tuple[np.ndarray, int]:
@@ -81,7 +68,7 @@ def _coordinates(old: int, scale: Fraction, placing: str) -> tuple[np.ndarray, i
     return at.clip(0, (old - 1) * unit), unit
 
 
-def _repeated(x: Tensor, axis: int, count: int) -> Tensor:
+def repeat_each(x: Tensor, axis: int, count: int) -> Tensor:
     shape = [n * count if p == axis else n for p, n in enumerate(x.shape)]
     return stage(shape, lambda i: x[*i[:axis], i[axis] // count, *i[axis + 1 :]], "resize")
 

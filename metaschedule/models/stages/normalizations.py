@@ -1,0 +1,135 @@
+"""Softmax and normalisations. A `scale` or a `bias` that is None is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from metaschedule import te
+from metaschedule.compiler.ir.dtypes import DTYPES
+from metaschedule.compiler.ir.expr import Expr, Tensor
+from metaschedule.models.stages import accurate
+from metaschedule.models.stages.context import Context, in_float32
+from metaschedule.models.stages.movement import reshaped
+from metaschedule.models.stages.reductions import kept, mean, total
+from metaschedule.ops import stages
+from metaschedule.ops.stages import Indices, stage
+
+
+@in_float32
+def softmax(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return stages.softmax(x, axes)
+
+
+@in_float32
+def log_softmax(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The peaks' terms of 1 are counted apart, since they would round the small terms away."""
+    peak = kept(x, stages.reduce(te.max, x.shape, axes, x.__getitem__, "peak"), axes)
+    gap = context.map(Expr.__sub__, x, peak)
+    ones = context.map(lambda v: (v == 0).astype(x.dtype), gap)
+    small = context.map(lambda v: te.if_then_else(v == 0, 0, te.exp(v)), gap)
+    offset = context.map(
+        lambda count, rest: accurate.log1p(count - 1 + rest),
+        total(ones, axes),
+        total(small, axes),
+    )
+    return context.map(Expr.__sub__, gap, kept(x, offset, axes))
+
+
+def per_channel(values: Tensor, rank: int) -> Tensor:
+    """A vector in the shape that broadcasts along the channels of an image."""
+    return reshaped(values, [*values.shape, *[1] * (rank - 2)])
+
+
+def affine(context: Context, x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    y = x if scale is None else context.map(Expr.__mul__, x, scale)
+    return y if bias is None else context.map(Expr.__add__, y, bias)
+
+
+def channel_affine(
+    context: Context, x: Tensor, scale: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    return affine(
+        context, x, *[None if e is None else per_channel(e, x.ndim) for e in (scale, bias)]
+    )
+
+
+@in_float32
+def batch_norm(
+    context: Context, x: Tensor, scale: Tensor, bias: Tensor, average: Tensor, variance: Tensor,
+    epsilon: float,
+) -> Tensor:  # fmt: skip
+    """By stored statistics."""
+    factor = context.map(lambda s, v: s / te.sqrt(v + epsilon), scale, variance)
+    operands = [per_channel(each, x.ndim) for each in (average, factor, bias)]
+    y = context.map(lambda value, m, f, b: (value - m) * f + b, x, *operands)
+    return context.cast(y, x.dtype)
+
+
+def layer_norm(
+    context: Context, x: Tensor, scale: Tensor | None, bias: Tensor | None, axes: Sequence[int],
+    epsilon: float, dtype: str | None = None,
+) -> list[Tensor]:  # fmt: skip
+    """The result, the mean and the inverse standard deviation.
+
+    The statistics are in `dtype`: by default that of `x`, and at least float32.
+    """
+    wide = context.cast(x, dtype or DTYPES[x.dtype].compute)
+    average = kept(x, mean(context, wide, axes), axes)
+    centred = context.map(Expr.__sub__, wide, average)
+    inverse = _inverse_root(context, centred, axes, epsilon)
+    standard = context.cast(context.map(Expr.__mul__, centred, inverse), x.dtype)
+    return [affine(context, standard, scale, bias), average, inverse]
+
+
+def _inverse_root(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    squares = kept(x, mean(context, context.map(lambda v: v * v, x), axes), axes)
+    return context.map(lambda v: 1 / te.sqrt(v + epsilon), squares)
+
+
+def rms_norm(
+    context: Context, x: Tensor, scale: Tensor | None, axes: Sequence[int], epsilon: float,
+    dtype: str | None = None,
+) -> Tensor:  # fmt: skip
+    """The result has the type of `scale`. `dtype` is as in `layer_norm`."""
+    wide = context.cast(x, dtype or DTYPES[x.dtype].compute)
+    standard = context.map(Expr.__mul__, wide, _inverse_root(context, wide, axes, epsilon))
+    standard = context.cast(standard, x.dtype if scale is None else scale.dtype)
+    return affine(context, standard, scale, None)
+
+
+@in_float32
+def instance_norm(
+    context: Context, x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float
+) -> Tensor:
+    return channel_affine(context, stages.standardize(x, range(2, x.ndim), epsilon), scale, bias)
+
+
+@in_float32
+def group_norm(
+    context: Context, x: Tensor, scale: Tensor | None, bias: Tensor | None, groups: int,
+    epsilon: float, dtype: str | None = None, per_group: bool = False,
+) -> Tensor:  # fmt: skip
+    """`scale` and `bias` are for each channel, or `per_group`. `dtype` is as in `layer_norm`."""
+    context.equal(x.shape[1] % groups, 0)
+    split = reshaped(x, [x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    split = context.cast(split, dtype or x.dtype)
+    y = context.cast(stages.standardize(split, range(2, split.ndim), epsilon), x.dtype)
+    if per_group:
+        return reshaped(channel_affine(context, y, scale, bias), x.shape)
+    return channel_affine(context, reshaped(y, x.shape), scale, bias)
+
+
+@in_float32
+def local_response_norm(
+    context: Context, x: Tensor, size: int, alpha: float, beta: float, bias: float
+) -> Tensor:
+    padded = stages.pad(x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    k = te.reduce_axis(size, "k")
+
+    def body(i: Indices) -> Any:
+        value = padded[i[0], i[1] + k, *i[2:]]
+        return te.sum(value * value, k)
+
+    squares = stage(x.shape, body, "squares")
+    return context.map(lambda v, s: v * te.exp(-beta * te.log(bias + alpha / size * s)), x, squares)
