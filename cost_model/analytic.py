@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import metaschedule as ms
+from cost_model.problem_kind import kind_of
 
 
 class AnalyticModel(ms.CostModel):
     """Scores a candidate by `plan.estimate()`. One from a foreign log has no plan, and scores 0."""
 
+    def resolved(self) -> dict[str, Any]:
+        return {}
+
     def update(self, records: Sequence[ms.Record]) -> None:
         """There is nothing to learn."""
 
     def predict(self, candidates: Sequence[ms.Candidate]) -> list[float]:
-        return [0.0 if each.plan is None else -_log_seconds(each) for each in candidates]
+        return [-_log_seconds(each) if kind_of(each) == "plan" else 0.0 for each in candidates]
 
 
 def _log_seconds(candidate: ms.Candidate) -> float:

@@ -7,7 +7,6 @@ magnitude, for whether two values are equal, and for whether they are powers of 
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -15,7 +14,8 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import ndtri
 from scipy.stats import rankdata
-from threadpoolctl import ThreadpoolController
+
+from cost_model.threads import one_thread
 
 # The weights before any data, each to be divided by the number of parameters.
 _MAGNITUDE, _SWITCH, _EQUALITY, _POWER = 6.0, 0.6, 0.5, 0.7
@@ -23,7 +23,6 @@ _NOISE = 0.02
 _DOUBT = 1.0  # the standard deviation of the logarithm of each of those
 _GROWTH = 1.2  # of the rows, before the weights are learned again
 _STEPS = 10
-_blas = functools.cache(ThreadpoolController)
 
 
 class Process:
@@ -34,7 +33,7 @@ class Process:
         self._space = _Embedding(features)
         rows, self._unit = self._space(features), float(speed.std())
         self._settled: tuple[int, bytes] = count, self._space.signature
-        with _blas().limit(limits=1):  # idle threads would spin on the cores that kernels need
+        with one_thread():
             if last is not None and last._settled == self._settled:
                 self._logs: np.ndarray = last._logs
             else:
@@ -46,12 +45,12 @@ class Process:
             self._pulls = cho_solve((self._root, True), _normal(speed))
 
     def mean(self, features: np.ndarray) -> np.ndarray:
-        with _blas().limit(limits=1):
+        with one_thread():
             covariance = self._covariance(self._space(features) * self._scales)
             return np.asarray(self._unit * (self._pulls @ covariance))
 
     def deviation(self, features: np.ndarray) -> np.ndarray:
-        with _blas().limit(limits=1):
+        with one_thread():
             covariance = self._covariance(self._space(features) * self._scales)
             known = solve_triangular(self._root, covariance, lower=True, check_finite=False)
         variance = np.maximum(self._height + 1 - (known * known).sum(0), 1e-9)

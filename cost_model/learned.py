@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from abc import abstractmethod
 from array import array
 from collections import Counter
@@ -14,10 +15,14 @@ from typing import Any
 import numpy as np
 
 import metaschedule as ms
+from cost_model.default_features import DefaultFeatures
+from cost_model.problem_kind import kind_of
 
 ESTIMATE, PRETRAINED = "log_estimate", "log_pretrained"
-_KINDS = ("decisions", "sequence", "plan")
+PRIORS = {"pretrained": PRETRAINED, "analytic": ESTIMATE}  # and their columns, the better first
 _LOWERING = " lowering "
+# In a task's name: a hash, after which the target's key may have spaces, or else all but one word.
+_WORKLOAD = re.compile(r"[0-9a-f]{12,}(?= )|.*(?= \S+ \()|.*")
 _CACHED_ROWS = 8192
 _CHUNK = 512  # records whose features are extracted at once
 _SCORED_SIZES = 3
@@ -28,35 +33,6 @@ _LEAST_WEIGHT = 0.05
 Sizes = tuple[int, ...]
 Point = tuple[ms.Candidate, Sizes]
 _OfRows = Callable[[np.ndarray], np.ndarray]
-
-
-class DefaultFeatures(ms.FeatureExtractor):
-    """The richest features that the first candidates all have: plan, sequence or decisions."""
-
-    def __init__(self) -> None:
-        self._chosen: ms.FeatureExtractor | None = None
-        self._kind = ""
-
-    def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        kinds = set(map(_richest, candidates))
-        if self._chosen is None:
-            self._kind = min(kinds, key=_KINDS.index, default="plan")
-            self._chosen = ms.load_plugin("features", self._kind)
-        if kinds - {self._kind, "plan"} or (self._kind == "decisions" and "plan" in kinds):
-            found = " and ".join(sorted(kinds | {self._kind}))
-            raise ms.ArgumentError(
-                f"these records call for different features: {found}. Learn from them apart, or "
-                'mix our own with logs of TVM and Ansor by giving the model features="sequence".'
-            )
-        matrix = np.asarray(self._chosen.extract(candidates))
-        self.names = self._chosen.names
-        return matrix
-
-
-def _richest(candidate: ms.Candidate) -> str:
-    if candidate.plan is not None:
-        return "plan"
-    return "decisions" if getattr(candidate.workload, "parameters", None) else "sequence"
 
 
 @dataclass(frozen=True)
@@ -119,19 +95,56 @@ class Examples:
 class LearnedModel(ms.CostModel):
     """A model of the log of speed, which fits when it is first asked after an update.
 
-    `features` is the name of an extractor, an extractor or a factory. A subclass gives `_fit`
-    and `_scores`.
+    `features` is the name of an extractor, an extractor or a factory. `prior` is the estimate that
+    the model learns to correct: "pretrained", "analytic", "none", or with "auto" the first of those
+    that the features hold. `head_start` is the one that ranks until there is data, and with "auto"
+    the prior. `trained_on` counts, by workload, the records that the model or its features have
+    learned from. A subclass gives `_fit` and `_scores`.
     """
 
-    def __init__(self, features: Any = None) -> None:
-        self.features = DefaultFeatures if features is None else features
-        # A wrong name is told before any trial.
-        made = ms.load_plugin("features", features) if isinstance(features, str) else features
-        self.trained_on: Mapping[str, int] = getattr(made, "trained_on", {})
+    def __init__(self, features: Any = None, prior: str = "auto", head_start: str = "auto") -> None:
+        self.features = DefaultFeatures if features in (None, "auto") else features
+        self._asked: dict[str, Any] = {}
+        self._add_option("prior", prior, *PRIORS, "none")
+        self._add_option("head_start", head_start, *PRIORS, "none")
         self._forget()
 
+    def _add_option(self, name: str, value: Any, *choices: Any) -> None:
+        if value != "auto" and value not in choices:
+            listed = ", ".join(str(each).lower() for each in ("auto", *choices))
+            raise ms.ArgumentError(f"the option {name} must be one of {listed}, not {value!r:.60}")
+        self._asked[name] = value
+
+    def _option(self, name: str) -> Any:
+        """As it was given, or else as a loaded model had it, or else as suits the problem."""
+        given = self._given(name)
+        return self._automatic(name) if given == "auto" else given
+
+    def _given(self, name: str) -> Any:
+        return self._loaded.get(name, "auto") if self._asked[name] == "auto" else self._asked[name]
+
+    def _automatic(self, name: str) -> Any:
+        if name == "head_start":
+            return self._option("prior")
+        return next((each for each, column in PRIORS.items() if column in self._names), "none")
+
+    def resolved(self) -> dict[str, Any]:
+        """Every option, with what "auto" came to. That is known once it has seen a record."""
+        features = self.features
+        if features is DefaultFeatures:
+            features = getattr(self._extractor, "chosen", "auto")
+        elif not isinstance(features, str):
+            features = type(self._extractor).__name__
+        return {"features": features, **self._options()}
+
+    def _options(self) -> dict[str, Any]:
+        return {name: (self._option if self._names else self._given)(name) for name in self._asked}
+
     def _forget(self) -> None:
-        self._extractor: ms.FeatureExtractor | None = None
+        self._extractor: ms.FeatureExtractor = ms.load_plugin("features", self.features)
+        self.trained_on: Mapping[str, int] = dict(getattr(self._extractor, "trained_on", {}))
+        self._loaded: dict[str, Any] = {}
+        self._plain_parameters = False
         self._cache: dict[tuple[Any, ...], np.ndarray] = {}
         self._names: list[str] = []
         self._task_numbers: dict[str, int] = {}
@@ -141,6 +154,9 @@ class LearnedModel(ms.CostModel):
         self._trained = False
 
     def update(self, records: Sequence[ms.Record]) -> None:
+        counts = Counter(self.trained_on)
+        counts.update(each.candidate.workload.key for each in records)
+        self.trained_on = dict(counts)
         for first in range(0, len(records), _CHUNK):
             chunk = records[first : first + _CHUNK]
             points = [(r, sizes) for r in chunk for sizes in _all_sizes(r.candidate)]
@@ -168,9 +184,16 @@ class LearnedModel(ms.CostModel):
         """The log of speed, up to a constant for each workload."""
         if self._ready():
             return self._mean_over_points(candidates, self._scores_at)
-        if self.trained_on:
-            return self._mean_over_sizes(candidates, self._prior)
-        return np.array([_analytic(each) for each in candidates])
+        if (
+            self.features is DefaultFeatures
+            and self._given("prior") == self._given("head_start") == "auto"
+        ):
+            return np.array([_analytic(each) for each in candidates])  # needs no features
+        if not self._names:  # the columns tell which estimates there are
+            self._mean_over_sizes(candidates[:1], lambda features: features[:, 0])
+        if (estimate := self._option("head_start")) == "analytic":
+            return np.array([_analytic(each) for each in candidates])
+        return self._mean_over_sizes(candidates, lambda rows: self._estimate(estimate, rows))
 
     @abstractmethod
     def _fit(self, examples: Examples) -> None:
@@ -188,11 +211,17 @@ class LearnedModel(ms.CostModel):
         return np.array([latest.get(_problem(*point), -1) for point in points])
 
     def _prior(self, features: np.ndarray) -> np.ndarray:
-        """The score of the best estimate that the features hold."""
-        for name in (PRETRAINED, ESTIMATE):
-            if name in self._names:
-                return -features[:, self._names.index(name)].astype(float)
-        return np.zeros(len(features))
+        return self._estimate(self._option("prior"), features)
+
+    def _estimate(self, name: str, features: np.ndarray) -> np.ndarray:
+        if name == "none":
+            return np.zeros(len(features))
+        if PRIORS[name] not in self._names:
+            raise ms.ArgumentError(
+                f"the {name} estimate is the feature {PRIORS[name]}, which these features lack. "
+                'Use the features "plan" or "pretrained" on a problem that has them, or "auto".'
+            )
+        return -features[:, self._names.index(PRIORS[name])].astype(float)
 
     def _ready(self) -> bool:
         """Fit if there are new rows. False while no two of one task differ in speed."""
@@ -253,8 +282,7 @@ class LearnedModel(ms.CostModel):
         return rows
 
     def _compute(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        if self._extractor is None:
-            self._extractor = ms.load_plugin("features", self.features)
+        self._plain_parameters = kind_of(candidates[0]) == "parameters"
         matrix = np.asarray(self._extractor.extract(candidates), "float32")
         kind = type(self._extractor).__name__
         if matrix.ndim != 2 or len(matrix) != len(candidates) or not matrix.size:
@@ -304,6 +332,17 @@ def _task(record: ms.Record, sizes: Sizes) -> str:
     return name if record.lowering == 1 else f"{name}{_LOWERING}{record.lowering}"
 
 
+def records_by_workload(task_names: Sequence[str], tasks: np.ndarray) -> dict[str, int]:
+    """How many records of each workload some rows came from. A record has a row for each size."""
+    rows: Counter[str] = Counter()
+    sizes: dict[str, set[str]] = {}
+    for name, count in zip(task_names, np.bincount(tasks).tolist()):
+        workload = _WORKLOAD.match(name)[0]  # type: ignore[index]
+        rows[workload] += count
+        sizes.setdefault(workload, set()).add(name.partition(_LOWERING)[0].rpartition("(")[2])
+    return {key: math.ceil(count / len(sizes[key])) for key, count in rows.items()}
+
+
 def _all_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:
     """The tuning sizes with their weights, overridden by those that the candidate is bound to."""
     names = candidate.workload.size_names
@@ -329,7 +368,7 @@ def _scored_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:
 
 
 def _analytic(candidate: ms.Candidate) -> float:
-    if candidate.plan is None:
+    if kind_of(candidate) != "plan":
         return 0.0
     return -sum(
         weight * math.log(max(_bound(candidate, sizes).plan.estimate(), 1e-12))

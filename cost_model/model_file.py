@@ -1,7 +1,8 @@
 """A saved model: a zip file of JSON and little-endian numbers. It names no code.
 
-header.json   version, objective, slope, settled, process, the names of features and tasks, and for
-              each layer the number of nodes in each of its trees
+header.json   version, objective, slope, settled, options, trained_on, the names of features and
+              tasks, and for each layer the number of nodes in each of its trees. Formats 1 and 2
+              have no options and no trained_on, which follow from the rest.
 nodes         all trees, one after another (see `trees.NODE`)
 features      float32, a row for each example        seconds   float64        tasks   int64
 cut           a byte for each example: 1 where its seconds are a lower bound. Format 1 has none.
@@ -14,17 +15,26 @@ import os
 import zipfile
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 import metaschedule as ms
+from cost_model.learned import PRETRAINED, PRIORS, records_by_workload
 from cost_model.trees import NODE, Trees
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 2**30
 MAX_NODES = 2_000_000
 MAX_TREES = 20_000
 _MAX_HEADER_BYTES = 2**25
+_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "prior": (*PRIORS, "none"),
+    "head_start": (*PRIORS, "none"),
+    "process": (True, "always", False),
+    "refiner": (True, False),
+    "trees": ("standard", "cautious"),
+}
 _MALFORMED = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, OverflowError,
     RuntimeError,
@@ -45,7 +55,8 @@ class ModelFile:
     seconds: np.ndarray
     tasks: np.ndarray
     cut: np.ndarray
-    process: bool = False  # format 1 has trees alone
+    options: dict[str, Any]
+    trained_on: dict[str, int]
 
     def write(self, path: str | os.PathLike[str]) -> None:
         layers = [layer.nodes() for layer in self.layers]
@@ -54,7 +65,8 @@ class ModelFile:
             "objective": self.objective,
             "slope": self.slope,
             "settled": self.settled,
-            "process": self.process,
+            "options": self.options,
+            "trained_on": self.trained_on,
             "features": self.names,
             "tasks": self.task_names,
             "layers": [[len(tree) for tree in layer] for layer in layers],
@@ -96,7 +108,7 @@ def _parse(archive: zipfile.ZipFile) -> ModelFile:
     if unpacked > MAX_BYTES or archive.getinfo("header.json").file_size > _MAX_HEADER_BYTES:
         raise ValueError("it unpacks to more than the limit of 1 GiB, or of 32 MiB for its header")
     header = json.loads(member("header.json"))
-    if header["version"] not in (1, FORMAT_VERSION):
+    if header["version"] not in (1, 2, FORMAT_VERSION):
         raise ms.FormatError(
             f"{archive.filename} has format {header['version']!r:.20}. Upgrade metaschedule."
         )
@@ -125,5 +137,27 @@ def _parse(archive: zipfile.ZipFile) -> ModelFile:
         raise ValueError("its parts do not fit together")
     trees = iter(np.split(nodes, np.cumsum(flat, dtype=int)))
     layers = [Trees.from_nodes([next(trees) for _ in layer], len(names)) for layer in counts]
-    rows = features, seconds, tasks, cut, bool(header.get("process"))
+    if header["version"] < 3:
+        header["options"] = _implied_options(names, bool(header.get("process")))
+        header["trained_on"] = records_by_workload(task_names, tasks)
+    options = {name: header["options"][name] for name in _OPTIONS}
+    if any(value not in ("auto", *_OPTIONS[name]) for name, value in options.items()):
+        raise ValueError(f"it has unknown options: {options}")
+    if options["prior"] in PRIORS and layers and PRIORS[options["prior"]] not in names:
+        raise ValueError("its prior is none of its features")
+    trained_on = {key: int(count) for key, count in dict(header["trained_on"]).items()}
+    rows = features, seconds, tasks, cut, options, trained_on
     return ModelFile(str(header["objective"]), slope, settled, names, task_names, layers, *rows)
+
+
+def _implied_options(names: list[str], process: bool) -> dict[str, Any]:
+    """In formats 1 and 2 the features decided the parts, and `process` switched both kernels."""
+    if not names:
+        return dict.fromkeys(_OPTIONS, "auto") | {"process": "auto" if process else False}
+    return {
+        "prior": next((name for name, column in PRIORS.items() if column in names), "none"),
+        "head_start": "auto",
+        "process": process,
+        "refiner": process and PRETRAINED in names,
+        "trees": "cautious" if PRETRAINED in names else "standard",
+    }

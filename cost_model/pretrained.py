@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 
 import metaschedule as ms
-from cost_model.learned import ESTIMATE, PRETRAINED, DefaultFeatures
+from cost_model.default_features import DefaultFeatures
+from cost_model.learned import ESTIMATE, PRETRAINED
 from cost_model.model_file import ModelFile
 from cost_model.xgboost_model import XGBoostModel
 
-# Both are written by experiments/pretrain.py.
-TREES, WORKLOADS = (Path(__file__).with_suffix(suffix) for suffix in (".zip", ".json"))
+TREES = Path(__file__).with_suffix(".zip")  # written by experiments/pretrain.py
 
 
 class PretrainedFeatures(DefaultFeatures):
@@ -24,7 +23,7 @@ class PretrainedFeatures(DefaultFeatures):
 
     def __init__(self) -> None:
         super().__init__()
-        self.trained_on: Mapping[str, int] = json.loads(WORKLOADS.read_text())
+        self.trained_on: Mapping[str, int] = dict(_shipped().trained_on)
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         matrix = super().extract(candidates)
@@ -41,6 +40,16 @@ def _shipped() -> ModelFile:
     return ModelFile.read(TREES)
 
 
-def pretrained(seed: int = 0, path: Any = None) -> XGBoostModel:
-    """Ranks from the first trial, and goes on learning. `path` is one that was saved since."""
-    return XGBoostModel("pretrained", seed=seed, path=path)
+class _Pretrained(XGBoostModel):
+    def _automatic(self, name: str) -> Any:
+        covered = PRETRAINED in self._names  # a GPU and other tuners' records are not
+        own = {"refiner": covered, "trees": "cautious" if covered else "standard"}
+        return own[name] if name in own else super()._automatic(name)
+
+
+def pretrained(seed: int = 0, path: Any = None, **options: Any) -> XGBoostModel:
+    """XGBoost on the features `pretrained`, with a refiner and cautious trees where those apply.
+
+    It ranks from the first trial, and goes on learning. The options are `XGBoostModel`'s.
+    """
+    return _Pretrained("pretrained", seed=seed, path=path, **options)

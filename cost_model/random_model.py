@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ class RandomModel(ms.CostModel):
 
     def __init__(self, seed: int = 0) -> None:
         self._seed, self._records = seed, 0
+
+    def resolved(self) -> dict[str, Any]:
+        return {"seed": self._seed}
 
     def update(self, records: Sequence[ms.Record]) -> None:
         self._records += len(records)

@@ -7,7 +7,8 @@ noise. A kernel regression instead corrects a program by the errors of those tha
 from __future__ import annotations
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+
+from cost_model.threads import one_thread
 
 _NOISE = 0.15  # the variance of an error that no other program shares, over that of the rest
 _LEVEL = 3.0  # and of the task's level
@@ -20,7 +21,7 @@ class Refiner:
         self._units = rows.std(axis=0) * np.sqrt(len(self._columns))
         self._rows = rows / self._units
         covariance = self._covariance(features) + _NOISE * np.eye(len(rows))
-        with threadpool_limits(1):  # idle threads would spin on the cores that kernels need
+        with one_thread():
             self._pulls = np.linalg.solve(covariance, errors)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:

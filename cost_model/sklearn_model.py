@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
+import json
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,27 +12,35 @@ import numpy as np
 
 import metaschedule as ms
 from cost_model.learned import Examples, LearnedModel
+from cost_model.threads import one_thread
 
 _GROWTH = 1.06  # a refit waits until some task has grown by this factor
 _MAX_DEVIATIONS = 6
 
 
 class SklearnModel(LearnedModel):
-    """Fits a clone of `regressor` to the log of speed, less the analytic estimate if there is one.
+    """Fits a clone of `regressor` to the log of speed, less the `prior`.
 
     Features reach it standardised, and with weights if it takes them. The model has `uncertainty`
     if the regressor is a forest, or if its `predict` takes `return_std`.
     """
 
-    def __init__(self, regressor: Any, features: Any = None) -> None:
+    def __init__(
+        self, regressor: Any, features: Any = None, *, prior: str = "auto", head_start: str = "auto"
+    ) -> None:
         methods = all(hasattr(regressor, name) for name in ("fit", "predict", "get_params"))
         if not methods or isinstance(regressor, type):
             raise ms.ArgumentError(
                 f"give a scikit-learn regressor, such as Ridge(), not {regressor!r:.60}"
             )
-        super().__init__(features)
+        super().__init__(features, prior, head_start)
         self._regressor = regressor
         self._settled = np.zeros(0, int)  # the rows of each task at the last refit
+
+    def resolved(self) -> dict[str, Any]:
+        """A parameter of the regressor that is an object is given as its `repr`."""
+        params = json.loads(json.dumps(self._regressor.get_params(), default=repr))
+        return super().resolved() | {"regressor": type(self._regressor).__name__, "params": params}
 
     def _fit(self, examples: Examples) -> None:
         from sklearn.base import clone
@@ -49,7 +57,7 @@ class SklearnModel(LearnedModel):
         labels = examples.centred(examples.speed - self._slope * prior, weights)
         self._fitted = clone(self._regressor)
         weighted = has_fit_parameter(self._fitted, "sample_weight")
-        with warnings.catch_warnings(), _one_thread():
+        with warnings.catch_warnings(), one_thread():
             warnings.simplefilter("ignore", ConvergenceWarning)
             options = {"sample_weight": weights} if weighted else {}
             self._fitted.fit(self._inputs(examples.features), labels, **options)
@@ -60,7 +68,7 @@ class SklearnModel(LearnedModel):
         return np.asarray(np.clip(standard, -_MAX_DEVIATIONS, _MAX_DEVIATIONS), "float32")
 
     def _scores(self, features: np.ndarray) -> np.ndarray:
-        with _one_thread():
+        with one_thread():
             learned = np.ravel(self._fitted.predict(self._inputs(features)))
         return np.asarray(self._slope * self._prior(features) + learned)
 
@@ -88,31 +96,34 @@ class SklearnModel(LearnedModel):
         return np.asarray(np.std([tree.predict(inputs) for tree in self._fitted], axis=0))
 
     def _reported(self, features: np.ndarray) -> np.ndarray:
-        with _one_thread():
+        with one_thread():
             return np.asarray(self._fitted.predict(self._inputs(features), return_std=True)[1])
 
 
-def _one_thread() -> Any:
-    """The idle threads of BLAS and OpenMP spin, on the cores where kernels are timed next."""
-    return _thread_pools().limit(limits=1)
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def random_forest(features: Any = None, trees: int = 32, seed: int = 0) -> SklearnModel:
+def random_forest(
+    features: Any = None,
+    trees: int = 32,
+    seed: int = 0,
+    *,
+    prior: str = "auto",
+    head_start: str = "auto",
+) -> SklearnModel:
     """A random forest, whose uncertainty is the spread between its trees."""
     from sklearn.ensemble import RandomForestRegressor
 
     regressor = RandomForestRegressor(trees, max_features=0.25, random_state=seed)
-    return SklearnModel(regressor, features)
+    return SklearnModel(regressor, features, prior=prior, head_start=head_start)
 
 
-def mlp(features: Any = None, width: int = 96, epochs: int = 30, seed: int = 0) -> SklearnModel:
+def mlp(
+    features: Any = None,
+    width: int = 96,
+    epochs: int = 30,
+    seed: int = 0,
+    *,
+    prior: str = "auto",
+    head_start: str = "auto",
+) -> SklearnModel:
     """A perceptron with two hidden layers of `width`."""
     from sklearn.neural_network import MLPRegressor
 
@@ -123,4 +134,4 @@ def mlp(features: Any = None, width: int = 96, epochs: int = 30, seed: int = 0) 
         max_iter=epochs,
         random_state=seed,
     )
-    return SklearnModel(regressor, features)
+    return SklearnModel(regressor, features, prior=prior, head_start=head_start)

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cost_model.threads import one_thread
+
 if TYPE_CHECKING:
     from xgboost import Booster
 
@@ -61,7 +63,6 @@ class Trees:
     def from_nodes(trees: Sequence[np.ndarray], width: int) -> Trees:
         """The trees that `nodes` gave, over `width` features. Anything else is a `ValueError`."""
         import xgboost
-        from threadpoolctl import threadpool_limits
 
         model = {
             "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
@@ -77,7 +78,7 @@ class Trees:
         }
         booster = xgboost.Booster({"nthread": 1})
         text = json.dumps({"learner": learner, "version": [2, 1, 0]}, allow_nan=False)
-        with threadpool_limits(1, "openmp"):  # loading takes no notice of nthread
+        with one_thread():  # loading takes no notice of nthread
             booster.load_model(bytearray(text.encode()))
         return Trees(booster, np.arange(width))
 

@@ -4,13 +4,15 @@ Fitting every row after every batch would cost more and more per trial. So the t
 layers: one fits all rows, again whenever they have grown by half, and a small one fits what that
 gets wrong on the newest rows and on the fastest of their tasks.
 
-Plain parameters have no estimate to correct. There, a Gaussian process joins the trees while the
-rows are few. So does, after a pretrained estimate, a `Refiner` for each task.
+Trees learn little from a few dozen rows. Two kernel regressions can join them while rows are few: a
+Gaussian process over plain parameters, and a `Refiner` of the prior for each task.
 """
 
 from __future__ import annotations
 
+import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +20,7 @@ import numpy as np
 
 import metaschedule as ms
 from cost_model.decision_features import are_decisions
-from cost_model.learned import PRETRAINED, Examples, LearnedModel, Point
+from cost_model.learned import Examples, LearnedModel, Point
 from cost_model.model_file import ModelFile
 from cost_model.refiner import Refiner
 from cost_model.trees import Trees
@@ -39,8 +41,11 @@ _OBJECTIVES: dict[str, dict[str, Any]] = {
         "min_child_weight": 0.5,
     },
 }
-# A pretrained estimate leaves errors that are mostly noise: a few rows must not be memorised.
-_REFINING = {"eta": 0.08, "subsample": 0.6, "colsample_bynode": 0.3}
+_TREES: dict[str, dict[str, Any]] = {
+    "standard": {},
+    # For a prior so good that its errors are mostly noise: a few rows must not be memorised.
+    "cautious": {"eta": 0.08, "subsample": 0.6, "colsample_bynode": 0.3},
+}
 _LOG_ODDS = 4.0  # of winning a pair, for each unit of log speed: keeps both objectives in one unit
 _SMALL = 320  # rows that are cheap enough to fit after every batch
 _GROWTH = 1.5
@@ -55,8 +60,10 @@ _REFINER_ROWS, _REFINER_SHARE = 128, 0.5
 class XGBoostModel(LearnedModel):
     """The default cost model. `objective` is "regression" or "ranking".
 
-    Until it has data it ranks by the analytic estimate. `params` go to XGBoost as they are, and
-    `path` is a saved model to start from. Without `process`, the trees stand alone.
+    `trees` are "standard" or "cautious", and `params` go to XGBoost as they are. `process` adds a
+    Gaussian process on plain parameters, or with "always" wherever the features are `decisions`.
+    `refiner` adds a kernel regression for each task. `path` is a saved model to start from, whose
+    options stand in for "auto". For the rest, see `LearnedModel`.
     """
 
     def __init__(
@@ -66,23 +73,44 @@ class XGBoostModel(LearnedModel):
         seed: int = 0,
         params: dict[str, Any] | None = None,
         path: str | os.PathLike[str] | None = None,
-        process: bool = True,
+        process: bool | str = True,
+        *,
+        prior: str = "auto",
+        head_start: str = "auto",
+        refiner: bool | str = "auto",
+        trees: str = "auto",
     ) -> None:
         if objective not in _OBJECTIVES:
             raise ms.ArgumentError(f'objective is "regression" or "ranking", not {objective!r}')
         if not isinstance(seed, int) or not isinstance(params, dict | None):
             raise ms.ArgumentError("seed is a whole number, and params a dict of XGBoost's options")
-        super().__init__(features)
+        super().__init__(features, prior, head_start)
+        self._add_option("process", "auto" if process is True else process, True, "always", False)
+        self._add_option("refiner", refiner, True, False)
+        self._add_option("trees", trees, *_TREES)
+        self._path: str | None = None
         self._objective, self._seed, self._params = objective, seed, dict(params or {})
         self._slope = 1.0
         self._layers: list[Trees] = []
         self._settled = 0  # rows that the first layer was fitted to
         self._forest: _Forest | None = None
-        self._with_process = bool(process)
         self._process: Process | None = None
         self._refiners: dict[int, Refiner | None] = {}  # by task, fitted on demand
         if path is not None:
             self.load(path)
+
+    def resolved(self) -> dict[str, Any]:
+        params = json.loads(json.dumps(self._params, default=repr))
+        own = {"objective": self._objective, "seed": self._seed, "path": self._path}
+        return super().resolved() | own | {"params": params}
+
+    def _automatic(self, name: str) -> Any:
+        own = {"process": self._plain_parameters, "refiner": False, "trees": "standard"}
+        return own[name] if name in own else super()._automatic(name)
+
+    def _option(self, name: str) -> Any:
+        value = super()._option(name)
+        return are_decisions(self._names) and value if name == "process" else value
 
     def uncertainty(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         """A standard deviation for each score, from a small random forest fitted on demand."""
@@ -111,24 +139,41 @@ class XGBoostModel(LearnedModel):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trees and the rows that they came from, as numbers and JSON in a zip file."""
         self._ready()
-        settings = self._objective, self._slope, self._settled
-        labels = self._names, list(self._task_numbers)
-        rows = self._rows[: len(self._seconds)], np.array(self._seconds), np.array(self._tasks)
-        cut = np.array(self._cut)
-        ModelFile(*settings, *labels, self._layers, *rows, cut, self._with_process).write(path)
+        ModelFile(
+            self._objective,
+            self._slope,
+            self._settled,
+            self._names,
+            list(self._task_numbers),
+            self._layers,
+            self._rows[: len(self._seconds)],
+            np.array(self._seconds),
+            np.array(self._tasks),
+            np.array(self._cut),
+            self._options(),
+            dict(self.trained_on),
+        ).write(path)
 
     def load(self, path: str | os.PathLike[str]) -> XGBoostModel:
         """Become the model saved at `path`, ready to learn more. It needs the same `features`."""
         saved = ModelFile.read(path)
         if saved.objective not in _OBJECTIVES:
             raise ms.FormatError(f"{path} has the unknown objective {saved.objective!r:.40}")
+        priors = {self._asked["prior"], saved.options["prior"]} - {"auto"}
+        if saved.layers and len(priors) > 1:
+            raise ms.ArgumentError(
+                f"the trees of {path} correct the prior {saved.options['prior']}. "
+                "Leave the option prior out, or train a new model."
+            )
         self._forget()
+        self._path, self._loaded = os.fspath(path), saved.options
+        self.trained_on = dict(Counter(self.trained_on) | Counter(saved.trained_on))
         self._objective, self._slope, self._settled = saved.objective, saved.slope, saved.settled
         self._names, self._layers, self._forest = saved.names, saved.layers, None
         tasks = [saved.task_names[i] for i in saved.tasks]
         self._remember(saved.features, saved.seconds, saved.cut, tasks)
         self._seen, self._trained = len(saved.seconds), bool(saved.layers)
-        self._with_process, self._process, self._refiners = saved.process, None, {}
+        self._process, self._refiners = None, {}
         if self._trained and self._seen:
             self._fit_process(self._examples())
         return self
@@ -142,7 +187,7 @@ class XGBoostModel(LearnedModel):
     def _scores_at(self, points: Sequence[Point]) -> np.ndarray:
         features = self._extract(points)
         scores = self._scores(features)
-        if self._with_process and PRETRAINED in self._names:
+        if self._option("refiner"):
             tasks = self._tasks_at(points)
             if new := set(tasks.tolist()) - set(self._refiners):
                 examples = self._examples()
@@ -183,7 +228,7 @@ class XGBoostModel(LearnedModel):
 
     def _fit_process(self, examples: Examples) -> None:
         few = len(examples) <= _PROCESS_ROWS and not examples.tasks.any()
-        if self._with_process and few and are_decisions(self._names):
+        if few and self._option("process"):
             from cost_model.gaussian import Process  # SciPy takes a while to load
 
             self._process = Process(examples.features, examples.speed, self._process)
@@ -207,7 +252,7 @@ class XGBoostModel(LearnedModel):
             "colsample_bytree": 1.0 if len(columns) < 24 else 0.5,
             "disable_default_eval_metric": True,
         }
-        params |= _REFINING if PRETRAINED in self._names else {}
+        params |= _TREES[self._option("trees")]
         params |= _OBJECTIVES[self._objective] | self._params | _FIXED
         matrix = xgboost.DMatrix(examples.features[:, columns], nthread=1)
         if self._objective == "ranking":
@@ -232,9 +277,9 @@ class XGBoostModel(LearnedModel):
         return Trees(booster.reset(), columns)  # lets go of the training buffers
 
 
-def ranking(features: Any = None, seed: int = 0) -> XGBoostModel:
+def ranking(features: Any = None, seed: int = 0, **options: Any) -> XGBoostModel:
     """XGBoost trained on which of two programs is the faster, and not on by how much."""
-    return XGBoostModel(features, "ranking", seed)
+    return XGBoostModel(features, "ranking", seed, **options)
 
 
 def _relevant(examples: Examples, newest: int, limit: int) -> np.ndarray:

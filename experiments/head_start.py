@@ -10,16 +10,17 @@ import metaschedule as ms
 from metaschedule.research.estimates import geometric_interval
 from metaschedule.research.playoff import playoff
 
-ARMS = [("xgboost", 128), ("xgboost", 32), ("pretrained", 32)]  # the first is the baseline
+# The model, the search's depth and the trials. The first arm is the baseline.
+ARMS = [("xgboost", 1, 128), ("xgboost", 1, 32), ("pretrained", 4, 32)]
 
 
 def final_times(workload, seed, database):
     """Each arm plans for its own budget. Their winners are then timed together."""
     tune = functools.partial(ms.tune, workload, space="wide", seed=seed, warm_start=False)
-    runs = {
-        (model, n): tune(n, database, cost_model=model, run=f"{model}/{n}/{seed}").records
-        for model, n in ARMS
-    }
+    runs = {}
+    for model, depth, n in ARMS:
+        search = {"strategy": f"evolutionary:depth={depth}", "cost_model": model}
+        runs[model, depth, n] = tune(n, database, run=f"{model}/{n}/{seed}", **search).records
     found = playoff(runs, ms.LocalBuilder(), ms.LocalRunner())
     return [found[arm][1] for arm in ARMS]
 
@@ -37,7 +38,11 @@ def main():
     ]
     means = [geometric_interval(np.exp(np.log(own).mean(0))) for own in ratios.T]
     rows.append(["**Suite**", *("**{:.2f}×** ({:.2f} to {:.2f})".format(*each) for each in means)])
-    text = table(["Workload", *(f"`{model}`, {n} trials" for model, n in ARMS[1:])], rows)
+    titles = [
+        f"`{model}`{f' with `depth={depth}`' if depth > 1 else ''}, {n} trials"
+        for model, depth, n in ARMS[1:]
+    ]
+    text = table(["Workload", *titles], rows)
     source = f"From `python experiments/head_start.py --seeds {seeds}`, on {machine()}."
     publish("cost-models.md", "head-start", f"{text}\n\n{source}")
 

@@ -2,8 +2,6 @@
 
 import dataclasses
 import gc
-import json
-from collections import Counter
 
 import metaschedule as ms
 from cost_model import pretrained
@@ -16,19 +14,16 @@ PARAMS = {"subsample": 0.7, "colsample_bytree": 0.3, "max_bin": 256}
 
 def main():
     gc.disable()  # it would walk the records again and again
-    model, counts = XGBoostModel(params=PARAMS), Counter()
+    model = XGBoostModel(params=PARAMS)
     with ms.dataset("cpu") as data:
         for workload, target in data.splits()["train"]:
-            records = data.records(workload, target)
-            model.update(records)
-            counts[workload.key] += len(records)
+            model.update(data.records(workload, target))
     model.save(pretrained.TREES)
     saved = ModelFile.read(pretrained.TREES)
     rows = {name: getattr(saved, name)[:0] for name in ("features", "seconds", "tasks", "cut")}
     dataclasses.replace(saved, settled=0, task_names=[], **rows).write(pretrained.TREES)
-    pretrained.WORKLOADS.write_text(json.dumps(counts, indent=0) + "\n")
-    size = pretrained.TREES.stat().st_size
-    print(f"{counts.total():,} records of {len(counts)} workloads: {size:,} bytes")
+    counts, size = model.trained_on, pretrained.TREES.stat().st_size
+    print(f"{sum(counts.values()):,} records of {len(counts)} workloads: {size:,} bytes")
 
 
 if __name__ == "__main__":

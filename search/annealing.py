@@ -18,6 +18,8 @@ class SimulatedAnnealing(Explorer):
     `temperature`, and falls geometrically to `cooling` times that by the end of the budget.
     """
 
+    option_names = ("temperature", "cooling", "chains")
+
     def __init__(self, temperature: float = 0.2, cooling: float = 0.1, chains: int = 4) -> None:
         check_option("temperature", temperature, 0.0)
         check_option("cooling", cooling, 0.0, 1.0)

@@ -23,6 +23,8 @@ class Explorer(ms.SearchStrategy):
     records of other spaces and shapes.
     """
 
+    option_names: tuple[str, ...] = ()
+
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
         self.space, self.rng = context.space, context.rng
@@ -49,6 +51,10 @@ class Explorer(ms.SearchStrategy):
             self.costs[record.candidate.key] = record.cost
             if record.status == "ok":
                 self.measured.append((record.candidate, record))
+
+    def resolved(self) -> dict[str, Any]:
+        """Every option of the strategy, with what "auto" came to on this problem."""
+        return {name: getattr(self, name) for name in self.option_names}
 
     @property
     def progress(self) -> float:
@@ -92,6 +98,11 @@ class Explorer(ms.SearchStrategy):
         return []
 
 
+def has_plain_parameters(context: ms.SearchContext) -> bool:
+    """Whether candidates are only values of parameters, with no loops to estimate a time from."""
+    return bool(getattr(context.workload, "parameters", None))
+
+
 def cost_at(record: ms.Record, sizes: tuple[int, ...] | None) -> float:
     """The cost of a successful record at one tuple of sizes, or over all of them for None."""
     if sizes is None:
@@ -106,6 +117,12 @@ def check_option(name: str, value: Any, low: float, high: float = math.inf) -> N
     if not isinstance(value, kinds) or not low <= float(value) <= high or math.isinf(value):
         limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise ms.ArgumentError(f"the option {name} must be {kind} {limits}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, *choices: str) -> None:
+    if value not in choices:
+        listed = ", ".join(choices)
+        raise ms.ArgumentError(f"the option {name} must be one of {listed}, not {value!r:.60}")
 
 
 def _best_of_each_size(context: ms.SearchContext) -> list[ms.Record]:

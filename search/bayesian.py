@@ -11,10 +11,30 @@ class BayesianOptimization(EvolutionarySearch):
     """Measures `initial` random candidates, then those with the highest expected improvement.
 
     The space is too large to list, so evolution looks for them, scoring `effort` for each trial.
+    The other options are those of `EvolutionarySearch`.
     """
 
-    def __init__(self, initial: int = 16, effort: int = 10, diversity: float = 1.0) -> None:
-        super().__init__(effort, epsilon=0.0, diversity=diversity, descent=0.0)
+    option_names = ("initial", "effort", "diversity", "batches", "batch_growth")
+
+    def __init__(
+        self,
+        initial: int = 16,
+        effort: int = 10,
+        diversity: float = 1.0,
+        *,
+        batches: str = "auto",
+        batch_growth: float = 0.04,
+    ) -> None:
+        super().__init__(
+            effort,
+            epsilon=0.0,
+            diversity=diversity,
+            descent=0.0,
+            acquisition="expected-improvement",
+            opening="evolved",
+            batches=batches,
+            batch_growth=batch_growth,
+        )
         check_option("initial", initial, 0)
         self.initial = initial
 
@@ -25,7 +45,6 @@ class BayesianOptimization(EvolutionarySearch):
                 f"and {type(context.cost_model).__name__} has none. Use xgboost or random-forest."
             )
         super().start(context)
-        self._hopeful = True
 
     def ask(self, n: int) -> list[ms.Candidate]:
         batch = self.fresh(min(n, self.initial - len(self.costs) - len(self.pending)))

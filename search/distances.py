@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import metaschedule as ms
 
-_DRAWS = 20  # for each of the samples that are to lie far apart
+_FIRST_DRAWS, _DRAWS = 11, 20  # for the first of the samples that lie far apart, and each other
 
 
 def distance(first: ms.Candidate, second: ms.Candidate) -> int:
@@ -18,10 +19,24 @@ def distance(first: ms.Candidate, second: ms.Candidate) -> int:
     return abs(len(ours) - len(theirs)) + int(sum(map(operator.ne, ours, theirs)))
 
 
-def far_apart(space: Any, rng: np.random.Generator, n: int) -> list[ms.Candidate]:
-    """`n` samples, each the one of several draws that is least like any before it."""
-    chosen = [space.sample(rng)]
-    while len(chosen) < n:
+def far_apart(
+    space: Any,
+    rng: np.random.Generator,
+    n: int,
+    predict: Callable[[Sequence[ms.Candidate]], np.ndarray],
+) -> list[ms.Candidate]:
+    """`n` samples, each the best predicted of several draws.
+
+    Of draws that tie, as all do before a model has data, the one least like those chosen is taken.
+    """
+
+    def favourites(drawn: list[ms.Candidate]) -> list[ms.Candidate]:
+        scores = predict(drawn)
+        return [each for each, score in zip(drawn, scores) if score == scores.max()]
+
+    chosen = favourites([space.sample(rng) for _ in range(_FIRST_DRAWS)])[-1:]
+    for _ in range(n - 1):
         drawn = [space.sample(rng) for _ in range(_DRAWS)]
-        chosen.append(max(drawn, key=lambda new: min(distance(new, old) for old in chosen)))
+        tied = favourites([each for each in drawn if each not in chosen] or drawn)
+        chosen.append(max(tied, key=lambda new: min(distance(new, old) for old in chosen)))
     return chosen

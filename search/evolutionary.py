@@ -6,6 +6,7 @@ and lives on between batches, and every step costs the same however long the run
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,12 +16,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import metaschedule as ms
-from search.base import Explorer, check_option, cost_at
+from search.base import Explorer, check_choice, check_option, cost_at, has_plain_parameters
 from search.distances import distance, far_apart
 
 _GENERATIONS = 3
 _FIRST_EFFORT = 3  # the first batch has nothing to build on, so it looks at more
-_TRUSTED_DEPTH, _TRUSTED_TRIALS = 4, 32  # a pretrained model is followed further, at first
 _ELITES = 12
 _RANKED = 48  # measured candidates to choose the elites from
 _SKETCHES = 4  # how many sketches keep a parent, however far behind
@@ -31,10 +31,15 @@ _CROSS_DISTANCE = 3
 _TOURNAMENT = 3  # a wholly random kernel can run for as long as the rest of its batch
 _RUNNING_OUT = 8  # children for each new one, past which more generations are not worth it
 _SHARE = 4  # the trials that a part of a dynamic range gets at a time
-# Plain parameters: the first batch, and the share of the trials so far that each later one has.
-_BLIND_START, _BLIND_GROWTH = 10, 0.04
-_BLIND_BROOD = 24  # each of those batches looks at as many candidates as this many trials would
+_LEAST_BROOD = 24  # a growing batch looks at as many candidates as this many trials would
 _STEADY_DESCENT, _FINAL_DESCENT = 0.25, 0.75  # the shares of a batch for neighbours of the best
+# What "auto" comes to: for schedules, and for plain parameters, where nothing is known at first and
+# a trial costs far more than the search.
+_AUTO = {
+    "acquisition": ("prediction", "expected-improvement"),
+    "opening": ("evolved", "far-apart"),
+    "batches": ("full", "growing"),
+}
 
 Scored: TypeAlias = list[tuple[float, ms.Candidate]]  # higher is better, and comes first
 _score = operator.itemgetter(0)
@@ -60,25 +65,57 @@ class EvolutionarySearch(Explorer):
     budget goes mostly to the neighbours of the best candidates. On a dynamic workload, the parts of
     the range take turns as the goal, each with its own parents.
 
-    In a space of plain parameters nothing is known at first, and a trial costs far more than the
-    search. There it takes small batches, by expected improvement if the model has an uncertainty.
+    `acquisition` ranks by the model's "prediction", or by its "expected-improvement". The `opening`
+    is "evolved" as any batch is, or samples that lie "far-apart". `batches` are as "full" as asked,
+    or "growing": `first_batch` trials, and then `batch_growth` of those so far. For each of these
+    three, "auto" is the second on plain parameters and else the first.
+
+    The first `depth_trials` trials are chosen from `depth` times as many generations, which pays
+    with a model that is right from the start.
     """
 
+    option_names: tuple[str, ...] = (
+        "effort", "epsilon", "diversity", "descent", *_AUTO,
+        "first_batch", "batch_growth", "depth", "depth_trials",
+    )  # fmt: skip
+
     def __init__(
-        self, effort: int = 10, epsilon: float = 0.05, diversity: float = 1.0, descent: float = 0.2
+        self,
+        effort: int = 10,
+        epsilon: float = 0.05,
+        diversity: float = 1.0,
+        descent: float = 0.2,
+        *,
+        acquisition: str = "auto",
+        opening: str = "auto",
+        batches: str = "auto",
+        first_batch: int = 10,
+        batch_growth: float = 0.04,
+        depth: int = 1,
+        depth_trials: int = 32,
     ) -> None:
         check_option("effort", effort, 1)
         check_option("epsilon", epsilon, 0.0, 1.0)
         check_option("diversity", diversity, 0.0)
         check_option("descent", descent, 0.0, 1.0)
+        check_option("first_batch", first_batch, 1)
+        check_option("batch_growth", batch_growth, 0.0)
+        check_option("depth", depth, 1)
+        check_option("depth_trials", depth_trials, 0)
+        self._asked = {"acquisition": acquisition, "opening": opening, "batches": batches}
+        for name, value in self._asked.items():
+            check_choice(name, value, "auto", *_AUTO[name])
         self.effort, self.epsilon, self.diversity = effort, epsilon, diversity
-        self.descent = descent
+        self.descent, self.depth, self.depth_trials = descent, depth, depth_trials
+        self.acquisition, self.opening, self.batches = acquisition, opening, batches
+        self.first_batch, self.batch_growth = first_batch, batch_growth
 
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
-        self._blind = bool(getattr(context.workload, "parameters", None))
-        self._hopeful = self._blind and hasattr(context.cost_model, "uncertainty")
-        self._trusting = not self._blind and bool(getattr(context.cost_model, "trained_on", None))
+        plain = has_plain_parameters(context)
+        self.acquisition, self.opening, self.batches = (
+            _AUTO[name][plain] if value == "auto" else value for name, value in self._asked.items()
+        )
         parts = context.workload.tuning_sizes
         self._goals = [Goal(None, 1 / 3, pool=list(self.seeds))]
         if len(parts) > 1:
@@ -92,13 +129,14 @@ class EvolutionarySearch(Explorer):
         self._rank()
 
     def ask(self, n: int) -> list[ms.Candidate]:
-        if self._blind:
+        if self.batches == "growing":
             known = len(self.costs) + len(self.pending)
-            n = min(n, max(_BLIND_START - known, int(_BLIND_GROWTH * known), 1))
+            n = min(n, max(self.first_batch - known, int(self.batch_growth * known), 1))
         finishing = self.progress > 1 - self.descent
         batch = self.claim(self._openers, (n + 1) // 2)
-        if self._blind and not (self.costs or self._informed()):
-            batch += self.claim(far_apart(self.space, self.rng, n), n - len(batch))
+        if self.opening == "far-apart" and not self.costs:
+            predict = functools.partial(self._predict, goal=self._goals[0])
+            batch += self.claim(far_apart(self.space, self.rng, n, predict), n - len(batch))
         if self._goals[0].ranked and not finishing:
             batch += self._explore(int(self.rng.binomial(n - len(batch), self.epsilon)))
         share = _FINAL_DESCENT if finishing else _STEADY_DESCENT if self.descent else 0.0
@@ -109,12 +147,16 @@ class EvolutionarySearch(Explorer):
 
     def score(self, candidates: Sequence[ms.Candidate], goal: Goal) -> np.ndarray:
         """How much each candidate is worth measuring."""
-        if not (self._hopeful and goal.ranked):
+        if self.acquisition == "prediction" or not goal.ranked:
             return self._predict(candidates, goal)
         # Scores have the model's own units, so the model also says what there is to beat.
         means = self._predict([*candidates, *(each for _, each in goal.ranked[:4])], goal)
         lead = means[: len(candidates)] - means[len(candidates) :].max()
-        spread = self.context.cost_model.uncertainty(self.bind(candidates, goal))  # type: ignore[attr-defined]
+        # A model that gives no uncertainty is certain. As doubt vanishes, expected improvement puts
+        # candidates in the order of their lead.
+        if (uncertainty := getattr(self.context.cost_model, "uncertainty", None)) is None:
+            return np.asarray(lead)
+        spread = uncertainty(self.bind(candidates, goal))
         return _expected_improvement(lead, np.maximum(spread, 1e-9))
 
     def _predict(self, candidates: Sequence[ms.Candidate], goal: Goal) -> np.ndarray:
@@ -131,11 +173,6 @@ class EvolutionarySearch(Explorer):
             return list(candidates)
         sizes = dict(zip(self.context.workload.size_names, goal.sizes))
         return [candidate.at(**sizes) for candidate in candidates]
-
-    def _informed(self) -> bool:
-        """Whether the model can tell candidates apart."""
-        samples = [self.space.sample(self.rng) for _ in range(_BLIND_START)]
-        return bool(np.ptp(self._predict(samples, self._goals[0])))
 
     def _rank(self) -> None:
         # After a lone trial, the next batch is still as broad as a first one.
@@ -190,13 +227,13 @@ class EvolutionarySearch(Explorer):
     def _evolve(self, goal: Goal, n: int) -> list[ms.Candidate]:
         if n <= 0:
             return []
-        first = not goal.ranked
-        worth = max(n, _BLIND_BROOD) if self._blind else n * (_FIRST_EFFORT if first else 1)
+        first, growing = not goal.ranked, self.batches == "growing"
+        worth = max(n, _LEAST_BROOD) if growing else n * (_FIRST_EFFORT if first else 1)
         brood = -(-worth * self.effort // _GENERATIONS)
         scored: Scored = []
         waiting = goal.pool
-        deep = self._trusting and len(self.costs) < _TRUSTED_TRIALS
-        for _ in range(_GENERATIONS * (_TRUSTED_DEPTH if deep else 1)):
+        depth = self.depth if len(self.costs) < self.depth_trials else 1
+        for _ in range(_GENERATIONS * depth):
             hopes = scored[:_ELITES] + (_best_of_each_sketch(scored)[:_ELITES] if first else [])
             families = [each for each in (goal.elites, [each for _, each in hopes]) if each]
             children = [self._child(families) for _ in range(brood)]
@@ -210,7 +247,7 @@ class EvolutionarySearch(Explorer):
         batch = self.claim((each for _, each in leaders), n // 2)
         left = [pair for pair in scored if self.is_new(pair[1])]
         batch += self.claim(self._spread(left[: 2 * _KEPT * n]), n - len(batch))
-        goal.pool = self._unique(each for _, each in left)[: _KEPT * (worth if self._blind else n)]
+        goal.pool = self._unique(each for _, each in left)[: _KEPT * (worth if growing else n)]
         return batch
 
     def _child(self, families: list[list[ms.Candidate]]) -> ms.Candidate:

@@ -23,6 +23,8 @@ class MonteCarloTreeSearch(Explorer):
     by that share to the power `bias`.
     """
 
+    option_names = ("exploration", "widening", "bias")
+
     def __init__(self, exploration: float = 0.2, widening: float = 0.5, bias: float = 12.0) -> None:
         check_option("exploration", exploration, 0.0)
         check_option("widening", widening, 0.0, 1.0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,11 @@ class OptunaSearch(Explorer):
         check_option("initial", initial, 0)
         self.sampler, self.initial, self.options = sampler, initial, options
         self._new_sampler(0)
+
+    def resolved(self) -> dict[str, Any]:
+        """An option of the sampler that is an object is given as its `repr`."""
+        options = json.loads(json.dumps(self.options, default=repr))
+        return {"sampler": self.sampler, "initial": self.initial, **options}
 
     def _new_sampler(self, seed: int) -> Any:
         samplers = _optuna().samplers

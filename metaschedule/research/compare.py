@@ -233,6 +233,7 @@ class _Study:
             options["cost_model"] = new_plugin("cost model", options["cost_model"])
             options |= {"seed": seed + arm.seed_offset, "run": case.run_name(seed)}
             options["warm_start"] = False
+            known = set(getattr(options["cost_model"], "trained_on", ()))  # before it learns more
             if replay:
                 options["callbacks"] = [lambda _, record: records.append(record)]
                 # Drawing only failures is bad luck here, and counts against the arm.
@@ -242,7 +243,6 @@ class _Study:
                 _forget(options["runner"])
                 records = tune(case.workload, trials, self.database, **options).records
             own: dict[str, Any] = {"arm": arm.name, "seed_offset": arm.seed_offset, **arm.names}
-            known = getattr(options["cost_model"], "trained_on", ())
             own |= {"pretrained_on": len(known), "seen": case.workload.key in known}
             run = Run(case.label, seed=seed, budget=trials, **own, **_columns(records, replay))
             if path is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import statistics
 import time
@@ -12,13 +11,31 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.core.plugins import is_object, load_plugin
+from metaschedule.core.plugins import load_plugin, new_plugin
+from metaschedule.core.record import Record
 from metaschedule.research import metrics
 from metaschedule.research.score_table import Scores
 from metaschedule.research.splits import Fold, Group, Item, by_group, costs
 
 LEAST_TESTED = 3
 _PLOTTED_POINTS = 3000
+
+
+def unshared(spec: Any) -> Any:
+    """A spec from which `new_plugin` makes a model of its own each time.
+
+    A factory may hand out one object, which would carry one fold's records into the next.
+    """
+    model = load_plugin("cost model", spec)
+    return model if model is load_plugin("cost model", spec) else spec
+
+
+def copies(records: Iterable[Record]) -> list[Record]:
+    """What a model learns from, so that it cannot change the times that it is tested on."""
+    return [
+        dataclasses.replace(each, timings={at: tuple(times) for at, times in each.timings.items()})
+        for each in records
+    ]
 
 
 @dataclass
@@ -107,15 +124,13 @@ class FoldTest:
     def run(
         self, spec: Any, name: str, limit: int | None, tallies: dict[int, dict[str, Tally]]
     ) -> None:
-        model = copy.deepcopy(spec) if is_object("cost model", spec) else None
-        model = load_plugin("cost model", spec) if model is None else model
+        model = new_plugin("cost model", spec)
         known = getattr(model, "trained_on", {})
         items = [each for each in self.fold.train[:limit] if each.group.workload not in known]
         seen, trained, fitting = 0, sum(known.values()), 0.0
         for count, by_space in tallies.items():
             items = items + [each for group in self.reserve for each in group[seen:count]]
-            # Copies, so that a model that changes a record cannot change the others' labels.
-            records = [dataclasses.replace(each.record) for each in items]
+            records = copies(each.record for each in items)
             began = time.perf_counter()
             model.update(records)
             # A model may put off fitting until it is asked.

@@ -72,7 +72,7 @@ def reliability(scores: np.ndarray, spreads: np.ndarray, seconds: np.ndarray) ->
     """Rows of weight, claimed wins and real wins, with a column for each bin of confidence.
 
     Two scores and their uncertainties claim a probability that the favourite is the faster.
-    Judging that claim needs no knowledge of the scores' units.
+    Testing that claim needs no knowledge of the scores' units.
     """
     from scipy.special import ndtr
 

@@ -133,7 +133,7 @@ def _spaces(page: Page, experiment: Experiment, workloads: list[str]) -> None:
 def _scores(page: Page, found: score_table.Scores) -> None:
     page.text(
         "Top-k is a workload's best time over the best among the k ranked first. The noise ceiling "
-        "ranks by one measurement and is judged by another. Predict times are for one candidate."
+        "ranks by one measurement and is tested on another. Predict times are for one candidate."
     )
     for title, rows in _grouped(found.rows, score_table.title).items():
         page.heading(title)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,10 +14,11 @@ from metaschedule.compiler.ir.arg_info import TensorInfo
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import FormatError, ScheduleError
-from metaschedule.core.plugins import is_object, load_plugin, name_of
+from metaschedule.core.plugins import name_of, new_plugin
 from metaschedule.core.record import Record, best_of
 from metaschedule.database.database import Database
 from metaschedule.research import figures, metrics
+from metaschedule.research.cross_validation import copies, unshared
 from metaschedule.research.experiment import Curve
 from metaschedule.research.page import Page
 from metaschedule.research.splits import by_configuration
@@ -147,11 +147,14 @@ def _model(page: Page, summaries: list[_Summary], spec: Any) -> None:
             f"No workload has the {_LEAST_FOR_MODEL} timed programs that it takes to fit one."
         )
         return
-    model = (
-        copy.deepcopy(spec) if is_object("cost model", spec) else load_plugin("cost model", spec)
-    )
+    model = new_plugin("cost model", unshared(spec))
+    known = getattr(model, "trained_on", ())
+    samples = [each for each in samples if each[0].candidate.workload.key not in known]
+    if not samples:
+        page.text(f"{name_of(spec)} was trained on these workloads, so it is not tested on them.")
+        return
     train = [record for each in samples for i, record in enumerate(each) if i % _HELD_OUT]
-    model.update(train)
+    model.update(copies(train))
     points, pairwise = [], []
     for test in (each[::_HELD_OUT] for each in samples):
         scores = metrics.ask(model, "predict", name_of(spec), [each.candidate for each in test])

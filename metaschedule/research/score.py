@@ -19,10 +19,18 @@ from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.logs import read_records
 from metaschedule.database.record_filter import Sieve
-from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
+from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally, unshared
 from metaschedule.research.datasets import TRAIN, Dataset, space_of
 from metaschedule.research.score_table import CEILING, Scores, save_splits
-from metaschedule.research.splits import HOLD_OUTS, Fold, costs, fixed_split, gather, split
+from metaschedule.research.splits import (
+    HOLD_OUTS,
+    Fold,
+    costs,
+    families,
+    fixed_split,
+    gather,
+    split,
+)
 
 DEFAULT_MODELS = ("random", "analytic", "xgboost")
 DATASET_TRAIN_LIMIT = 10_000
@@ -82,8 +90,9 @@ def score(
         else split(items, kind, folds, seed)
         for kind in hold_outs
     }
-    known = _known(models, splits, note)
-    for own in splits.values():
+    for kind, own in splits.items():
+        # A shipped data set's own splits say which workloads are of one family.
+        known = _known(models, own, kind == "families" and not shipped, note)
         own[:] = [
             Fold(names, train[:most], [e for e in test if e.group.workload not in known])
             for names, train, test in own
@@ -134,14 +143,21 @@ def _head(kind: str, space: str, model: str, limit: int | None, count: int) -> d
 
 
 def _known(
-    models: Mapping[str, Any], splits: Mapping[str, list[Fold]], note: Callable[[str], object]
+    models: Mapping[str, Any], folds: list[Fold], by_family: bool, note: Callable[[str], object]
 ) -> set[str]:
-    """The held-out workloads that a model has learned beforehand. No model is tested on them."""
-    held = {e.group.workload for own in splits.values() for fold in own for e in fold.test}
-    known: set[str] = set()
+    """The held-out workloads that a model has learned beforehand. No model is tested on them.
+
+    Where families are held out, a model that knows one member knows the family.
+    """
+    workloads = {e.group.workload: e.record.candidate.workload for f in folds for e in f.test}
+    held, known = set(workloads), set[str]()
+    unit = families(workloads.values()) if by_family else {key: key for key in held}
     for name, spec in models.items():
-        if own := held & set(getattr(load_plugin("cost model", spec), "trained_on", ())):
-            note(f"no model is tested on {len(own)} workloads that {name} was trained on")
+        trained_on = getattr(load_plugin("cost model", spec), "trained_on", ())
+        seen = {unit[key] for key in held.intersection(trained_on)}
+        if own := {key for key in held if unit[key] in seen}:
+            whose = "whose family " if by_family else "that "
+            note(f"no model is tested on {len(own)} workloads {whose}{name} was trained on")
             known |= own
     if known and known == held:
         raise ArgumentError("no workload is left that every model is new to. Collect others.")
@@ -156,7 +172,7 @@ def _add_ceiling(
     weights: Mapping[str, float],
     note: Callable[[str], object],
 ) -> None:
-    """Rank by a second, independent measurement, and judge as the models are judged."""
+    """Rank by a second, independent measurement, and score that as a model's ranking is scored."""
     groups = [own for test in tests for key, own in test.groups.items() if key.space == space]
     tally = Tally()
     for group in groups:
@@ -218,8 +234,7 @@ def _named(specs: Any) -> dict[str, Any]:
     for name, spec in pairs:
         if str(name) in (*named, CEILING):
             raise ArgumentError(f"two models are called {name!r}. Name them in a dict.")
-        load_plugin("cost model", spec)  # a wrong name or option is told before the work
-        named[str(name)] = spec
+        named[str(name)] = unshared(spec)  # a wrong name or option is told before the work
     if not named:
         raise ArgumentError("there is no cost model to score")
     return named

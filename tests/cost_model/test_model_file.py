@@ -105,7 +105,7 @@ def test_what_is_no_model_is_refused_and_the_old_one_stays(tmp_path, monkeypatch
     (tmp_path / "text").write_text("hello")
     (tmp_path / "cut").write_bytes(STORED.read_bytes()[:-200])
     np.savez(tmp_path / "arrays.npz", header=np.zeros(3))
-    rewritten(tmp_path / "newer", HEADER | {"version": 3})
+    rewritten(tmp_path / "newer", HEADER | {"version": 4})
     rewritten(tmp_path / "nan", seconds=np.full(200, np.nan).tobytes())
     rewritten(tmp_path / "huge", HEADER | {"layers": [[10**9]]})
     causes = {"missing": "cannot read", ".": "cannot read", "newer": "Upgrade", "huge": "nodes"}

@@ -79,7 +79,7 @@ def test_without_a_plan_for_a_cpu_it_is_xgboost():
 
 def test_a_few_records_refine_their_own_task_alone(unseen):
     other = [each.candidate for each in ms.ReplaySpace("product").records[::50]]
-    refined, plain = new(), new("xgboost", features="pretrained", process=False)
+    refined, plain = new(), new(refiner=False)
     for model in refined, plain:
         model.update(unseen[::10])
     assert refined.predict(other) == pytest.approx(plain.predict(other))

@@ -7,7 +7,6 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from search import evolutionary
 from search.evolutionary import EvolutionarySearch
 
 
@@ -25,8 +24,8 @@ class Knowing(ms.CostModel):
         return [-math.log(self.cost(each)) for each in candidates]
 
 
-def first_batch(space, model):
-    strategy = EvolutionarySearch()
+def first_batch(space, model, /, **options):
+    strategy = EvolutionarySearch(**options)
     model.update([])
     rng = np.random.default_rng(0)
     strategy.start(ms.SearchContext(space.workload, space.target, space, model, rng))
@@ -42,20 +41,44 @@ def test_the_first_batch_has_the_default_and_the_best_of_many():
     assert np.median([each.plan.estimate() for each in batch]) <= np.quantile(sampled, 0.15)
 
 
-def test_the_first_batch_tries_the_sketches_that_the_model_dislikes(monkeypatch):
-    monkeypatch.setattr(evolutionary, "_BLIND_START", 16)
+def test_the_first_batch_tries_the_sketches_that_the_model_dislikes():
     model = Knowing(lambda each: fakes.bowl(each.decisions[1:]) * 10 ** each.decisions[0])
-    batch = first_batch(fakes.grid(5, 9, 9, 9), model)
+    batch = first_batch(fakes.grid(5, 9, 9, 9), model, first_batch=16, opening="evolved")
     sketches = [each.decisions[0] for each in batch]
     assert set(sketches) == {1, 2, 3, 4, 5} and sketches.count(1) >= 8
 
 
-def test_a_pretrained_model_is_followed_further():
+def test_how_deep_it_breeds_is_an_option_and_not_the_models_doing():
     space = ms.load_plugin("space", "wide", ops.matmul(m=32, n=32, k=16), ms.Target())
-    plain, trusted = (Knowing(lambda each: each.plan.estimate()) for _ in range(2))
-    trusted.trained_on = {"another workload": 1000}
-    first_batch(space, plain), first_batch(space, trusted)
-    assert len(trusted.rounds[0]) > 2.5 * len(plain.rounds[0])
+    plain, trained, deep = (Knowing(lambda each: each.plan.estimate()) for _ in range(3))
+    trained.trained_on = {"another workload": 1000}
+    assert first_batch(space, plain, effort=2) == first_batch(space, trained, effort=2)
+    assert plain.rounds == trained.rounds
+    first_batch(space, deep, effort=2, depth=4)
+    assert len(deep.rounds[0]) > 2.5 * len(plain.rounds[0])
+
+
+def test_the_parts_for_plain_parameters_can_be_switched_off():
+    class Counting(Knowing):
+        def update(self, records):
+            super().update(records)
+            sizes.append(len(records))
+
+        def uncertainty(self, candidates):
+            raise AssertionError("only expected improvement asks")
+
+    sizes, strategy = [], "evolutionary:acquisition=prediction,batches=full,opening=evolved"
+    fakes.replay(fakes.grid(9, 9, 9), 48, cost_model=Counting(), strategy=strategy)
+    assert sizes[1:] == [16, 16, 16]
+    with pytest.raises(ms.ArgumentError, match="auto, full, growing"):
+        EvolutionarySearch(batches="small")
+
+
+def test_a_far_apart_opening_still_follows_a_model_that_knows():
+    space = fakes.grid(9, 9, 9)
+    batch, typical = first_batch(space, Knowing()), [each.cost for each in space.records]
+    assert len(batch) == 10
+    assert np.median([fakes.bowl(each.decisions) for each in batch]) < np.quantile(typical, 0.1)
 
 
 def test_the_work_for_a_trial_does_not_grow_with_the_run():

@@ -45,8 +45,8 @@ def test_plugins_use_only_public_names(package):
 @pytest.mark.parametrize(
     ("source", "name"),
     [
-        ("from metaschedule.core.space import Space", "space"),
-        ("import metaschedule.compiler.plan.plan", "plan"),
+        ("from metaschedule.core.space import Space", "core"),
+        ("import metaschedule.compiler.plan.plan", "compiler"),
         ("import metaschedule as ms; ms.tuning.loop", "tuning"),
         ("candidate.workload._program", "_program"),
     ],
