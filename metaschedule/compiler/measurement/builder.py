@@ -38,9 +38,9 @@ class LocalBuilder(Builder):
         builds: dict[int, Build] = {}
         jobs: dict[Worker, tuple[int, float]] = {}  # the candidate's index, and when it was sent
         count = min(self.workers or host.usable_cores(), len(candidates))
-        with borrowed("builder", count) as team:
+        with borrowed("builder", count) as workers:
             while waiting or jobs:
-                for worker in team:
+                for worker in workers:
                     if waiting and worker not in jobs:
                         index, candidate = waiting.pop()
                         worker.start()

@@ -3,7 +3,7 @@
 Sums may be taken in any order, and a product may be fused with a sum. Where the inputs make all
 that exact, as they do for a matrix product or a convolution, the tolerance is zero. Elsewhere it is
 the rounding that the program's operations can account for, and an element that is further off goes
-to an appeal.
+to a tolerance check.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import HALVES, widened
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement.rounding import epsilon, rounding_of
-from metaschedule.compiler.measurement.tolerance import Appeal
+from metaschedule.compiler.measurement.tolerance import ToleranceCheck
 
 POISON = 0xFF  # as bytes of a float, a NaN. Arithmetic gives it only from another NaN.
 _ORACLE_SLACK = 8  # the oracle's functions are correctly rounded, and its sums are in float64
@@ -42,7 +42,7 @@ class Expected(NamedTuple):
     nans: np.ndarray
     relative: float
     absolute: float
-    appeal: Appeal
+    tolerance: ToleranceCheck
     last_place: tuple[float, float] = (0.0, 0.0)
 
     def poison(self, output: np.ndarray) -> None:
@@ -78,23 +78,25 @@ class Expected(NamedTuple):
         # A GPU's arithmetic does not keep the bits of poison, so any NaN may come from it.
         if self.points is not None and (places := np.flatnonzero(flat != flat)).size:
             nothing = np.zeros(places.size)
-            if self.appeal.refused(places, flat[places], nothing, nothing) is not None:
+            if self.tolerance.refused(places, flat[places], nothing, nothing) is not None:
                 return f"a part of {self.name} is {_UNWRITTEN}"
         return None
 
     def _limit(self, values: np.ndarray) -> np.ndarray:
         share, least = self.last_place
-        absolute = max(self.absolute, self.appeal.usual) + least
+        absolute = max(self.absolute, self.tolerance.usual) + least
         return np.asarray((self.relative + share) * np.abs(values) + absolute)
 
     def _refused(self, places: np.ndarray, found: np.ndarray, right: np.ndarray) -> int | None:
         """One of these elements that rounding does not explain."""
         unwritten = _poisoned(found)
-        if unwritten.any() or not self.appeal.can_differ:
+        if unwritten.any() or not self.tolerance.can_differ:
             return int(unwritten.argmax())
         with np.errstate(all="ignore"):
             limits = np.nan_to_num(self._limit(right), posinf=0)
-            return self.appeal.refused(places, found, limits, np.abs(found - right.astype(float)))
+            return self.tolerance.refused(
+                places, found, limits, np.abs(found - right.astype(float))
+            )
 
     def completed(self, output: np.ndarray) -> Expected:
         """The expectation for all of an `output` that has passed at the oracle's points."""
@@ -138,10 +140,13 @@ def consult_oracle(
             relative = _ORACLE_SLACK * (rounding.relative + epsilon(info.dtype))
             absolute = relative * _typical(values)
             last_place = _LAST_PLACES.get(info.dtype, last_place)
-        points, appeal = order[:taken], Appeal(workload, inputs, rounding, info.name, count)
+        points, tolerance = (
+            order[:taken],
+            ToleranceCheck(workload, inputs, rounding, info.name, count),
+        )
         nans = points[values != values]
         results.append(
-            Expected(info.name, points, values, nans, relative, absolute, appeal, last_place)
+            Expected(info.name, points, values, nans, relative, absolute, tolerance, last_place)
         )
     return results
 

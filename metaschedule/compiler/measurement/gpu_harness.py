@@ -47,7 +47,7 @@ def _mirror(case: Case) -> _Mirror:
 
 
 class GpuLoaded:
-    """Like `rig.Loaded`. A run on a GPU cannot be cut short: only the worker's end stops it."""
+    """Like `harness.Loaded`. A run on a GPU cannot be cut short: only the worker's end stops it."""
 
     def __init__(self, code: bytes, workload: Workload, all_cases: list[Case], _: Any) -> None:
         driver.release_unused()

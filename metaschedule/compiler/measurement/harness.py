@@ -21,7 +21,7 @@ from metaschedule.compiler.measurement.checking import consult_oracle
 from metaschedule.compiler.measurement.eviction import evict
 from metaschedule.compiler.measurement.gpu_harness import GpuLoaded
 from metaschedule.compiler.measurement.inputs import inputs_with, require_room
-from metaschedule.compiler.measurement.watchdog import leash
+from metaschedule.compiler.measurement.watchdog import watchdog
 from metaschedule.compiler.runtime import pool
 from metaschedule.compiler.runtime.arrays import address, slots_format
 from metaschedule.compiler.runtime.kernel import failure
@@ -100,7 +100,7 @@ class Loaded:
     def _watched(self, entry: int, slots: bytes, limit: float = math.inf) -> Run:
         scratch: list[Guarded] = []
         aside = aside_busy = 0.0
-        timer = leash() if limit < math.inf else None
+        timer = watchdog() if limit < math.inf else None
 
         def reserve(_: int, nbytes: int) -> int:
             nonlocal aside, aside_busy
@@ -150,7 +150,7 @@ def _is_among(value: Any, cells: Sequence[Any]) -> bool:
     return isinstance(value, np.ndarray) and address(value) in cells
 
 
-class Rig:
+class Harness:
     """A workload's cases, and with `trust_untuned` its untuned kernel, which the oracle checks."""
 
     def __init__(
@@ -219,10 +219,15 @@ class Rig:
 
 
 _RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-_rigs: dict[str, Rig] = {}  # the one in use is last
+_harnesses: dict[str, Harness] = {}  # the one in use is last
 _spare: dict[Any, Guarded] = {}
 _options, _cold = pool.Options(), False
 _checked: list[tuple[Loaded | GpuLoaded, bytes, list[Run]]] = []
+
+
+def _current() -> Harness:
+    return next(reversed(_harnesses.values()))
+
 
 # The jobs of the worker.
 
@@ -231,21 +236,21 @@ def select(key: str, runtime: Runtime, cold: bool, *description: Any) -> tuple[s
     """Turn to a workload. Gives its untuned kernel's key and the seconds of its checked runs."""
     global _options, _cold
     _options, _cold = pool.Options.of(runtime), cold
-    _rigs[key] = _rigs.pop(key) if key in _rigs else Rig(*description)
-    while len(_rigs) > 1 and sum(each.nbytes for each in _rigs.values()) > _CACHE_BYTES:
-        del _rigs[next(iter(_rigs))]
+    _harnesses[key] = _harnesses.pop(key) if key in _harnesses else Harness(*description)
+    while len(_harnesses) > 1 and sum(each.nbytes for each in _harnesses.values()) > _CACHE_BYTES:
+        del _harnesses[next(iter(_harnesses))]
         _spare.clear()
-    return _rigs[key].untuned_key, _rigs[key].untuned_seconds
+    return _harnesses[key].untuned_key, _harnesses[key].untuned_seconds
 
 
 def time_untuned() -> list[float]:
     """A warm time at each size. The shared cache may take several runs to fill."""
-    rig = next(reversed(_rigs.values()))
-    assert rig.untuned is not None
-    runs = [functools.partial(rig.untuned.time, slots) for slots in rig.untuned.slots]
+    harness = _current()
+    assert harness.untuned is not None
+    runs = [functools.partial(harness.untuned.time, slots) for slots in harness.untuned.slots]
     return [
         min(sampling.fixed(run, first, 3 if first < _QUICK else 1))
-        for run, first in zip(runs, rig.untuned_seconds)
+        for run, first in zip(runs, harness.untuned_seconds)
     ]
 
 
@@ -254,16 +259,16 @@ def check(code: bytes, limits: Sequence[float]) -> dict[int, Run]:
 
     The largest size comes first: what is hopeless there is seldom the best at another.
     """
-    rig = next(reversed(_rigs.values()))
+    harness = _current()
     _checked.clear()
-    kernel, name = rig.load(code, _spare), hashlib.blake2b(code, digest_size=16).digest()
-    if any(run.seconds > limit for run, limit in zip(rig.passed.get(name, ()), limits)):
-        del rig.passed[name]
-    runs = dict(enumerate(rig.passed.get(name, ())))
+    kernel, name = harness.load(code, _spare), hashlib.blake2b(code, digest_size=16).digest()
+    if any(run.seconds > limit for run, limit in zip(harness.passed.get(name, ()), limits)):
+        del harness.passed[name]
+    runs = dict(enumerate(harness.passed.get(name, ())))
     if not runs:
-        points = list(rig.workload.tuning_sizes)
+        points = list(harness.workload.tuning_sizes)
         for index in sorted(range(len(points)), key=lambda each: -math.prod(points[each])):
-            runs[index] = kernel.check(rig.cases[index], kernel.slots[index], limits[index])
+            runs[index] = kernel.check(harness.cases[index], kernel.slots[index], limits[index])
             if runs[index].cut:
                 return runs
     _checked.append((kernel, name, [runs[index] for index in sorted(runs)]))
@@ -272,10 +277,10 @@ def check(code: bytes, limits: Sequence[float]) -> dict[int, Run]:
 
 def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[float, ...]]:
     """The times of the candidate last checked, given the times to beat at each size."""
-    rig, (kernel, name, firsts) = next(reversed(_rigs.values())), _checked.pop()
-    again = name in rig.passed
+    harness, (kernel, name, firsts) = _current(), _checked.pop()
+    again = name in harness.passed
     results: list[tuple[float, ...]] = []
-    for index, (case, first, best) in enumerate(zip(rig.cases, firsts, bests)):
+    for index, (case, first, best) in enumerate(zip(harness.cases, firsts, bests)):
         if again:  # its checked run was long ago, and is no part of this measurement
             kernel.poison(case)
         elif repeats is None and sampling.is_settled(first.seconds, first.undisturbed, best):
@@ -283,7 +288,7 @@ def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[floa
             continue
         run = functools.partial(kernel.time, kernel.slots[index])
         if repeats is None:
-            share = 1 / math.sqrt(len(rig.cases))
+            share = 1 / math.sqrt(len(harness.cases))
             results.append(sampling.raced(run, math.inf if again else first.seconds, best, share))
         else:
             results.append(sampling.fixed(run, first.seconds, repeats))
@@ -291,6 +296,6 @@ def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[floa
         kernel.verify(case)
         if kernel.prepares and min(results[-1]) < best:
             kernel.check(case, kernel.unprepared[index])
-    if len(rig.passed) < _REMEMBERED:
-        rig.passed[name] = firsts
+    if len(harness.passed) < _REMEMBERED:
+        harness.passed[name] = firsts
     return results

@@ -17,7 +17,9 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement.inputs import GRID, largest_numerator
 
 _ROUNDING = ("add", "sub", "mul", "div", "sqrt", *APPROXIMATED)
-_LONGEST_CHAIN = 1 << 15  # of float32 additions: a kernel must keep a longer sum in wider totals
+_LONGEST_CHAIN = (
+    1 << 15
+)  # of float32 additions: a kernel must keep a longer sum in wider accumulators
 
 
 class Rounding(NamedTuple):

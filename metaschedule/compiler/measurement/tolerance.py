@@ -95,7 +95,7 @@ class _Disturbed(Oracle):
         return np.asarray(total + error * self._noise(total.shape))
 
 
-class Appeal:
+class ToleranceCheck:
     """The values that right kernels can give in one output, worked out where they are asked for."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Appeal:
 
     @property
     def usual(self) -> float:
-        """How far rounding moves most elements, once many have needed an appeal; till then 0."""
+        """How far rounding moves most elements, once many have needed a tolerance check; till then 0."""
         return self._usual or 0.0
 
     def refused(

@@ -1,15 +1,15 @@
-; Stops a kernel in mid-run and leaves the process fit for the next one. See `leash.py`.
+; Stops a kernel in mid-run and leaves the process fit for the next one. See `watchdog.py`.
 ;
 ; This stands between a kernel and the pool. A thread holds a lane while it runs the kernel's own
 ; code, which takes no lock and owns nothing, and only then does the timer's signal make it jump
 ; out. So the pool sees every task return, and the caller leaves only between two launches.
 
 ; the kernel, the pool's session, the deadline in nanoseconds, and whether it has passed
-%Leash = type { ptr, ptr, i64, i64 }
+%Watchdog = type { ptr, ptr, i64, i64 }
 ; the thread that holds it or 0, and a jmp_buf. The first is the entry's, the others the tasks'.
 %Lane = type { i64, [63 x i64] }
 
-@leash = global %Leash zeroinitializer, align 128
+@watchdog = global %Watchdog zeroinitializer, align 128
 @lanes = internal global [257 x %Lane] zeroinitializer, align 128
 
 declare void @_longjmp(ptr, i32) noreturn
@@ -18,18 +18,18 @@ declare i32 @clock_gettime(i32, ptr)
 declare i32 @pthread_kill(i64, i32)
 declare i64 @pthread_self()
 
-define i32 @leash_entry(ptr %session, ptr %slots) nounwind {
+define i32 @watchdog_entry(ptr %session, ptr %slots) nounwind {
 start:
   %own = alloca { ptr, ptr }
   %launch.at = getelementptr ptr, ptr %own, i64 1
   store ptr @reserve, ptr %own
   store ptr @launch, ptr %launch.at
-  store ptr %session, ptr getelementptr (%Leash, ptr @leash, i64 0, i32 1)
+  store ptr %session, ptr getelementptr (%Watchdog, ptr @watchdog, i64 0, i32 1)
   %jumped = call i32 @_setjmp(ptr getelementptr (%Lane, ptr @lanes, i64 0, i32 1)) returns_twice
   %fresh = icmp eq i32 %jumped, 0
   br i1 %fresh, label %run, label %stopped
 run:
-  %kernel = load ptr, ptr @leash
+  %kernel = load ptr, ptr @watchdog
   call void @hold(ptr @lanes)
   %status = call i32 %kernel(ptr %own, ptr %slots)
   store atomic i64 0, ptr @lanes seq_cst, align 8
@@ -40,7 +40,7 @@ stopped:
 
 define internal ptr @reserve(ptr %own, i64 %bytes) nounwind {
   store atomic i64 0, ptr @lanes seq_cst, align 8
-  %session = load ptr, ptr getelementptr (%Leash, ptr @leash, i64 0, i32 1)
+  %session = load ptr, ptr getelementptr (%Watchdog, ptr @watchdog, i64 0, i32 1)
   %reserve = load ptr, ptr %session
   %scratch = call ptr %reserve(ptr %session, i64 %bytes)
   call void @hold(ptr @lanes)
@@ -53,7 +53,7 @@ define internal void @launch(ptr %own, ptr %task, ptr %frame, i64 %count, i64 %m
   %frame.at = getelementptr ptr, ptr %job, i64 1
   store ptr %task, ptr %job
   store ptr %frame, ptr %frame.at
-  %session = load ptr, ptr getelementptr (%Leash, ptr @leash, i64 0, i32 1)
+  %session = load ptr, ptr getelementptr (%Watchdog, ptr @watchdog, i64 0, i32 1)
   %launch.at = getelementptr ptr, ptr %session, i64 1
   %launch = load ptr, ptr %launch.at
   call void %launch(ptr %session, ptr @task, ptr %job, i64 %count, i64 %most)
@@ -86,7 +86,7 @@ define internal void @hold(ptr %lane) nounwind {
 start:
   %self = call i64 @pthread_self()
   store atomic i64 %self, ptr %lane seq_cst, align 8
-  %passed = load atomic i64, ptr getelementptr (%Leash, ptr @leash, i64 0, i32 3) seq_cst, align 8
+  %passed = load atomic i64, ptr getelementptr (%Watchdog, ptr @watchdog, i64 0, i32 3) seq_cst, align 8
   %early = icmp eq i64 %passed, 0
   br i1 %early, label %end, label %leave
 leave:
@@ -104,7 +104,7 @@ define internal void @leave(ptr %lane) nounwind noreturn {
 }
 
 ; The first thread to get the signal passes it on. One that comes from an earlier run is ignored.
-define void @leash_handler(i32 %signal) nounwind {
+define void @watchdog_handler(i32 %signal) nounwind {
 start:
   %time = alloca [2 x i64]
   call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
@@ -113,11 +113,11 @@ start:
   %rest = load i64, ptr %rest.at
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %rest
-  %deadline = load atomic i64, ptr getelementptr (%Leash, ptr @leash, i64 0, i32 2) seq_cst, align 8
+  %deadline = load atomic i64, ptr getelementptr (%Watchdog, ptr @watchdog, i64 0, i32 2) seq_cst, align 8
   %early = icmp slt i64 %now, %deadline
   br i1 %early, label %end, label %late
 late:
-  %known = atomicrmw xchg ptr getelementptr (%Leash, ptr @leash, i64 0, i32 3), i64 1 seq_cst
+  %known = atomicrmw xchg ptr getelementptr (%Watchdog, ptr @watchdog, i64 0, i32 3), i64 1 seq_cst
   %first = icmp eq i64 %known, 0
   %self = call i64 @pthread_self()
   br label %look

@@ -29,20 +29,20 @@ class _Action(ctypes.Structure):
     )  # fmt: skip
 
 
-class Leash:
+class Watchdog:
     """Call what `around` gives in place of the kernel, between `start` and `stop`."""
 
     def __init__(self) -> None:
         text = resources.files(__package__).joinpath("watchdog.ll").read_text()
         self._library = Library(object_code(text, Target()))
-        self._state = _State.from_address(self._library.addresses["leash"])
-        action = _Action(self._library.addresses["leash_handler"], flags=_RESTART | _NO_DEFER)
+        self._state = _State.from_address(self._library.addresses["watchdog"])
+        action = _Action(self._library.addresses["watchdog_handler"], flags=_RESTART | _NO_DEFER)
         ctypes.CDLL(None).sigaction(signal.SIGALRM, ctypes.byref(action), None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
     def around(self, kernel: int) -> int:
         self._state.kernel = kernel
-        return self._library.addresses["leash_entry"]
+        return self._library.addresses["watchdog_entry"]
 
     def start(self, seconds: float) -> None:
         self._state.deadline = time.monotonic_ns() + int(seconds * 1e9)
@@ -57,5 +57,5 @@ class Leash:
 
 
 @functools.cache
-def leash() -> Leash:
-    return Leash()
+def watchdog() -> Watchdog:
+    return Watchdog()

@@ -218,7 +218,7 @@ def test_a_function_at_the_step_of_a_grid_may_fall_on_either_side():
         assert (expected.fault(np.array(values, "uint8")) is None) == right
 
 
-def test_a_deep_program_does_not_blunt_the_appeal():
+def test_a_deep_program_does_not_blunt_the_tolerance_check():
     x, w = te.placeholder((4, 256), name="x"), te.placeholder((256, 256), name="w")
     y, k = x, te.reduce_axis(256)
     for _ in range(6):

@@ -24,11 +24,11 @@ def is_cold(record):
 @pytest.mark.parametrize(("cold", "calls"), [(True, 3), (False, 0)])
 def test_constants_and_nothing_else_are_evicted_before_each_call(monkeypatch, cold, calls):
     evicted, (workload,) = [], layer().tasks()
-    monkeypatch.setattr(harness, "_rigs", {})
+    monkeypatch.setattr(harness, "_harnesses", {})
     monkeypatch.setattr(harness, "_cold", False)
     harness.select("key", ms.Runtime(), cold, workload, ms.Target(), [{}], True)
     monkeypatch.setattr(harness, "evict", lambda spans: evicted.append({n for _, n in spans}))
-    kernel = harness._rigs["key"].untuned
+    kernel = harness._harnesses["key"].untuned
     assert kernel.time(kernel.slots[0], 3) > 0
     assert evicted == [{4 * 64 * 32, 4 * 32}] * calls
 

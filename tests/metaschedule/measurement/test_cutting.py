@@ -49,7 +49,7 @@ def in_worker(function, *arguments):
 @pytest.fixture
 def idle_machine():
     """On a busy machine, a run that was cut short is rightly distrusted and repeated."""
-    change = "import metaschedule.compiler.measurement.harness as rig; harness._BUSY = {}"
+    change = "import metaschedule.compiler.measurement.harness as harness; harness._BUSY = {}"
     in_worker(exec, change.format(0), {})
     yield
     in_worker(exec, change.format(harness._BUSY), {})
@@ -87,9 +87,9 @@ def test_a_run_that_was_held_up_is_not_taken_for_slow():
 
 STALL = """
 import time
-from metaschedule.compiler.measurement.watchdog import leash
-start = leash().start
-leash().start = lambda seconds: (start(seconds), time.sleep(2 * seconds))
+from metaschedule.compiler.measurement.watchdog import watchdog
+start = watchdog().start
+watchdog().start = lambda seconds: (start(seconds), time.sleep(2 * seconds))
 """
 
 
@@ -103,7 +103,7 @@ def test_nor_is_one_whose_time_ran_out_before_it_began():
     finally:
         in_worker(
             exec,
-            "from metaschedule.compiler.measurement.watchdog import leash; del leash().start",
+            "from metaschedule.compiler.measurement.watchdog import watchdog; del watchdog().start",
             {},
         )
     assert [each.status for each in found] == ["ok", "ok"]

@@ -70,9 +70,9 @@ def test_a_slow_candidate_is_run_once_unless_repeats_are_fixed():
 
 def test_the_oracle_judges_alone_when_the_untuned_kernel_is_wrong():
     spoil = (
-        "import hand_written, metaschedule.compiler.measurement.harness as rig\n"
-        "rig._rigs.clear()\n"
-        "rig.measurable = lambda *_: hand_written.code('half')"
+        "import hand_written, metaschedule.compiler.measurement.harness as harness\n"
+        "harness._harnesses.clear()\n"
+        "harness.measurable = lambda *_: hand_written.code('half')"
     )
     with worker.borrowed("runner") as (process,):
         process.call(60, exec, spoil, {})
@@ -141,10 +141,10 @@ def test_inputs_that_cannot_be_made_are_the_users_error():
 
 def test_cached_inputs_stay_within_their_bound(monkeypatch):
     monkeypatch.setattr(harness, "_CACHE_BYTES", 2500)
-    monkeypatch.setattr(harness, "_rigs", {})
+    monkeypatch.setattr(harness, "_harnesses", {})
     for key in "abac":
         harness.select(key, ms.Runtime(), False, hand_written.doubling(), ms.Target(), [{}], False)
-    assert list(harness._rigs) == ["a", "c"]
+    assert list(harness._harnesses) == ["a", "c"]
 
 
 def test_an_imported_candidate_is_refused():
