@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from metaschedule.compiler.intrinsics import base
 from metaschedule.compiler.schedule import kinds
+from metaschedule.measurement import core_locks
 
 settings.register_profile(
     "seeded",
@@ -16,6 +17,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_core_locks(tmp_path_factory):
+    """No test asserts a speed, so the processes of a test run need not wait for each other."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(core_locks.FOLDER_VARIABLE, str(tmp_path_factory.mktemp("locks")))
+        yield
 
 
 @pytest.fixture

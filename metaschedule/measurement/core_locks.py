@@ -3,48 +3,68 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import tempfile
+import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+
+import filelock
 
 from metaschedule.core import host
 from metaschedule.core.errors import TuningError
 
+# Names the folder of the locks, by default the temporary one. If it is empty, none are taken.
+FOLDER_VARIABLE = "METASCHEDULE_LOCKS"
+_POLL_SECONDS = 0.01  # more frequent attempts would disturb the timing that they wait for
+_SILENT_SECONDS = 300
+
+
+class _Thread(threading.local):
+    has_turn = False
+
+
+_thread = _Thread()
+
 
 @contextlib.contextmanager
 def own_cores() -> Iterator[None]:
-    """Wait until no other thread or worker on this machine builds or times on our cores.
+    """Wait until no other thread or process on this machine builds or times on our cores.
 
     Each core has a lock, which ends with its process. Taking them in order rules out deadlock.
-    They are folders, since whoever can read a folder can lock it.
+    A thread that has its turn may enter again.
     """
-    with contextlib.ExitStack() as stack:
-        for core in host.cores():
-            path = Path(tempfile.gettempdir(), f"metaschedule-core-{core}")
-            try:
-                if not path.exists():
-                    _make_for_all(path)
-                folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-            except OSError as error:
-                raise TuningError(
-                    f"cannot open {str(path)!r}, the lock of core {core}: {error.strerror}. "
-                    "Remove it, or give this machine's workers another TMPDIR."
-                ) from None
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
+    folder = os.environ.get(FOLDER_VARIABLE, tempfile.gettempdir())
+    if _thread.has_turn or not folder:
         yield
-
-
-def _make_for_all(path: Path) -> None:
-    """The folder appears readable by all from its first moment, whatever our umask."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as aside:
-        draft = Path(aside, "lock")
-        (draft / "keep").mkdir(parents=True)  # a rename would replace an empty one that is in use
-        draft.chmod(0o755)
+        return
+    cores = host.cores()
+    with contextlib.ExitStack() as stack:
+        # Whoever waits holds the queue's lock, so the one that has just had its turn goes behind.
+        with _locked(Path(folder, f"metaschedule-queue-{cores[0]}.lock")):
+            for core in cores:
+                stack.enter_context(_locked(Path(folder, f"metaschedule-core-{core}.lock")))
+        _thread.has_turn = True
         try:
-            draft.rename(path)
-        except OSError:
-            if not path.exists():
-                raise
+            yield
+        finally:
+            _thread.has_turn = False
+
+
+def _locked(path: Path) -> contextlib.AbstractContextManager[object]:
+    lock = filelock.FileLock(path, mode=0o666)  # for all users, whatever our umask
+    while True:
+        try:
+            return lock.acquire(_SILENT_SECONDS, _POLL_SECONDS)
+        except filelock.Timeout:
+            warnings.warn(
+                f"waiting for another tuner on these cores, which holds {str(path)!r}. "
+                "If it is suspended, resume it or end it.",
+                stacklevel=1,
+            )
+        except OSError as error:
+            raise TuningError(
+                f"cannot open the lock {str(path)!r}: {error.strerror}. Remove it, or name "
+                f"another folder in {FOLDER_VARIABLE} for all tuners on this machine."
+            ) from None

@@ -22,9 +22,11 @@ from typing import Any
 
 from metaschedule.core import host
 from metaschedule.core.errors import MetaScheduleError, TuningError
+from metaschedule.measurement.core_locks import FOLDER_VARIABLE
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_NO_LOCKS = {FOLDER_VARIABLE: ""}  # a worker acts in its parent's turn, and would wait for it
 _START_SECONDS = 300
 _JOBS_PER_LIFE = 5000  # LLVM keeps a little of every module
 _LAST_WORDS = 400
@@ -67,7 +69,7 @@ class Worker:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD | {"OMP_PROC_BIND": "false"},
+                env=os.environ | _ONE_THREAD | {"OMP_PROC_BIND": "false"} | _NO_LOCKS,
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         self._cores, self._jobs, self._ready, self._busy = host.cores(), 0, False, False

@@ -19,6 +19,7 @@ from metaschedule.compiler.target import Target
 from metaschedule.core import host
 from metaschedule.core.checks import whole_or_none
 from metaschedule.core.errors import ArgumentError, MetaScheduleError
+from metaschedule.measurement.core_locks import own_cores
 from metaschedule.measurement.interfaces import Build, Builder
 from metaschedule.measurement.worker import Failure, Worker, borrowed
 
@@ -38,7 +39,7 @@ class LocalBuilder(Builder):
         builds: dict[int, Build] = {}
         jobs: dict[Worker, tuple[int, float]] = {}  # the candidate's index, and when it was sent
         count = min(self.workers or host.usable_cores(), len(candidates))
-        with borrowed("builder", count) as workers:
+        with own_cores(), borrowed("builder", count) as workers:
             while waiting or jobs:
                 for worker in workers:
                     if waiting and worker not in jobs:

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaschedule.compiler.measurement.checking import POISON, Expected
+from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.runtime.arrays import address, require_memory
 from metaschedule.core.errors import MetaScheduleError
 
 GUARD = 4096
 _HUGE_PAGES_FROM = 4 << 20  # as NumPy does, and so as users' arrays are
 _libc = ctypes.CDLL(None)
+_doubtful: list[Case] = []  # the case whose outputs wait for the oracle
 
 
 class WrongResult(MetaScheduleError):
@@ -90,8 +92,19 @@ def poison(case: Case) -> None:
         expected.poison(output)
 
 
-def verify(case: Case) -> None:
+def verify(case: Case, examine: bool = False) -> None:
+    """An output that needs the oracle raises `Unexamined`, and is left to `examine_doubtful`."""
     for (memory, output), expected in zip(case.outputs, case.expected):
         memory.check(expected.name)
-        if fault := expected.fault(output):
+        try:
+            fault = expected.fault(output, examine)
+        except Unexamined:
+            _doubtful[:] = [case]
+            raise
+        if fault:
             raise WrongResult(fault)
+
+
+def examine_doubtful() -> None:
+    """A job of its own, since the oracle's time must not count toward the kernel's timeout."""
+    verify(_doubtful.pop(), examine=True)

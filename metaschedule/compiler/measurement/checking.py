@@ -17,6 +17,7 @@ import numpy as np
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import HALVES, widened
+from metaschedule.compiler.ir.oracle import Oracle
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement.rounding import epsilon, rounding_of
 from metaschedule.compiler.measurement.tolerance import ToleranceCheck
@@ -24,6 +25,7 @@ from metaschedule.compiler.measurement.tolerance import ToleranceCheck
 POISON = 0xFF  # as bytes of a float, a NaN. Arithmetic gives it only from another NaN.
 _ORACLE_SLACK = 8  # the oracle's functions are correctly rounded, and its sums are in float64
 _MOST_POINTS = 4096
+_CHUNK = 1 << 15  # elements compared at a time, so that the intermediate arrays stay in the cache
 _LAST_PLACES = {"float16": (2.0**-10, 2.0**-24), "bfloat16": (2.0**-7, 2.0**-133)}
 _UNWRITTEN = "unwritten or read from nowhere"
 
@@ -54,49 +56,59 @@ class Expected(NamedTuple):
             wrong = ~self.values if output.dtype == bool else self.values ^ 0x55
             flat[slice(None) if self.points is None else self.points] = wrong
 
-    def fault(self, output: np.ndarray) -> str | None:
-        """What is wrong with `output`, if anything."""
+    def fault(self, output: np.ndarray, examine: bool = True) -> str | None:
+        """What is wrong with `output`, if anything. See `ToleranceCheck.refused` for `examine`."""
         flat = _numbers(output)
         found = flat if self.points is None else flat[self.points]
-        close = found == self.values
-        if not close.all() and flat.dtype.kind == "f":
-            with np.errstate(all="ignore"):
-                limit = self._limit(self.values)
-                close |= (np.abs(found - self.values) <= limit) & np.isfinite(limit)
-            if self.nans.size:
-                close |= np.isnan(found) & np.isnan(self.values)
-        if not close.all():
-            wrong = np.flatnonzero(~close)
+        wrong = self._far_off(found)
+        if wrong.size:
             places = wrong if self.points is None else self.points[wrong]
-            if (first := self._refused(places, found[wrong], self.values[wrong])) is not None:
+            first = self._refused(places, found[wrong], self.values[wrong], examine)
+            if first is not None:
                 index = ", ".join(map(str, np.unravel_index(places[first], output.shape)))
                 value, right = found[wrong[first]], self.values[wrong[first]]
                 return (
                     f"{self.name}[{index}] is {_UNWRITTEN if _poisoned(value) else value}, "
-                    f"not {right} ({wrong.size} of {close.size} elements are wrong)"
+                    f"not {right} ({wrong.size} of {found.size} elements are wrong)"
                 )
         # A GPU's arithmetic does not keep the bits of poison, so any NaN may come from it.
         if self.points is not None and (places := np.flatnonzero(flat != flat)).size:
             nothing = np.zeros(places.size)
-            if self.tolerance.refused(places, flat[places], nothing, nothing) is not None:
+            if self.tolerance.refused(places, flat[places], nothing, nothing, examine) is not None:
                 return f"a part of {self.name} is {_UNWRITTEN}"
         return None
 
+    def _far_off(self, found: np.ndarray) -> np.ndarray:
+        """The positions at which `found` is further from the values than the limit."""
+        positions = [np.zeros(0, "int64")]
+        for start in range(0, found.size, _CHUNK):
+            own, right = found[start : start + _CHUNK], self.values[start : start + _CHUNK]
+            close = own == right
+            if not close.all() and own.dtype.kind == "f":
+                with np.errstate(all="ignore"):
+                    limit = self._limit(right)
+                    close |= (np.abs(own - right) <= limit) & np.isfinite(limit)
+                if self.nans.size:
+                    close |= np.isnan(own) & np.isnan(right)
+            if not close.all():
+                positions.append(start + np.flatnonzero(~close))
+        return np.concatenate(positions)
+
     def _limit(self, values: np.ndarray) -> np.ndarray:
         share, least = self.last_place
-        absolute = max(self.absolute, self.tolerance.usual) + least
-        return np.asarray((self.relative + share) * np.abs(values) + absolute)
+        return np.asarray((self.relative + share) * np.abs(values) + (self.absolute + least))
 
-    def _refused(self, places: np.ndarray, found: np.ndarray, right: np.ndarray) -> int | None:
+    def _refused(
+        self, places: np.ndarray, found: np.ndarray, right: np.ndarray, examine: bool
+    ) -> int | None:
         """One of these elements that rounding does not explain."""
         unwritten = _poisoned(found)
         if unwritten.any() or not self.tolerance.can_differ:
             return int(unwritten.argmax())
         with np.errstate(all="ignore"):
             limits = np.nan_to_num(self._limit(right), posinf=0)
-            return self.tolerance.refused(
-                places, found, limits, np.abs(found - right.astype(float))
-            )
+            errors = np.abs(found - right.astype(float))
+            return self.tolerance.refused(places, found, limits, errors, examine)
 
     def completed(self, output: np.ndarray) -> Expected:
         """The expectation for all of an `output` that has passed at the oracle's points."""
@@ -119,36 +131,42 @@ def consult_oracle(
 ) -> list[Expected]:
     """The outputs at both ends and at as many random points as the oracle manages in `seconds`.
 
-    `sampled` names the inputs that the user gave.
+    With infinite `seconds`, they are whole. `sampled` names the inputs that the user gave.
     """
     oracle, rng = workload._oracle(inputs), np.random.default_rng(0)
     sizes = workload._signature.infer(inputs)
     rounding = rounding_of(workload, sizes, sampled)
-    results = []
-    for info in workload._signature.outputs:
+    results, outputs = [], workload._signature.outputs
+    for info in outputs:
         count = math.prod(info.shape_at(sizes))
-        deadline = time.perf_counter() + seconds / len(workload._signature.outputs)
-        drawn = rng.choice(count, min(count, _MOST_POINTS), replace=False)
-        order = np.concatenate([np.array([0, count - 1])[:count], drawn])
-        taken = 16
-        values = oracle.at(info.name, order[:taken])
-        while taken < order.size and time.perf_counter() < deadline:
-            taken *= 2
-            values = oracle.at(info.name, order[:taken])
-        values, relative, absolute, last_place = widened(values), 0.0, 0.0, (0.0, 0.0)
+        points, values = _known_values(oracle, info.name, count, rng, seconds / len(outputs))
+        relative, absolute, last_place = 0.0, 0.0, (0.0, 0.0)
         if nodes.is_float(info.dtype) and rounding.relative:
             relative = _ORACLE_SLACK * (rounding.relative + epsilon(info.dtype))
             absolute = relative * _typical(values)
             last_place = _LAST_PLACES.get(info.dtype, last_place)
-        points, tolerance = (
-            order[:taken],
-            ToleranceCheck(workload, inputs, rounding, info.name, count),
-        )
-        nans = points[values != values]
+        tolerance = ToleranceCheck(workload, inputs, rounding, info.name, count)
+        nans = np.flatnonzero(values != values) if points is None else points[values != values]
         results.append(
             Expected(info.name, points, values, nans, relative, absolute, tolerance, last_place)
         )
     return results
+
+
+def _known_values(
+    oracle: Oracle, name: str, count: int, rng: np.random.Generator, seconds: float
+) -> tuple[np.ndarray | None, np.ndarray]:
+    if seconds == math.inf:
+        return None, widened(oracle.whole(name).reshape(-1))
+    deadline = time.perf_counter() + seconds
+    drawn = rng.choice(count, min(count, _MOST_POINTS), replace=False)
+    order = np.concatenate([np.array([0, count - 1])[:count], drawn])
+    taken = 16
+    values = oracle.at(name, order[:taken])
+    while taken < order.size and time.perf_counter() < deadline:
+        taken *= 2
+        values = oracle.at(name, order[:taken])
+    return order[:taken], widened(values)
 
 
 def _numbers(output: np.ndarray) -> np.ndarray:

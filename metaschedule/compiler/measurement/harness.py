@@ -21,6 +21,7 @@ from metaschedule.compiler.measurement.checking import consult_oracle
 from metaschedule.compiler.measurement.eviction import evict
 from metaschedule.compiler.measurement.gpu_harness import GpuLoaded
 from metaschedule.compiler.measurement.inputs import inputs_with, require_room
+from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.measurement.watchdog import watchdog
 from metaschedule.compiler.runtime import pool
 from metaschedule.compiler.runtime.arrays import address, slots_format
@@ -32,9 +33,10 @@ from metaschedule.core.errors import ArgumentError, DeviceError
 from metaschedule.measurement import sampling
 
 _CACHE_BYTES = 400 << 20
-_ORACLE_SECONDS, _ORACLE_ALONE_SECONDS = 0.015, 1.0
+_ORACLE_SECONDS = 0.015
 _QUICK = 3e-3  # an untuned kernel that is faster is timed several times in a row
 _BUSY = 0.75  # a thread that had its core for less of a run was held up by something else
+_RETRY_FACTOR, _RETRY_SECONDS = 4, 0.05  # such a run is repeated once, with a longer limit
 _COLD_SPIN_US = 3000  # the pool stays awake while constants are evicted, as it does in a model
 _REMEMBERED = 100_000  # kernels that have passed the check, for each workload
 
@@ -85,17 +87,20 @@ class Loaded:
         return total / number
 
     def check(self, case: Case, slots: bytes, limit: float = math.inf) -> Run:
-        """Run once on poisoned outputs and scratch, for at most `limit` seconds."""
-        self.poison(case)
-        # The emulator's fibers have stacks of their own, which the timer cannot jump out of.
-        run = self._watched(self.entry, slots, math.inf if self._report else limit)
-        if not run.cut:
-            self.verify(case)
-            return run
-        for (memory, _), expected in zip(case.outputs, case.expected):
-            memory.check(expected.name)
-        # The time went to another process, so it says little of the kernel.
-        return run if run.undisturbed else self.check(case, slots)
+        """Run on poisoned outputs and scratch, and cut the run short after `limit` seconds."""
+        if self._report:  # the timer cannot jump out of the stacks of the emulator's fibers
+            limit = math.inf
+        for allowed in (limit, retry_limit(limit)):
+            self.poison(case)
+            run = self._watched(self.entry, slots, allowed)
+            if not run.cut:
+                self.verify(case)
+                return run
+            for (memory, _), expected in zip(case.outputs, case.expected):
+                memory.check(expected.name)
+            if run.undisturbed:  # or the time went to another process, and says little
+                break
+        return run._replace(seconds=limit)
 
     def _watched(self, entry: int, slots: bytes, limit: float = math.inf) -> Run:
         scratch: list[Guarded] = []
@@ -133,7 +138,7 @@ class Loaded:
         for memory in scratch:
             memory.check("its scratch space")
         if cut:  # the time may have run out just before the kernel began, or after it ended
-            return Run(min(limit, busy), busy >= _BUSY * max(seconds, limit), cut=True)
+            return Run(limit, busy >= _BUSY * max(seconds, limit), cut=True)
         return Run(max(seconds, 1e-9), busy >= _BUSY * seconds)
 
     def _run(self, entry: int, slots: bytes, options: pool.Options, number: int) -> float:
@@ -144,6 +149,11 @@ class Loaded:
                 raise error
             raise (MemoryError if taken == -1 else WrongResult)(str(error))
         return max(taken, 1) * 1e-9
+
+
+def retry_limit(limit: float) -> float:
+    """For the second run of a kernel that was cut short while its thread had lost its core."""
+    return _RETRY_FACTOR * limit + _RETRY_SECONDS
 
 
 def _is_among(value: Any, cells: Sequence[Any]) -> bool:
@@ -164,7 +174,7 @@ class Harness:
         points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
         self.nbytes = require_room(workload)
         self.cases: list[Case] = []
-        seconds = _ORACLE_SECONDS if trust_untuned else _ORACLE_ALONE_SECONDS
+        seconds = _ORACLE_SECONDS if trust_untuned else math.inf
         for sizes, given in zip(points, samples):
             try:
                 self._add_case(sizes, given, seconds)
@@ -183,7 +193,7 @@ class Harness:
             require_features(lowered.features)
             self.untuned = self.load(measurable(lowered), {})
             for case, slots in zip(self.cases, self.untuned.slots):
-                self.untuned_seconds.append(self.untuned.check(case, slots).seconds)
+                self.untuned_seconds.append(_examined(self.untuned, case, slots).seconds)
                 pairs = zip(case.expected, case.outputs)
                 case.expected[:] = [each.completed(output) for each, (_, output) in pairs]
 
@@ -216,6 +226,14 @@ class Harness:
         array[...] = value
         memory.protect()
         return array
+
+
+def _examined(kernel: Loaded | GpuLoaded, case: Case, slots: bytes) -> Run:
+    while True:
+        try:
+            return kernel.check(case, slots)
+        except Unexamined:
+            cases.examine_doubtful()
 
 
 _RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
@@ -277,7 +295,7 @@ def check(code: bytes, limits: Sequence[float]) -> dict[int, Run]:
 
 def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[float, ...]]:
     """The times of the candidate last checked, given the times to beat at each size."""
-    harness, (kernel, name, firsts) = _current(), _checked.pop()
+    harness, (kernel, name, firsts) = _current(), _checked[0]
     again = name in harness.passed
     results: list[tuple[float, ...]] = []
     for index, (case, first, best) in enumerate(zip(harness.cases, firsts, bests)):
@@ -298,4 +316,5 @@ def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[floa
             kernel.check(case, kernel.unprepared[index])
     if len(harness.passed) < _REMEMBERED:
         harness.passed[name] = firsts
+    _checked.clear()
     return results

@@ -10,24 +10,27 @@ import statistics
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from metaschedule.compiler import host
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement import harness
+from metaschedule.compiler.measurement import harness, untuned_failures
 from metaschedule.compiler.measurement.builder import check_timeout
-from metaschedule.compiler.measurement.cases import Run, WrongResult
+from metaschedule.compiler.measurement.cases import Run, WrongResult, examine_doubtful
 from metaschedule.compiler.measurement.eviction import can_evict
 from metaschedule.compiler.measurement.inputs import samples_at
+from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.runtime.pool import pinned_cores
+from metaschedule.compiler.space.design import default_candidate
 from metaschedule.compiler.target import Runtime, Target, as_runtime, require_features
 from metaschedule.core.checks import whole_or_none
 from metaschedule.core.errors import ArgumentError, DeviceError, MetaScheduleError, TuningError
+from metaschedule.measurement.core_locks import own_cores
 from metaschedule.measurement.interfaces import Build, Measurement, Runner
 from metaschedule.measurement.worker import Failure, Worker, borrowed
 
-_SET_UP_SECONDS = 300
+_ORACLE_SECONDS = 300  # for making the reference, or for examining one doubtful output
 _REFERENCE_SHARE = 0.04  # of the wall time
 _REFERENCE_SAMPLES = 9
 _REFERENCE_FRESH_SECONDS = 2.0
@@ -64,9 +67,7 @@ class LocalRunner(Runner):
         self._tasks: dict[tuple[str, str], _Task] = {}
 
     def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
-        timed: set[_Task] = set()  # so a batch is never cut short as a whole
         for build in builds:
-            began = time.perf_counter()
             workload, target = build.candidate.workload, build.candidate.target
             if (workload.key, target.key) not in self._tasks:
                 task = _Task(workload, target, self.runtime, bool(self.cold))
@@ -74,12 +75,10 @@ class LocalRunner(Runner):
             task = self._tasks[workload.key, target.key]
             if target.kind == "llvm" and not target.features <= host.features():
                 require_features(build.candidate.plan._features)
-            cutoff = build.cutoff if task in timed and self.repeats is None else math.inf
-            with borrowed("runner") as (worker,):
-                timings, status, error = self._measure(worker, task, build.code, cutoff)
-            if status == "ok":
-                timed.add(task)
-            seconds = time.perf_counter() - began
+            with own_cores(), borrowed("runner") as (worker,):
+                began = time.perf_counter()
+                timings, status, error = self._measure(worker, task, build)
+                seconds = time.perf_counter() - began
             yield Measurement(
                 timings, status, error, task.reference, seconds, task.environment, task.untuned_key
             )
@@ -97,19 +96,24 @@ class LocalRunner(Runner):
         """Time what follows without regard to the best candidates so far."""
         self._tasks.clear()
 
-    def _measure(
-        self, worker: Worker, task: _Task, code: bytes, cutoff: float
-    ) -> tuple[Any, str, str | None]:
+    def _measure(self, worker: Worker, task: _Task, build: Build) -> tuple[Any, str, str | None]:
         task.select(worker, self.timeout)
         task.follow_drift(worker, self.timeout)
-        limits = [cutoff * (each + _NEGLIGIBLE_SECONDS) for each in task.leaders]
+        cutoff = build.cutoff if self.repeats is None else math.inf
+        paces = task.paces(build.candidate._rivals_untuned)
+        limits = task.limits(paces, cutoff, self.timeout)
+        patience = self.timeout + 2 * sum(task.untuned_firsts)
+        if task.can_cut:  # the watchdog comes first, and saves the worker
+            patience += sum(each + harness.retry_limit(each) for each in limits if each < math.inf)
         try:
-            runs = worker.call(self.timeout + 2 * task.untuned_total, harness.check, code, limits)
+            runs = _checked_call(worker, patience, harness.check, build.code, limits)
             if any(run.cut for run in runs.values()):
-                return task.bounds(runs, cutoff), "slow", _CUT_SHORT
+                return task.bounds(runs, paces, cutoff, limits), "slow", _CUT_SHORT
             once = sum(run.seconds for run in runs.values())
             patience = self.timeout + 3 * once * (self.repeats or 8)
-            times = worker.call(patience, harness.time_checked, task.times_to_beat(), self.repeats)
+            times = _checked_call(
+                worker, patience, harness.time_checked, task.times_to_beat(), self.repeats
+            )
         except Failure as failure:
             return {}, failure.status, str(failure)
         except WrongResult as error:
@@ -125,6 +129,18 @@ class LocalRunner(Runner):
         task.note(times)
         task.leaders = list(map(min, task.leaders, map(statistics.median, times)))
         return dict(zip(task.workload.tuning_sizes, times)), "ok", None
+
+
+def _checked_call(worker: Worker, timeout: float, job: Callable[..., Any], *arguments: Any) -> Any:
+    """If the job meets a doubtful output, the oracle examines that, and the job starts again.
+
+    The oracle's results are kept, so the same output then passes at once.
+    """
+    while True:
+        try:
+            return worker.call(timeout, job, *arguments)
+        except Unexamined:
+            worker.call(_ORACLE_SECONDS, examine_doubtful)
 
 
 class _Task:
@@ -150,7 +166,10 @@ class _Task:
         described = pickle.dumps((workload._text, target.as_json(), self._samples))
         self._key = hashlib.sha256(described).hexdigest()
         self._trust_untuned = True
-        self.untuned_key, self.untuned_total = "", 0.0
+        self.can_cut = target.kind == "llvm"
+        self.untuned_key = ""
+        self.untuned_firsts = [0.0] * len(points)  # the seconds of its checked runs
+        self._untuned_latest = [math.inf] * len(points)
         self.reference: float | None = None
         self._history: deque[tuple[float, float]] = deque(maxlen=_REFERENCE_SAMPLES)
         self._cost = self._due = 0.0
@@ -168,7 +187,7 @@ class _Task:
             how = self._runtime, self._cold
             try:
                 self.untuned_key, firsts = worker.call(
-                    timeout + _SET_UP_SECONDS, harness.select, key, *how, *description
+                    timeout + _ORACLE_SECONDS, harness.select, key, *how, *description
                 )
             except ArgumentError:
                 raise
@@ -177,7 +196,7 @@ class _Task:
                     raise TuningError(f"cannot measure {self.workload.name}: {error}") from None
                 self._distrust(worker, error)
             else:
-                worker.state, self.untuned_total = self, sum(firsts)
+                worker.state, self.untuned_firsts = self, firsts or self.untuned_firsts
 
     def follow_drift(self, worker: Worker, timeout: float, at_once: bool = False) -> None:
         """Time the untuned kernel when that is due, and set the reference from its recent times.
@@ -196,13 +215,13 @@ class _Task:
         ):
             began = time.perf_counter()
             try:
-                times = worker.call(timeout + 10 * self.untuned_total, harness.time_untuned)
+                times = worker.call(timeout + 10 * sum(self.untuned_firsts), harness.time_untuned)
             except (Failure, MetaScheduleError):
                 # It has passed before, so the process was killed or starved: skip this sample.
                 worker.stop()
                 self.select(worker, timeout)
                 return
-            ended = time.perf_counter()
+            ended, self._untuned_latest = time.perf_counter(), times
             self._cost = min(ended - began, 1.5 * self._cost or math.inf)
             self._due = ended + self._cost / _REFERENCE_SHARE
             weights = self.workload.tuning_sizes.values()
@@ -224,20 +243,41 @@ class _Task:
         medians = [statistics.median(each) / (self.reference or 1.0) for each in times]
         self._bests = list(map(min, self._bests, medians))
 
-    def bounds(self, runs: Mapping[int, Run], cutoff: float) -> dict[Any, tuple[float]]:
+    def paces(self, with_untuned: bool) -> list[float]:
+        """The best time known at each size, which a hopeless candidate is far behind."""
+        return list(map(min, self.leaders, self._untuned_latest)) if with_untuned else self.leaders
+
+    def limits(self, paces: Sequence[float], cutoff: float, timeout: float) -> list[float]:
+        """The seconds after which a checked run is cut short at each size."""
+        if cutoff == math.inf:
+            return [math.inf] * len(paces)
+        return [
+            min(cutoff * (pace + _NEGLIGIBLE_SECONDS), timeout + 2 * untuned)
+            for pace, untuned in zip(paces, self.untuned_firsts)
+        ]
+
+    def bounds(
+        self,
+        runs: Mapping[int, Run],
+        paces: Sequence[float],
+        cutoff: float,
+        limits: Sequence[float],
+    ) -> dict[Any, tuple[float]]:
         """The timings of a candidate that was cut short. It trails as far where it never ran."""
         return {
-            sizes: (runs[index].seconds if index in runs else cutoff * self.leaders[index],)
-            for index, sizes in enumerate(self.workload.tuning_sizes)
+            sizes: (runs[i].seconds if i in runs else min(cutoff * paces[i], limits[i]),)
+            for i, sizes in enumerate(self.workload.tuning_sizes)
         }
 
     def _distrust(self, worker: Worker, error: Exception) -> None:
         worker.stop()
         self._trust_untuned, self.reference = False, None
-        self._bests = [math.inf] * len(self._bests)
-        self.environment = self.environment | {"untuned_failure": str(error)}
+        self._bests = self._untuned_latest = [math.inf] * len(self._bests)
+        self.environment = self.environment | {untuned_failures.FIELD: str(error)}
+        if isinstance(error, WrongResult | DeviceError | Failure):  # it was built, and it ran
+            untuned_failures.note(default_candidate(self.workload, self._target), str(error))
         warnings.warn(
-            f"the untuned kernel of {self.workload.name} failed ({error}). Its candidates are "
-            "checked at sampled points only, and their times are not corrected for drift.",
+            f"the untuned kernel of {self.workload.name} failed ({error}). The oracle computes "
+            "the whole reference instead, and times are not corrected for drift.",
             stacklevel=1,
         )

@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,20 +21,22 @@ from metaschedule.compiler.ir.oracle import Oracle, value_of
 from metaschedule.compiler.ir.program import Program, Stage
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement.rounding import Rounding, epsilon
-from metaschedule.core.errors import ArgumentError
+from metaschedule.core.errors import ArgumentError, MetaScheduleError
 
 # The strengths of the runs. Opposite ones take a value that is near a threshold to both sides.
 # Weak ones are for where strong ones overshoot, as past the zero of a square root.
 _PAIR = (1.0, -1.0)
 _ROUNDS = (_PAIR, (0.0,), *[_PAIR] * 5, *[(1 / each, -1 / each) for each in (4, 16, 64, 256)])
-_FIRST_BATCH = 16
-_SECONDS = 0.25  # for one output of one candidate; a first batch is always examined
-_PATIENCE = 2.0  # seconds after which a batch gets no further round
+_FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 16, 16, 1 << 20  # so a wrong kernel is refused early
 _FUNCTION_EPSILONS = 16
 _FLUSHED = 2e-38  # a float32 function may give 0 for less
 
 # What the runs gave for an element. A long double holds every int64 and every float64.
 _RESULTS = np.dtype([("low", np.longdouble), ("high", np.longdouble), ("nan", "?"), ("known", "?")])
+
+
+class Unexamined(MetaScheduleError):
+    """Only the oracle can judge an output, and it was not to be asked."""
 
 
 class _Disturbed(Oracle):
@@ -104,39 +105,36 @@ class ToleranceCheck:
         self._program, self._values = workload._program, workload._named(inputs)
         self._rounding, self._name, self._count = rounding, name, count
         self.can_differ = bool(rounding.sums) or rounding.approximates
-        self._usual: float | None = None
         # In order of position. The last, past the end, stands for all that are unknown.
         self._places, self._results = np.array([count]), np.zeros(1, _RESULTS)
 
-    @property
-    def usual(self) -> float:
-        """How far rounding moves most elements, once many have needed a tolerance check; till then 0."""
-        return self._usual or 0.0
-
     def refused(
-        self, places: np.ndarray, found: np.ndarray, limits: np.ndarray, errors: np.ndarray
+        self,
+        places: np.ndarray,
+        found: np.ndarray,
+        limits: np.ndarray,
+        errors: np.ndarray,
+        examine: bool,
     ) -> int | None:
         """Which of the values `found` at `places` is more than its limit from any right one.
 
-        If they are too many, those with the largest `errors` and a random sample stand for all.
+        Every element is examined, those with the largest `errors` first. Without `examine`, one
+        that the results so far do not explain raises `Unexamined`.
         """
-        deadline = time.process_time() + _SECONDS
         waiting = np.flatnonzero(~_admits(self._recall(places), found, limits))
-        for chosen in _batches(errors[waiting]):
-            batch, patience = waiting[chosen], time.process_time() + _PATIENCE
+        if waiting.size and not examine:
+            raise Unexamined
+        waiting, size = waiting[np.argsort(errors[waiting])[::-1]], _FIRST_BATCH
+        while waiting.size:
+            batch, waiting = waiting[:size], waiting[size:]
             for seed, strengths in enumerate(_ROUNDS if self.can_differ else [(0.0,)]):
                 results = self._widened(places[batch], seed, strengths)
                 batch = batch[~_admits(results, found[batch], limits[batch])]
-                if not batch.size or time.process_time() > patience:
+                if not batch.size:
                     break
-            if batch.size:
+            else:
                 return int(batch.min())
-            if time.process_time() > deadline:
-                break
-        if waiting.size >= _FIRST_BATCH and self._usual is None:
-            sample = np.random.default_rng(0).integers(self._count, size=_FIRST_BATCH)
-            widths = _widths(self._widened(sample, 0, _ROUNDS[0]))
-            self._usual = float(np.sort(widths)[sample.size // 4])
+            size = min(_GROWTH * size, _LARGEST_BATCH)
         return None
 
     def _recall(self, places: np.ndarray) -> np.ndarray:
@@ -171,15 +169,3 @@ def _admits(results: np.ndarray, found: np.ndarray, limits: np.ndarray) -> np.nd
         margin = _widths(results) / 2 + limits
         inside = (results["low"] - margin <= found) & (found <= results["high"] + margin)
     return np.asarray(results["known"] & np.where(found != found, results["nan"], inside))
-
-
-def _batches(errors: np.ndarray) -> Iterator[np.ndarray]:
-    """Ever more positions in `errors`: half of them the worst that are left, and half at random."""
-    left, size, rng = np.argsort(errors)[::-1], _FIRST_BATCH, np.random.default_rng(0)
-    while left.size > size:
-        half = size // 2
-        chosen = np.r_[:half, half + rng.choice(left.size - half, half, replace=False)]
-        yield left[chosen]
-        left, size = np.delete(left, chosen), 2 * size
-    if left.size:
-        yield left

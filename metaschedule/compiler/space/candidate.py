@@ -21,6 +21,9 @@ class Candidate:
     `decisions` rebuild it through `space.candidate`; they are empty if it came from no space.
     """
 
+    # False if its space lacks built-in rules, and so may have nothing near the untuned kernel.
+    _rivals_untuned = True
+
     def __init__(self, workload: Workload, trace: Trace, target: TargetLike = None) -> None:
         self.workload = workload
         self.target = as_target(target)

@@ -63,7 +63,9 @@ def design_space(
     name = "+".join([name, *map(plugin_name, (*mutators, *postprocs))])
     if not priors:
         name += ",priors=false" if ":" in name else ":priors=false"
-    parts = [Part(each, tuple(postprocs), bool(priors)) for each in sketches]
+    kinds = set(map(type, rules or ()))
+    complete = any(kinds >= set(map(type, own(goal))) for own in (default_rules, wide_rules))
+    parts = [Part(each, tuple(postprocs), bool(priors), complete) for each in sketches]
     return TraceSpace(name, workload, goal, parts, mutators, has_default=priors and not wide)
 
 

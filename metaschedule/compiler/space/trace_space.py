@@ -43,6 +43,7 @@ class Part(NamedTuple):
     sketch: Sketch
     postprocs: tuple[Postprocessor, ...]
     priors: bool
+    rivals_untuned: bool = False  # whether all the built-in rules had a part in it
 
 
 class TraceSpace(Space):
@@ -103,7 +104,7 @@ class TraceSpace(Space):
             decisions.append(decision)
             return decision
 
-        sketch, postprocs, priors = self.sketches[decide(self._first)]
+        sketch, postprocs, priors, rivals_untuned = self.sketches[decide(self._first)]
         try:
             plan, trace = _finish(sketch, postprocs, decide)
         except InvalidCandidate:
@@ -112,7 +113,7 @@ class TraceSpace(Space):
             raise InvalidCandidate(str(error)) from error
         candidate = Candidate._later(self.workload, trace, self.target)
         candidate.decisions, candidate.plan = tuple(decisions), plan
-        candidate._choices = self._token, choices
+        candidate._choices, candidate._rivals_untuned = (self._token, choices), rivals_untuned
         return candidate
 
     def choices(self, candidate: Candidate) -> Sequence[Choice]:

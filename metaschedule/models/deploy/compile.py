@@ -8,7 +8,6 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.kernel import Kernel
 from metaschedule.compiler.schedule.trace import Trace
 from metaschedule.compiler.space.candidate import Candidate
-from metaschedule.compiler.space.design import default_candidate
 from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
 from metaschedule.core.errors import ArgumentError
 from metaschedule.database.database import DatabaseLike, opened
@@ -17,6 +16,7 @@ from metaschedule.models.deploy.selection import (
     Selection,
     compile_workload,
     kernel_of,
+    untuned,
     warn_untuned,
 )
 from metaschedule.models.graph.graph import Graph
@@ -38,7 +38,7 @@ def build(
         raise ArgumentError(f"build takes a trace, such as candidate.trace, not {trace!r:.60}")
     goal = as_target(target)
     if trace is None:
-        selection = Selection([default_candidate(workload, goal).plan])
+        selection = untuned(workload, goal)
     else:
         selection = Selection([Candidate(workload, trace, goal).plan], description="one trace")
     return kernel_of(workload, goal, as_runtime(runtime), selection)

@@ -10,6 +10,7 @@ from metaschedule.compiler import host
 from metaschedule.compiler.codegen.entry import Rule, lower
 from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement import untuned_failures
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.runtime.gpu.kernel import kernel_class
 from metaschedule.compiler.runtime.gpu.launcher import unload_with
@@ -18,6 +19,7 @@ from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.space.design import default_candidate, design_space
 from metaschedule.compiler.target import Runtime, Target, supported_isas
 from metaschedule.core.checks import whole
+from metaschedule.core.errors import BuildError
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.ranking import Ranking
@@ -61,19 +63,35 @@ def select(
     The emulator runs a GPU's records, and its own only where there are none.
     """
     whole("max_kernels", max_kernels)
-    for goal in dict.fromkeys([target, target._under(runtime)]):
+    goals = dict.fromkeys([target, target._under(runtime)])
+    for goal in goals:
         if store is not None and (choice := _own(workload, store, goal, max_kernels, one_copy)):
             plans = [record.candidate.plan for record in choice.records]
             return Selection(plans, choice.records, choice.rule, choice.describe())
-    default = default_candidate(workload, target).plan
+    records = [] if store is None else [r for goal in goals for r in store.records(workload, goal)]
+    default = default_candidate(workload, target)
     if store is not None and (neighbours := store.nearest(workload, target)):
-        space = design_space(workload, target)
+        space, bar = design_space(workload, target), _TRUST_IN_NEIGHBOURS * default.plan.estimate()
+        wrong = {each.candidate.key for each in records if each.status == "wrong_result"}
+        if untuned_failures.cause_of(default, records):
+            wrong.add(default.key)
         for record in neighbours:
             found = space.adopt(record.candidate)
-            if found and found.plan.estimate() <= _TRUST_IN_NEIGHBOURS * default.estimate():
+            if found and found.key not in wrong and found.plan.estimate() <= bar:
                 source = record.candidate.workload
                 return Selection([found.plan], description=f"with the schedule of {source!r}")
-    return Selection([default])
+    return untuned(workload, target, records)
+
+
+def untuned(workload: Workload, target: Target, records: Sequence[Record] = ()) -> Selection:
+    """The default schedule, unless this process or `records` have found its kernel wrong."""
+    default = default_candidate(workload, target)
+    if cause := untuned_failures.cause_of(default, records):
+        raise BuildError(
+            f"the untuned kernel of {workload.name} failed its check: {cause}. Tune the workload "
+            "into a database, and give that to ms.compile: every candidate is checked."
+        )
+    return Selection([default.plan])
 
 
 def _own(

@@ -6,6 +6,7 @@ from metaschedule import ops, te
 from metaschedule.compiler.measurement import tolerance
 from metaschedule.compiler.measurement.checking import consult_oracle
 from metaschedule.compiler.measurement.inputs import make_inputs
+from metaschedule.measurement import worker
 
 
 def expectation(workload, untuned):
@@ -160,18 +161,48 @@ def test_a_deviation_from_two_large_sums_may_be_in_any_order():
     assert expected.fault(deviation(values[:, 1:]))
 
 
-def test_more_doubtful_elements_than_there_is_time_for(monkeypatch):
-    monkeypatch.setattr(tolerance, "_SECONDS", 0)
+def test_no_doubtful_element_passes_unexamined():
+    """The wrong element is in a row of small values, so all the others are further off."""
+    workload = centred(2000, 256, 3)
+    workload.samples["x"][1234] *= 1e-4
 
     def kernel(x, total=ORDERS[0]):
         return total(x - total(x)[:, None] / 256)
 
-    (x,), expected = expectation(centred(2000, 256, 3), kernel)
+    (x,), expected = expectation(workload, kernel)
+    expected = expected._replace(absolute=0.0)
+    right = kernel(x, ORDERS[3])
+    wrong = right.copy()
+    wrong[1234] += 1e-4
+    with pytest.raises(tolerance.Unexamined):
+        expected.fault(right, examine=False)
     for _ in range(2):
-        output = kernel(x, ORDERS[3])
-        assert expected.fault(output) is None
-        output[1234] += 0.1
-        assert "y[1234]" in expected.fault(output)
+        assert "y[1234]" in expected.fault(wrong)
+        assert expected.fault(right) is None
+    assert expected.fault(right, examine=False) is None
+
+
+SLOW_ORACLE = """
+import time
+from metaschedule.compiler.measurement import tolerance
+refused = tolerance.ToleranceCheck.refused
+def slowly(self, *arguments):
+    time.sleep(1.2 * arguments[-1])
+    return refused(self, *arguments)
+tolerance.ToleranceCheck.refused = slowly
+"""
+
+
+def test_the_oracles_time_does_not_count_toward_the_timeout():
+    workload = centred(4, 1024, 3)
+    (build,) = ms.LocalBuilder(1).build([ms.Candidate(workload, ms.Trace())])
+    with worker.borrowed("runner") as (process,):
+        process.call(60, exec, SLOW_ORACLE, {})
+        try:
+            (found,) = ms.LocalRunner(timeout=1).run([build])
+        finally:
+            process.stop()
+    assert found.status == "ok" and found.seconds > 1.2
 
 
 GRIDS = {

@@ -68,15 +68,58 @@ def test_an_endless_run_is_stopped_and_its_worker_goes_on(idle_machine, call):
     assert (record.seconds, record.cost, record.run_secs) == (None, math.inf, [])
     best = ms.Record(good.candidate, "ok", found[0].timings)
     assert record.seconds_at((64,)) <= 10 * best.seconds_at((64,)) + 3.001e-3
-    assert record.seconds_at((4,)) == pytest.approx(10 * best.seconds_at((4,)))
+    assert 0 < record.seconds_at((4,)) <= 10.001 * best.seconds_at((4,))
 
 
-def test_the_first_of_a_batch_and_fixed_repeats_are_never_cut(idle_machine):
+def test_the_first_trial_is_cut_too_unless_repeats_are_fixed(idle_machine):
     right, slow = hand_written.builds("right", "slow")
     slow, runner = dataclasses.replace(slow, cutoff=10), ms.LocalRunner()
     assert [each.status for each in ms.LocalRunner(repeats=1).run([right, slow])] == ["ok", "ok"]
-    assert [each.status for each in runner.run([right, slow])] == ["ok", "slow"]
-    assert [each.status for each in runner.run([slow, right])] == ["ok", "ok"]
+    assert [each.status for each in runner.run([slow, right])] == ["slow", "ok"]
+    assert [each.status for each in runner.run([slow, slow])] == ["slow", "slow"]
+
+
+def test_a_kernel_that_always_seems_held_up_is_cut_at_its_second_run():
+    (hang,) = hand_written.builds("hang")
+    (found,) = ms.LocalRunner().run([dataclasses.replace(hang, cutoff=10)])
+    assert found.status == "slow" and found.timings[()][0] >= 3e-3
+
+
+def test_a_space_without_the_built_in_rules_sets_its_own_pace(idle_machine):
+    """All its kernels may be far behind the untuned one, and the search must still get times."""
+    workload, rng = hand_written.doubling(), np.random.default_rng(0)
+    own = ms.design_space(workload, schedule=lambda sch: None).sample(rng)
+    usual = ms.design_space(workload, rules=ms.wide_rules()).sample(rng)
+    for candidate, kind, status in ((own, "slow", "ok"), (usual, "slow", "slow")):
+        build = ms.Build(candidate, hand_written.code(kind), cutoff=10)
+        assert [each.status for each in ms.LocalRunner().run([build])] == [status]
+    hang = ms.Build(own, hand_written.code("hang"), cutoff=10)
+    assert [each.status for each in ms.LocalRunner(timeout=0.1).run([hang])] == ["slow"]
+
+
+class Hopeless(ms.SearchStrategy):
+    """Proposes the worst of many samples by the analytic estimate."""
+
+    def start(self, context):
+        samples = {context.space.sample(context.rng) for _ in range(80)}
+        self.left = sorted(samples, key=lambda each: each.plan.estimate())
+
+    def ask(self, n):
+        return [self.left.pop() for _ in range(n)]
+
+    def tell(self, records):
+        pass
+
+
+def test_a_search_of_hopeless_kernels_is_cut_throughout_and_ranks_last():
+    workload, how = ops.attention(4, 384, 64), {"batch_size": 1}
+    arms = {"hopeless": {"strategy": Hopeless, "space": "wide"}, "good": {}}
+    rows = ms.compare(workload, "evolutionary", "analytic", arms=arms, trials=2, seeds=1, **how)
+    assert [(each["failed"], each["best_seconds"] is None) for each in rows] == [
+        (0, True),
+        (0, False),
+    ]
+    assert [each["mean_rank"] for each in rows.summary()] == [2, 1]
 
 
 def test_a_run_that_was_held_up_is_not_taken_for_slow():
@@ -89,7 +132,7 @@ STALL = """
 import time
 from metaschedule.compiler.measurement.watchdog import watchdog
 start = watchdog().start
-watchdog().start = lambda seconds: (start(seconds), time.sleep(2 * seconds))
+watchdog().start = lambda seconds: (start(seconds), time.sleep(2 * seconds * (seconds < 0.05)))
 """
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.compiler.measurement import harness, runner
+from metaschedule.compiler.measurement import harness, runner, untuned_failures
 from metaschedule.compiler.measurement.cases import Run
 from metaschedule.measurement import worker
 
@@ -68,18 +68,66 @@ def test_a_slow_candidate_is_run_once_unless_repeats_are_fixed():
     assert fixed[0].environment["hardware"]["arch"] and fixed[0].environment["software"]["llvm"]
 
 
-def test_the_oracle_judges_alone_when_the_untuned_kernel_is_wrong():
-    spoil = (
-        "import hand_written, metaschedule.compiler.measurement.harness as harness\n"
-        "harness._harnesses.clear()\n"
-        "harness.measurable = lambda *_: hand_written.code('half')"
-    )
-    with worker.borrowed("runner") as (process,):
-        process.call(60, exec, spoil, {})
-    with pytest.warns(UserWarning, match="sampled points only"):
+@pytest.fixture
+def spoil_untuned(monkeypatch):
+    """Makes the runner's worker take a hand-written kernel for the untuned one."""
+
+    def spoil(kind):
+        script = (
+            "import hand_written, metaschedule.compiler.measurement.harness as harness\n"
+            "harness._harnesses.clear()\n"
+            f"harness.measurable = lambda *_: hand_written.code({kind!r})"
+        )
+        with worker.borrowed("runner") as (process,):
+            process.call(60, exec, script, {})
+
+    monkeypatch.setattr(untuned_failures, "_causes", {})
+    return spoil
+
+
+def test_the_oracle_judges_alone_when_the_untuned_kernel_is_wrong(spoil_untuned):
+    spoil_untuned("half")
+    with pytest.warns(UserWarning, match="oracle computes the whole reference"):
         right, half = ms.LocalRunner().run(hand_written.builds("right", "half"))
     assert (right.status, half.status, right.reference) == ("ok", "wrong_result", None)
     assert "unwritten" in right.environment["untuned_failure"]
+
+
+def test_without_the_untuned_kernel_every_element_is_still_checked():
+    workload = ops.softmax(300, 200)
+    (case,) = harness.Harness(workload, ms.Target(), [{}], False).cases
+    output = workload.evaluate(*case.inputs)
+    assert case.expected[0].fault(output) is None
+    output *= np.float32(1.01)
+    assert "60000 of 60000" in case.expected[0].fault(output)
+
+
+@pytest.mark.parametrize("kind", ["half", "segfault"])
+def test_an_untuned_kernel_that_failed_is_not_handed_out(spoil_untuned, tmp_path, kind):
+    workload, path = hand_written.doubling(), tmp_path / "t.db"
+    candidate = ms.Candidate(workload, ms.Trace())
+
+    class Wrong(ms.Builder):
+        def build(self, candidates):
+            return hand_written.builds("half")
+
+    spoil_untuned(kind)
+    with pytest.warns(UserWarning, match="untuned kernel"):
+        ms.measure([candidate], path, builder=Wrong())
+    for attempt in (ms.build, ms.compile, lambda each: ms.export(each, tmp_path / "k.o")):
+        with pytest.raises(ms.BuildError, match="failed its check"):
+            attempt(workload)
+    untuned_failures._causes.clear()  # as in another process
+    with pytest.raises(ms.BuildError, match="failed its check"):
+        ms.compile(workload, path)
+    ms.measure([candidate], path)
+    assert ms.compile(workload, path).records
+
+
+def test_an_untuned_kernel_that_ran_out_of_time_is_not_known_to_be_wrong(spoil_untuned):
+    untuned = ms.design_space(hand_written.doubling()).default()
+    untuned_failures.note(untuned, "no result within 310 s")
+    assert ms.build(untuned.workload)(np.ones(64, "float32")).tolist() == [2] * 64
 
 
 def test_every_third_build_fails_and_the_others_are_stored(tmp_path):
@@ -218,6 +266,6 @@ def test_a_machine_that_speeds_up_does_not_flatter_the_next_candidate():
     answers |= {harness.time_checked: lambda: [(pace / 2,)]}
     fake = types.SimpleNamespace(state=task, call=lambda _, job, *rest: answers[job]())
     for pace in (2.0, 1.0):  # noqa: B007
-        timings, *_ = ms.LocalRunner()._measure(fake, task, b"", float("inf"))
+        timings, *_ = ms.LocalRunner()._measure(fake, task, hand_written.builds("right")[0])
         task._due = float("inf")
         assert timings[()][0] / task.reference == pytest.approx(0.5)
