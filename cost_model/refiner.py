@@ -16,19 +16,16 @@ _LEVEL = 3.0  # and of the task's level
 
 class Refiner:
     def __init__(self, features: np.ndarray, errors: np.ndarray) -> None:
-        self._columns = np.flatnonzero((features != features[0]).any(axis=0))
-        rows = features[:, self._columns].astype(float)
-        self._units = rows.std(axis=0) * np.sqrt(len(self._columns))
-        self._rows = rows / self._units
-        covariance = self._covariance(features) + _NOISE * np.eye(len(rows))
+        from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+        varying = (features != features[0]).any(axis=0)
+        units = features.std(axis=0, dtype=float) * np.sqrt(varying.sum())
+        self._units = np.where(varying, units, np.inf)
+        kernel = kernels.Matern(nu=0.5) + _LEVEL
+        self._process = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None)
         with one_thread():
-            self._pulls = np.linalg.solve(covariance, errors)
+            self._process.fit(features / self._units, errors)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray((self._covariance(features) * self._pulls).sum(axis=1))
-
-    def _covariance(self, features: np.ndarray) -> np.ndarray:
-        from scipy.spatial.distance import cdist  # SciPy takes a while to load
-
-        distances = cdist(features[:, self._columns] / self._units, self._rows)
-        return np.asarray(np.exp(-distances) + _LEVEL)
+        with one_thread():
+            return np.asarray(self._process.predict(features / self._units))
