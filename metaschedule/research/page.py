@@ -1,10 +1,9 @@
-"""A self-contained HTML page. Whatever is added to it is escaped here, and so stays text."""
+"""A self-contained HTML page. The template escapes whatever is added to it, so that stays text."""
 
 from __future__ import annotations
 
 import base64
 import contextlib
-import html
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,63 +13,39 @@ from typing import Any
 from metaschedule.core.errors import ArgumentError
 
 _DPI = 144
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1d2433; background: #fff;
-       max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
-h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccd }
-p { max-width: 52rem; color: #495166 }
-.table { overflow-x: auto }
-table { border-collapse: collapse; margin: .5rem 0; font-size: 14px;
-        font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .5rem; border-bottom: 1px solid #e3e5ec; text-align: right;
-         vertical-align: top }
-th { vertical-align: bottom; font-size: 13px; min-width: 2.8rem }
-td { white-space: nowrap }
-.text { text-align: left; white-space: normal; max-width: 40rem }
-.text:first-child { min-width: 14rem }
-img { max-width: 100%; height: auto; display: block; margin: 1rem 0 }
-pre { background: #f4f5f8; padding: .8rem; overflow-x: auto; font-size: 13px }
-details { margin: .3rem 0 } summary { cursor: pointer }
-"""
 
 
-def _escaped(text: object) -> str:
-    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
-    return html.escape("".join(shown))
+def _printable(value: object) -> str:
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 class Page:
     def __init__(self, title: str) -> None:
-        self._title = _escaped(title)
-        self._parts: list[str] = []
+        self._title = title
+        self._parts: list[tuple[str, Any]] = []
         self._files: dict[str, bytes] = {}
 
     def heading(self, text: str, level: int = 2) -> None:
-        self._parts.append(f"<h{level}>{_escaped(text)}</h{level}>")
+        self._parts.append((f"h{level}", text))
 
     def text(self, text: str) -> None:
-        self._parts.append(f"<p>{_escaped(text)}</p>")
+        self._parts.append(("p", text))
 
     def code(self, text: object) -> None:
-        self._parts.append(f"<pre>{_escaped(text)}</pre>")
+        self._parts.append(("pre", text))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
         """The first `left` columns are text, and the rest numbers."""
-
-        def line(tag: str, cells: Sequence[object]) -> str:
-            opening = [f'<{tag} class="text">'] * left + [f"<{tag}>"] * len(cells)
-            inner = (f"{start}{_escaped(cell)}</{tag}>" for start, cell in zip(opening, cells))
-            return f"<tr>{''.join(inner)}</tr>"
-
-        lines = "\n".join([line("th", header), *(line("td", row) for row in rows)])
-        self._parts.append(f'<div class="table"><table>\n{lines}\n</table></div>')
+        self._parts.append(("table", {"rows": [header, *rows], "left": left}))
 
     @contextlib.contextmanager
     def folded(self, summary: str, shown: bool = False) -> Iterator[None]:
-        self._parts.append(f"<details{' open' * shown}><summary>{_escaped(summary)}</summary>")
+        self._parts.append(("fold", {"summary": summary, "shown": shown}))
         yield
-        self._parts.append("</details>")
+        self._parts.append(("end of fold", None))
 
     def figure(self, name: str, figure: Any) -> None:
         """Show a Matplotlib figure, and keep it as PNG and PDF. `name` is never a user's text."""
@@ -84,18 +59,17 @@ class Page:
             self._files[f"{stem}.{kind}"] = buffer.getvalue()
             figure.set_layout_engine("none")  # once laid out is enough
         data = base64.b64encode(self._files[f"{stem}.png"]).decode()
-        size = f'width="{figure.get_figwidth() * 96:.0f}"'
-        alt = name.replace("-", " ")
-        self._parts.append(f'<img alt="{alt}" {size} src="data:image/png;base64,{data}">')
+        alt, width = name.replace("-", " "), round(figure.get_figwidth() * 96)
+        self._parts.append(("figure", {"alt": alt, "width": width, "data": data}))
 
     def write(self, folder: Path) -> Path:
-        head = (
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
-            f"<title>{self._title}</title>\n<style>{_STYLE}</style>\n<h1>{self._title}</h1>"
+        import jinja2
+
+        source = Path(__file__).with_suffix(".html").read_text("utf-8")
+        template = jinja2.Template(
+            source, autoescape=True, finalize=_printable, trim_blocks=True, lstrip_blocks=True
         )
-        page = "\n".join([head, *self._parts, "</html>\n"]).encode()
+        page = template.render(title=self._title, parts=self._parts).encode()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for name, data in (self._files | {"index.html": page}).items():
