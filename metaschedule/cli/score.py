@@ -15,7 +15,7 @@ from metaschedule.cli import options, output
 from metaschedule.core.errors import ArgumentError
 from metaschedule.research import datasets, score_table
 from metaschedule.research.score import DEFAULT_MODELS, score
-from metaschedule.research.splits import HOLD_OUTS
+from metaschedule.research.splits import HOLD_OUTS, grouped
 
 _FIRST_TABLE = 7  # columns, so that each table fits a terminal
 
@@ -82,8 +82,7 @@ def command(
         output.print_json(rows)
         return
     console = output.open_console()
-    for title in dict.fromkeys(map(score_table.title, rows)):
-        own = [row for row in rows if score_table.title(row) == title]
+    for title, own in grouped(rows, score_table.title).items():
         tested = f"{own[0]['test_records']} records of {own[0]['workloads']} workloads"
         console.print(f"{title}: {tested}")
         header, lines = score_table.table(own)

@@ -15,7 +15,7 @@ from metaschedule.core.plugins import load_plugin, new_plugin
 from metaschedule.core.record import Record
 from metaschedule.research import metrics
 from metaschedule.research.score_table import Scores
-from metaschedule.research.splits import Fold, Group, Item, by_group, costs
+from metaschedule.research.splits import Fold, Group, Item, costs, grouped
 
 LEAST_TESTED = 3
 _PLOTTED_POINTS = 3000
@@ -95,7 +95,7 @@ class FoldTest:
     def __init__(self, fold: Fold, reserved: int, note: Callable[[str], object]) -> None:
         self.fold = fold
         self.groups: dict[Group, list[Item]] = {}
-        held = by_group(fold.test)
+        held = grouped(fold.test, lambda each: each.group)
         self.reserve = [items[:reserved] for items in held.values()]
         seen = {each.place for items in self.reserve for each in items}
         for group, items in held.items():
@@ -116,7 +116,7 @@ class FoldTest:
 
         return {
             "held_out": self.fold.held_out,
-            "train": listed(by_group(self.fold.train).values()),
+            "train": listed(grouped(self.fold.train, lambda each: each.group).values()),
             "fine_tune": listed(self.reserve),
             "test": listed(self.groups.values()),
         }

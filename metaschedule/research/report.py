@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from metaschedule.research.experiment import INDEX, Experiment
 from metaschedule.research.page import Page
 from metaschedule.research.report_records import MAX_PANELS, describe, microseconds
 from metaschedule.research.runs import PHASES
-from metaschedule.research.splits import by_configuration
+from metaschedule.research.splits import by_configuration, grouped
 
 
 def report(
@@ -99,7 +98,7 @@ def _arms(page: Page, experiment: Experiment) -> None:
         "Times are geometric means over seeds, with 95% intervals. p tests an arm against the "
         "first of its workload. Only the arms of one workload compare with each other."
     )
-    for workload, own in _grouped(lines, lambda line: line[0]).items():
+    for workload, own in grouped(lines, lambda line: line[0]).items():
         page.heading(workload, 3)
         page.table(header[1:], [line[1:] for line in own])
     curves = experiment.curves()
@@ -107,7 +106,7 @@ def _arms(page: Page, experiment: Experiment) -> None:
         shown = [each for each in curves if each.workload in workloads[first : first + MAX_PANELS]]
         page.figure("best-by-trials", figures.curves(shown, "trials"))
         page.figure("best-by-time", figures.curves(shown, "seconds"))
-    if arms := _grouped(rows, lambda row: row["arm"]):
+    if arms := grouped(rows, lambda row: row["arm"]):
         parts = {
             phase: [sum(row[f"{phase}_seconds"] for row in own) for own in arms.values()]
             for phase in PHASES
@@ -135,7 +134,7 @@ def _scores(page: Page, found: score_table.Scores) -> None:
         "Top-k is a workload's best time over the best among the k ranked first. The noise ceiling "
         "ranks by one measurement and is tested on another. Predict times are for one candidate."
     )
-    for title, rows in _grouped(found.rows, score_table.title).items():
+    for title, rows in grouped(found.rows, score_table.title).items():
         page.heading(title)
         page.text(f"{rows[0]['test_records']} records of {rows[0]['workloads']} workloads.")
         page.table(*score_table.table([row for row in rows if row["limit"] is None]))
@@ -153,7 +152,7 @@ def _scores(page: Page, found: score_table.Scores) -> None:
             label = "records of each held-out workload"
             page.figure("fine-tuning", figures.learning_curves(own, "fine_tune", label))
         own = [e for e in found.workloads if score_table.title(e) == title and not e["fine_tune"]]
-        models = list(_grouped(own, lambda each: each["model"]).items())
+        models = list(grouped(own, lambda each: each["model"]).items())
         with page.folded("Top-1 / top-5 for each workload"):
             lines = [
                 [f"{each[0]['workload']} ({each[0]['key']:.8}) {each[0]['sizes'] or ''}"]
@@ -176,7 +175,7 @@ def _benchmarks(page: Page, entries: list[dict[str, Any]]) -> None:
         for part in ("hardware_config", "runtime_config"):
             page.text(f"{part}: {describe(group[0].get(part))}")
         lines = []
-        for own in _grouped(group, _benchmarked).values():
+        for own in grouped(group, _benchmarked).values():
             own.sort(key=lambda entry: entry["runtime_ms_mean"])
             least = own[0]["runtime_ms_mean"]
             for entry in own:
@@ -198,10 +197,3 @@ def _benchmarks(page: Page, entries: list[dict[str, Any]]) -> None:
 
 def _benchmarked(entry: dict[str, Any]) -> str:
     return json.dumps([entry["workload"], entry.get("workload_args")], sort_keys=True)
-
-
-def _grouped(items: Iterable[Any], key: Any) -> dict[Any, list[Any]]:
-    groups: dict[Any, list[Any]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups

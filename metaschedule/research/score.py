@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +64,9 @@ def score(
     A `dataset` alone has its own fixed splits, and a row for each space. A fold trains on at most
     `train_limit` records: by default 10,000 there and all elsewhere, and with 0 all.
     """
-    folds, seed = _counts("folds", folds, 2)[0], _counts("seed", seed, 0)[0]
+    folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
     tunings = sorted({0, *_counts("fine_tune", fine_tune, 0)})
-    limits = [None, *sorted(set(_counts("learning_curve", learning_curve, 1)))]
+    limits = [None, *sorted(_counts("learning_curve", learning_curve, 1))]
     hold_outs = list(dict.fromkeys(_listed(hold_out)))
     if not hold_outs:
         raise ArgumentError("there is nothing to hold out")
@@ -77,12 +77,13 @@ def score(
     models = _named(defaults if cost_models is None else cost_models)
     if train_limit is None:
         train_limit = DATASET_TRAIN_LIMIT if shipped else 0
-    most = _counts("train_limit", train_limit, 0)[0] or None
+    most = whole("train_limit", train_limit, 0) or None
     if shipped:
         items = gather(shipped.records(), seed, note, space_of)
     else:
         with Sieve("the data", note) as sieve:
-            items = gather(filter(sieve.builds, _read(sources, note)), seed, note)
+            records = (record for source in sources for record in _read(source, note))
+            items = gather(filter(sieve.builds, records), seed, note)
     fixed = shipped.splits() if shipped else {}
     splits = {
         kind: [fixed_split(items, fixed[TRAIN], fixed[kind])]
@@ -192,29 +193,22 @@ def _add_ceiling(
         )
 
 
-def _read(sources: Any, note: Callable[[str], object]) -> Iterator[Record]:
-    for source in _listed(sources):
-        if isinstance(source, Record):
-            yield source
-        elif isinstance(source, Database):
-            yield from source.records()
-        elif isinstance(source, str | os.PathLike):
-            yield from _from_file(Path(source), note)
-        else:
-            raise ArgumentError(f"score takes databases, logs or records, not {source!r:.60}")
-
-
-def _from_file(path: Path, note: Callable[[str], object]) -> Iterator[Record]:
-    return read_records(path, lambda _, cause: note(f"skipped in {path}, {cause}"))
+def _read(source: Any, note: Callable[[str], object]) -> Iterable[Record]:
+    if isinstance(source, Record):
+        return [source]
+    if isinstance(source, Database):
+        return source.records()
+    if isinstance(source, str | os.PathLike):
+        return read_records(Path(source), lambda _, cause: note(f"skipped in {source}, {cause}"))
+    raise ArgumentError(f"score takes databases, logs or records, not {source!r:.60}")
 
 
 def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple | range) else [items]
 
 
-def _counts(name: str, values: Any, least: int) -> list[int]:
-    listed = _listed(values) if name in ("fine_tune", "learning_curve") else [values]
-    return [whole(name, each, least) for each in listed]
+def _counts(name: str, values: Any, least: int) -> set[int]:
+    return {whole(name, each, least) for each in _listed(values)}
 
 
 def _weights(weights: Any) -> dict[str, float]:

@@ -6,7 +6,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from metaschedule.core.record import Record
 
 HOLD_OUTS = ("records", "workloads", "families", "targets", "sizes")
 MIN_RECORDS = 20
+_T = TypeVar("_T")
 
 
 def _configuration(record: Record) -> str:
@@ -148,10 +149,10 @@ def costs(records: Sequence[Record]) -> np.ndarray:
     return np.where([each.status == "slow" for each in records], known.max() * (1 + 1e-9), known)
 
 
-def by_group(items: Iterable[Item]) -> dict[Group, list[Item]]:
-    groups: dict[Group, list[Item]] = {}
+def grouped(items: Iterable[_T], key: Callable[[_T], Any]) -> dict[Any, list[_T]]:
+    groups: dict[Any, list[_T]] = {}
     for item in items:
-        groups.setdefault(item.group, []).append(item)
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 
@@ -162,7 +163,7 @@ def split(items: Sequence[Item], hold_out: str, folds: int, seed: int) -> list[F
     if hold_out == "sizes":
         items = [bound for item in items for bound in _at_each_size(item)]
     units = _units(items, hold_out)
-    # Dealt in turn, workload by workload, so that the folds get even shares of each.
+    # Assigned in turn, workload by workload, so that the folds get even shares of each.
     listed = {unit for unit in units if unit is not None}
     ordered = sorted(listed, key=lambda unit: (unit[0], digest([seed, unit])))
     if len(ordered) < 2:
