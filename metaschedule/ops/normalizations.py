@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from metaschedule import te
-from metaschedule.compiler.ir.expr import Expr, Size
+from metaschedule.compiler.ir.expr import Expr, Size, Tensor
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import stages
@@ -62,23 +62,14 @@ def attention(
         raise WorkloadError(f"causal attention has at most t={t} queries, not {rows}")
     q = te.placeholder((heads, rows, dim), dtype, "q")
     k, v = (te.placeholder((kv_heads or heads, t, dim), dtype, name) for name in "kv")
-
-    def shared(h: Expr) -> Any:
-        return h // (heads // kv_heads) if kv_heads and kv_heads != heads else h
-
-    r, s = te.reduce_axis(dim, "r"), te.reduce_axis(t, "s")
     scale = 1 / (te.sqrt(dim.astype(dtype)) if isinstance(dim, Expr) else math.sqrt(dim or 1))
-    scores = te.compute(
-        (heads, rows, t), lambda h, i, j: te.sum(q[h, i, r] * k[shared(h), j, r], r), "scores"
-    )
 
-    def scaled(h: Expr, i: Expr, j: Expr) -> Any:
-        value = scores[h, i, j] * scale
-        last = i if queries is None else stages.simplified(i + t - queries)
-        return te.if_then_else(j <= last, value, te.min_value(dtype)) if causal else value
+    def weigh(scores: Tensor) -> Tensor:
+        def scaled(h: Expr, i: Expr, j: Expr) -> Any:
+            value = scores[h, i, j] * scale
+            last = i if queries is None else stages.simplified(i + t - queries)
+            return te.if_then_else(j <= last, value, te.min_value(dtype)) if causal else value
 
-    weights = stages.softmax(te.compute(scores.shape, scaled, "scaled"), [2])
-    out = te.compute(
-        q.shape, lambda h, i, d: te.sum(weights[h, i, s] * v[shared(h), s, d], s), "out"
-    )
-    return Workload([q, k, v], [out], "attention")
+        return stages.softmax(te.compute(scores.shape, scaled, "scaled"), [2])
+
+    return Workload([q, k, v], [stages.attention(q, k, v, weigh)], "attention")

@@ -142,22 +142,42 @@ def _spatial_names(rank: int, prefix: str = "") -> list[str]:
     return [prefix + name for name in names]
 
 
-def _slide(
-    x: Tensor, windows: Sequence[Window], channels: Size, fill: Any, name: str, body: Any
-) -> Tensor:
+class Layout(NamedTuple):
+    """Where an image has its channels, and how the stages that slide over it are written."""
+
+    channel_axis: int
+    axes: Sequence[str]
+    taps: Sequence[str]
+    padded: str
+    tidy: Callable[[Any], Any] = simplified  # of an index, whose form is part of a workload's key
+
+
+def slide(
+    x: Tensor, windows: Sequence[Window], channels: Size, fill: Any, name: str, body: Any,
+    layout: Layout | None = None,
+) -> Tensor:  # fmt: skip
     """A stage of `body(read, taps, axes, channel)`, where `read(c)` is the element under `taps`."""
-    padded = pad(x, [(0, 0), *[(w.before, w.after) for w in windows], (0, 0)], fill)
-    taps, axes = reduction_axes([w.size for w in windows], _spatial_names(len(windows), "r"))
+    rank = len(windows)
+    names = ["n", *_spatial_names(rank), "co"]
+    layout = layout or Layout(rank + 1, names, _spatial_names(rank, "r"), "padded")
+    place = layout.channel_axis
+
+    def arranged(batch: Any, spatial: Sequence[Any], channel: Any) -> list[Any]:
+        return [batch, *spatial[: place - 1], channel, *spatial[place - 1 :]]
+
+    widths = arranged((0, 0), [(w.before, w.after) for w in windows], (0, 0))
+    padded = pad(x, widths, fill, layout.padded)
+    taps, axes = reduction_axes([w.size for w in windows], layout.taps)
 
     def element(index: Indices) -> Any:
         at = [
-            simplified(i * w.stride + tap * w.dilation)
-            for i, w, tap in zip(index[1:], windows, taps)
+            layout.tidy(i * w.stride + tap * w.dilation)
+            for i, w, tap in zip(_without(index, [0, place]), windows, taps)
         ]
-        return body(lambda c: padded[index[0], *at, c], taps, axes, index[-1])
+        return body(lambda c: padded[arranged(index[0], at, c)], taps, axes, index[place])
 
-    shape = [x.shape[0], *[w.count(n) for w, n in zip(windows, x.shape[1:])], channels]
-    return stage(shape, element, name, ["n", *_spatial_names(len(windows)), "co"])
+    counts = [w.count(n) for w, n in zip(windows, _without(x.shape, [0, place]))]
+    return stage(arranged(x.shape[0], counts, channels), element, name, layout.axes)
 
 
 def _input_channel(co: Expr, rc: Any, kernel: Tensor, groups: int) -> Any:
@@ -175,7 +195,7 @@ def convolution(x: Tensor, kernel: Tensor, windows: Sequence[Window], groups: in
         term = product(read(_input_channel(co, rc, kernel, groups)), kernel[*taps, rc, co])
         return te.sum(term, axes + channel_axes)
 
-    return _slide(x, windows, kernel.shape[-1], 0, "conv", body)
+    return slide(x, windows, kernel.shape[-1], 0, "conv", body)
 
 
 def depthwise(x: Tensor, kernel: Tensor, windows: Sequence[Window]) -> Tensor:
@@ -184,7 +204,7 @@ def depthwise(x: Tensor, kernel: Tensor, windows: Sequence[Window]) -> Tensor:
     def body(read: Any, taps: Indices, axes: list[Expr], c: Expr) -> Any:
         return te.sum(product(read(c), kernel[0, *taps, c]), axes)
 
-    return _slide(x, windows, x.shape[-1], 0, "conv", body)
+    return slide(x, windows, x.shape[-1], 0, "conv", body)
 
 
 def transposed_convolution(
@@ -248,7 +268,7 @@ def max_pool(x: Tensor, windows: Sequence[Window]) -> Tensor:
     def body(read: Any, _: Indices, axes: list[Expr], c: Expr) -> Any:
         return te.max(read(c), axis=axes)
 
-    return _slide(x, windows, x.shape[-1], te.min_value(x.dtype), "pool", body)
+    return slide(x, windows, x.shape[-1], te.min_value(x.dtype), "pool", body)
 
 
 def average_pool(
@@ -270,7 +290,7 @@ def average_pool(
             count = count * (last - first + 1)
         return as_number(count, x.dtype)
 
-    total = _slide(
+    total = slide(
         x, windows, x.shape[-1], 0, "total", lambda read, _, axes, c: te.sum(read(c), axes)
     )
     return stage(total.shape, lambda index: total[index] / divisor(index), "pool")
@@ -304,6 +324,30 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     total = reduce(te.sum, x.shape, axes, exp.__getitem__, "total")
     inverse = stage(total.shape, lambda i: 1 / total[i], "inverse")
     return stage(x.shape, lambda i: exp[i] * inverse[_without(i, axes)], "softmax")
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, weigh: Callable[[Tensor], Tensor]) -> Tensor:
+    """`weigh(q @ kᵀ) @ v` of (batch..., heads, positions, width).
+
+    Groups of q's heads may share a head of k and v, which is read in place.
+    """
+    heads, length = q.shape[-3], k.shape[-2]
+    r, s = te.reduce_axis(q.shape[-1], "r"), te.reduce_axis(length, "s")
+    batch = [f"b{axis}" for axis in range(q.ndim - 3)]
+
+    def shared(x: Tensor, index: Indices, position: Any, column: Any) -> Expr:
+        *outer, h = index[:-2]
+        head = h if same(x.shape[-3], heads) else h // simplified(heads // x.shape[-3])
+        return x[*outer, head, position, column]
+
+    def score(i: Indices) -> Any:
+        return te.sum(q[*i[:-1], r] * shared(k, i, i[-1], r), r)
+
+    def output(i: Indices) -> Any:
+        return te.sum(weights[*i[:-1], s] * shared(v, i, s, i[-1]), s)
+
+    weights = weigh(stage([*q.shape[:-1], length], score, "scores", [*batch, *"hij"]))
+    return stage([*q.shape[:-1], v.shape[-1]], output, "out", [*batch, *"hid"])
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from metaschedule import te
@@ -11,7 +11,7 @@ from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import stages
 from metaschedule.ops.parameters import check_float, per_dimension, whole
-from metaschedule.ops.stages import Indices, Window, stage
+from metaschedule.ops.stages import Indices, Layout, Window, slide, stage
 
 __all__ = ["conv2d_nchw", "conv2d_nhwc", "get_pad_tuple", "pad", "pool2d", "relu", "softmax"]
 
@@ -79,15 +79,14 @@ def pool2d(
     windows = _windows(sizes, stride, padding, dilation)
     channels = _named(layout, data)["C"]
     if pool_type == "max":
-        lowest = te.min_value(data.dtype)
-        return _slide(
-            layout, data, windows, channels, lowest, "pool_max",
-            lambda read, _, axes, c: te.max(read(c), axis=axes),
+        return slide(
+            data, windows, channels, te.min_value(data.dtype), "pool_max",
+            lambda read, _, axes, c: te.max(read(c), axis=axes), _layout(layout),
         )  # fmt: skip
     check_float("an average pool", data.dtype)
-    total = _slide(
-        layout, data, windows, channels, 0, "pool_sum",
-        lambda read, _, axes, c: te.sum(read(c), axes),
+    total = slide(
+        data, windows, channels, 0, "pool_sum",
+        lambda read, _, axes, c: te.sum(read(c), axes), _layout(layout),
     )  # fmt: skip
     return stage(total.shape, lambda index: total[index] / math.prod(sizes), "pool_avg")
 
@@ -104,24 +103,11 @@ def _windows(sizes: Sequence[Any], stride: Any, padding: Any, dilation: Any) -> 
     return list(map(Window, sizes, strides, widths[:2], widths[2:], steps))
 
 
-def _slide(
-    layout: str, x: Tensor, windows: Sequence[Window], channels: Any, fill: Any, name: str,
-    body: Callable[..., Any],
-) -> Tensor:  # fmt: skip
-    """A stage of `body(read, taps, axes, channel)`, where `read(c)` is the element under `taps`."""
-    along, shape = dict(zip("HW", windows)), _named(layout, x) | {"C": channels}
-    widths = [(along[e].before, along[e].after) if e in along else (0, 0) for e in layout]
-    padded = stages.pad(x, widths, fill, "pad_temp")
-    taps, axes = stages.reduction_axes([w.size for w in windows], ["ry", "rx"])
-    shape |= {letter: window.count(shape[letter]) for letter, window in along.items()}
-
-    def element(index: Indices) -> Any:
-        at = dict(zip(layout, index))
-        for (letter, window), tap in zip(along.items(), taps):
-            at[letter] = at[letter] * window.stride + tap * window.dilation
-        return body(lambda c: padded[tuple((at | {"C": c}).values())], taps, axes, at["C"])
-
-    return stage(list(shape.values()), element, name, layout.lower())
+def _layout(letters: str) -> Layout:
+    """As TVM writes it, since traces ask for its names."""
+    return Layout(
+        letters.index("C"), letters.lower(), ["ry", "rx"], "pad_temp", lambda index: index
+    )
 
 
 def _convolution(
@@ -139,4 +125,4 @@ def _convolution(
         return te.sum(term, [rc, *axes] if layout == "NCHW" else [*axes, rc])
 
     windows = _windows([sizes["H"], sizes["W"]], stride, padding, dilation)
-    return _slide(layout, x, windows, sizes["O"], 0, f"conv2d_{layout.lower()}", body)
+    return slide(x, windows, sizes["O"], 0, f"conv2d_{layout.lower()}", body, _layout(layout))

@@ -8,8 +8,7 @@ from typing import Any
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.models.stages.context import Context, at, in_float32
-from metaschedule.models.stages.movement import transposed
-from metaschedule.models.stages.products import matmul
+from metaschedule.models.stages.movement import expand
 from metaschedule.models.stages.reductions import kept
 from metaschedule.models.stages.sizes import settled
 from metaschedule.ops import stages
@@ -26,30 +25,34 @@ def attention(
     A uint8 `mask` tells which keys are seen, and another is added to the scores. A row that is all
     masked gives zeros. With `causal`, query i sees the keys up to i.
     """
-
-    def repeated(x: Tensor) -> Tensor:
-        count = settled(q.shape[1] // x.shape[1])
-        shape = [x.shape[0], q.shape[1], *x.shape[2:]]
-        return x if same(count, 1) else stage(shape, lambda i: x[i[0], i[1] // count, *i[2:]], "kv")
-
-    scores = matmul(context, q, transposed(repeated(k), (0, 1, 3, 2)))
+    context.equal(q.shape[-1], k.shape[-1])
+    context.equal(k.shape[2], v.shape[2])
+    for each in (k, v):
+        context.equal(settled(q.shape[1] // each.shape[1]) * each.shape[1], q.shape[1])
+    (batch,) = context.broadcast(*[e.shape[:-3] for e in (q, k, v, mask) if e is not None])
+    q, k, v = (
+        x if same(x.shape[0], batch) else expand(context, x, [batch, 1, 1, 1]) for x in (q, k, v)
+    )
     factor = 1 / math.sqrt(context.numbers(q.shape[-1:])[0]) if scale is None else scale
-    shape = scores.shape if mask is None else context.broadcast(scores.shape, mask.shape)
-    if mask is not None:
-        context.equal(mask.shape[-1], scores.shape[-1])
 
-    def masked(i: Indices) -> Any:
-        value, seen = at(scores, i) * factor, [i[3] <= i[2]] if causal else []
-        if mask is not None and mask.dtype != "uint8":  # which stands for bool
-            value = value + at(mask, i).astype(q.dtype)
-        elif mask is not None:
-            seen.append(at(mask, i) != 0)
-        return te.if_then_else(te.all(*seen), value, te.min_value(q.dtype))
+    def weigh(scores: Tensor) -> Tensor:
+        shape = scores.shape if mask is None else context.broadcast(scores.shape, mask.shape)
+        for pair in zip(shape, scores.shape, strict=True):
+            context.equal(*pair)
 
-    logits = stage(shape, masked, "masked")
-    logits = context.cast(logits, softmax_dtype or q.dtype)
-    shares = stages.softmax(logits, [3])
-    if mask is not None:
-        peak = kept(logits, stages.reduce(te.max, shape, [3], logits.__getitem__, "peak"), [3])
-        shares = context.map(lambda p, top: te.if_then_else(top == -math.inf, 0, p), shares, peak)
-    return context.cast(matmul(context, context.cast(shares, q.dtype), repeated(v)), q.dtype)
+        def masked(i: Indices) -> Any:
+            value, seen = scores[i] * factor, [i[3] <= i[2]] if causal else []
+            if mask is not None and mask.dtype != "uint8":  # which stands for bool
+                value = value + at(mask, i).astype(q.dtype)
+            elif mask is not None:
+                seen.append(at(mask, i) != 0)
+            return te.if_then_else(te.all(*seen), value, te.min_value(q.dtype))
+
+        logits = context.cast(stage(shape, masked, "masked"), softmax_dtype or q.dtype)
+        shares = stages.softmax(logits, [3])
+        if mask is not None:
+            peak = kept(logits, stages.reduce(te.max, shape, [3], logits.__getitem__, "peak"), [3])
+            shares = context.map(lambda p, m: te.if_then_else(m == -math.inf, 0, p), shares, peak)
+        return context.cast(shares, q.dtype)
+
+    return context.cast(stages.attention(q, k, v, weigh), q.dtype)

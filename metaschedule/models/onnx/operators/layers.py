@@ -110,6 +110,8 @@ def attention_(
             transposed(reshaped(x, [*x.shape[:2], heads, x.shape[2] // heads]), (0, 2, 1, 3))
             for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads))
         )
+    if mask is not None:  # ONNX pads a shorter one, and does not broadcast it
+        context.equal(mask.shape[-1], k.shape[2])
     precision = dtype_of(softmax_precision) if softmax_precision else None
     y = attention(context, q, k, v, mask, bool(is_causal), scale, precision)
     if flat:
