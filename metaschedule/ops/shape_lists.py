@@ -81,7 +81,14 @@ def _load(path: str | os.PathLike[str]) -> str:
         raise ArgumentError(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise FormatError(f"{os.fspath(path)} is past the limit of {MAX_BYTES >> 20} MiB")
-    return data.decode("utf-8-sig", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise FormatError(
+            f"{os.fspath(path)} is not UTF-8: line {line} has the byte "
+            f"0x{error.object[error.start]:02x}. Save the table as CSV in UTF-8."
+        ) from None
 
 
 def _rows(name: str, text: str, separator: str) -> Rows:

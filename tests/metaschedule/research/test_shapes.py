@@ -30,7 +30,7 @@ def read(tmp_path_factory):
         "\ufeffM;N;K;A_T\r\n1760;16;32;FALSE\r\n;;;\r\n\r\n8;7000;4;TRUE\r\n;;;\r\n",
         "Layers; of m, a model\n\nA T\tk\tn\tm\n\t32\t16\t1760\nyes\t4\t7000\t8\n",
         'sep=,\r"m ", "n", k, a-t,\r1.76E+03, 16.0, "32", 0,\r  \r８, 7\xa0000, 4, 1,\r',
-        b'layer,m,n,k,a_t\n"caf\xe9,\nau lait",1760,16,32,no\nb,8,7000,4,1\nTotal,1768,7016,36,\n',
+        'layer,m,n,k,a_t\n"caf\xe9,\nau lait",1760,16,32,no\nb,8,7000,4,1\nTotal,1768,7016,36,\n',
     ],
 )
 def test_tables_as_spreadsheets_save_them(read, text):
@@ -64,7 +64,8 @@ def test_ranges_windows_and_text(read):
         ("m,n,k,M\n1,2,3,4\n", "more than one column"),
         ("m,n,k\n", "no rows"),
         ("", "no header"),
-        ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-8"),
+        ("m,n,k\n1,2,3\n".encode("utf-16"), "not UTF-8"),
+        (b"\xef\xbb\xbflayer,m,n,k\r\n\xe9,1,2,3\r\n", "not UTF-8: line 2 has the byte 0xe9"),
         pytest.param("m,n,k\n" + "1,2,3\n" * 10_001, "limit of 10000 rows", id="long"),
         pytest.param("m,n,k\n" + " " * shape_lists.MAX_BYTES, "limit of 4 MiB", id="large"),
     ],
