@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from metaschedule import te
-from metaschedule.compiler.ir.expr import Size, Tensor
+from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.expr import Expr, Size, Tensor
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import WorkloadError
 from metaschedule.ops import stages
@@ -106,15 +107,17 @@ def conv2d_bn_relu(
     extents = {"h": h, "w": w}
     windows = _windows(extents, kernel, stride, padding, dilation)
     data, weight = _operands(n, extents, ci, co, windows, 1, dtype, constant)
-    conv = stages.convolution(data, weight, windows)
+    conv = stages.convolution(data, weight, windows, wide=True)
+    stored = data.dtype if data.dtype in HALVES else conv.dtype
     bias, offset, scale = (
-        te.placeholder((co,), conv.dtype, name, constant) for name in ("bias", "offset", "scale")
+        te.placeholder((co,), stored, name, constant) for name in ("bias", "offset", "scale")
     )
-    result = te.compute(
-        conv.shape,
-        lambda n, h, w, c: te.max((conv[n, h, w, c] + bias[c]) * scale[c] + offset[c], 0),
-        "relu",
-    )
+
+    def element(n: Expr, h: Expr, w: Expr, c: Expr) -> Any:
+        value = (conv[n, h, w, c] + bias[c]) * scale[c] + offset[c]
+        return stages.rounded(te.max(value, 0), stored)
+
+    result = te.compute(conv.shape, element, "relu")
     return Workload([data, weight, bias, offset, scale], [result], "conv2d_bn_relu")
 
 

@@ -12,6 +12,8 @@ from metaschedule.ops import normalizations, products, stages
 from metaschedule.ops.greatest import first_greatest
 from metaschedule.ops.parameters import check_epsilon, check_float, check_sizes, whole
 
+_RUNNING_TOTALS = {"int8": "int32", "uint8": "int32", "int16": "int64", "uint16": "int64"}
+
 
 def rms_norm(m: Size, n: Size, epsilon: float = 1e-6, dtype: str = "float32") -> Workload:
     """Each row of x (m, n) over its root mean square, times scale (n,)."""
@@ -87,10 +89,12 @@ def argmax(m: Size, n: Size, dtype: str = "float32") -> Workload:
 
 
 def cumsum(m: Size, n: Size, dtype: str = "float32") -> Workload:
-    """The running totals of each row of (m, n)."""
+    """The running totals of each row of (m, n). Bytes give int32, and 16-bit integers int64."""
     check_sizes(m=m, n=n)
-    x = te.placeholder((m, n), dtype, "x")
-    return Workload([x], [te.cumsum(x, 1)], "cumsum")
+    terms = x = te.placeholder((m, n), dtype, "x")
+    if wide := _RUNNING_TOTALS.get(x.dtype):
+        terms = te.compute((m, n), lambda i, j: x[i, j].astype(wide), "terms")
+    return Workload([x], [te.cumsum(terms, 1)], "cumsum")
 
 
 def llm() -> list[Workload]:

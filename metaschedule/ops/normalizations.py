@@ -29,7 +29,9 @@ def layer_norm(m: Size, n: Size, epsilon: float = 1e-5, dtype: str = "float32") 
     x = te.placeholder((m, n), dtype, "x")
     scale, bias = (te.placeholder((n,), dtype, name) for name in ("scale", "bias"))
     standard = stages.standardize(x, [1], epsilon)
-    y = te.compute((m, n), lambda i, j: standard[i, j] * scale[j] + bias[j], "y")
+    y = te.compute(
+        (m, n), lambda i, j: stages.rounded(standard[i, j] * scale[j] + bias[j], x.dtype), "y"
+    )
     return Workload([x, scale, bias], [y], "layer_norm")
 
 
@@ -38,8 +40,11 @@ def norm(m: Size, n: Size, batch: Size = 1, dtype: str = "float32") -> Workload:
     check_sizes(m=m, n=n, batch=batch)
     check_float("norm", dtype)
     x = te.placeholder((batch, m, n), dtype, "x")
-    squares = stages.reduce(te.sum, x.shape, [1, 2], lambda i: x[i] * x[i], "squares")
-    return Workload([x], [te.compute((batch,), lambda b: te.sqrt(squares[b]), "norm")], "norm")
+    squares = stages.reduce(
+        te.sum, x.shape, [1, 2], lambda i: stages.widened(x[i] * x[i]), "squares"
+    )
+    y = te.compute((batch,), lambda b: stages.rounded(te.sqrt(squares[b]), x.dtype), "norm")
+    return Workload([x], [y], "norm")
 
 
 def attention(
@@ -62,13 +67,13 @@ def attention(
         raise WorkloadError(f"causal attention has at most t={t} queries, not {rows}")
     q = te.placeholder((heads, rows, dim), dtype, "q")
     k, v = (te.placeholder((kv_heads or heads, t, dim), dtype, name) for name in "kv")
-    scale = 1 / (te.sqrt(dim.astype(dtype)) if isinstance(dim, Expr) else math.sqrt(dim or 1))
+    root = te.sqrt(stages.as_number(dim, q.dtype)) if isinstance(dim, Expr) else math.sqrt(dim or 1)
 
     def weigh(scores: Tensor) -> Tensor:
         def scaled(h: Expr, i: Expr, j: Expr) -> Any:
-            value = scores[h, i, j] * scale
+            value = scores[h, i, j] * (1 / root)
             last = i if queries is None else stages.simplified(i + t - queries)
-            return te.if_then_else(j <= last, value, te.min_value(dtype)) if causal else value
+            return te.if_then_else(j <= last, value, te.min_value(value.dtype)) if causal else value
 
         return stages.softmax(te.compute(scores.shape, scaled, "scaled"), [2])
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from metaschedule import te
+from metaschedule.compiler.ir.dtypes import HALVES
 from metaschedule.compiler.ir.expr import Size, Tensor
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import WorkloadError, suggest
 from metaschedule.ops import stages
 from metaschedule.ops.parameters import check_flags, check_sizes
+from metaschedule.ops.stages import rounded
 
 
 def _product(
@@ -21,6 +23,7 @@ def _product(
     b_t: bool,
     dtype: str,
     constant: bool,
+    wide: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     check_sizes(m=m, n=n, k=k)
     check_flags(a_t=a_t, b_t=b_t, constant=constant)
@@ -32,7 +35,7 @@ def _product(
         *outer, i, j = index
         left = a[*outer, r, i] if a_t else a[*outer, i, r]
         right = b[*outer, j, r] if b_t else b[*outer, r, j]
-        return te.sum(stages.product(left, right), r)
+        return te.sum(stages.product(left, right, wide), r)
 
     return a, b, stages.stage((*batch, m, n), body, "c", ["p"] * len(batch) + ["i", "j"])
 
@@ -62,20 +65,23 @@ def dense(
 ) -> Workload:  # fmt: skip
     """`activation(x @ w + bias)` of x (m, k), w (k, n) and bias (n,)."""
     check_flags(bias=bias)
-    x, w, y = _product((), m, n, k, False, False, dtype, constant)
+    name = str(activation).lower()
+    if name != "none" and name not in stages.ACTIVATIONS:
+        raise WorkloadError(
+            f"unknown activation {activation!r}. {suggest(name, stages.ACTIVATIONS)}"
+        )
+    wide = bias or name not in ("none", "relu")  # those two give the same after rounding
+    x, w, y = _product((), m, n, k, False, False, dtype, constant, wide)
     x.name, w.name, y.name = "x", "w", "y"
     inputs, result = [x, w], y
     if bias:
-        inputs.append(te.placeholder((n,), y.dtype, "bias", constant))
-        result = te.compute((m, n), lambda i, j: y[i, j] + inputs[2][j], "biased")
-    name = str(activation).lower()
+        offset = te.placeholder((n,), x.dtype if x.dtype in HALVES else y.dtype, "bias", constant)
+        inputs.append(offset)
+        stored = x.dtype if name == "none" else y.dtype
+        result = te.compute((m, n), lambda i, j: rounded(y[i, j] + offset[j], stored), "biased")
     if name != "none":
-        if name not in stages.ACTIVATIONS:
-            raise WorkloadError(
-                f"unknown activation {activation!r}. {suggest(name, stages.ACTIVATIONS)}"
-            )
-        linear = result
-        result = te.compute((m, n), lambda i, j: stages.ACTIVATIONS[name](linear[i, j]), name)
+        function, linear = stages.ACTIVATIONS[name], result
+        result = te.compute((m, n), lambda i, j: rounded(function(linear[i, j]), x.dtype), name)
     return Workload(inputs, [result], "dense")
 
 

@@ -1,6 +1,9 @@
 """Operators as functions from tensors to a tensor, which workloads and graphs both build on.
 
 Images are (batch, spatial..., channel), and kernels (spatial..., input channel, output channel).
+
+A stage of half precision is rounded when it is stored, and float16 overflows at 65,504. So values
+between an operator's stages are `widened` to float32, and only its result is `rounded`.
 """
 
 from __future__ import annotations
@@ -10,10 +13,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from metaschedule import te
+from metaschedule.compiler.ir.dtypes import DTYPES, HALVES
 from metaschedule.compiler.ir.expr import Expr, Size, Tensor, as_index
 from metaschedule.compiler.ir.linear import linear
 
 Indices = tuple[Any, ...]
+# The type in which products of narrow integers are summed.
+ACCUMULATORS = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int64"}
 
 
 def simplified(size: Any) -> Any:
@@ -44,7 +50,18 @@ def reduction_axes(extents: Sequence[Size], names: Sequence[str]) -> tuple[Indic
 
 
 def as_number(size: Any, dtype: str) -> Any:
-    return size.astype(dtype) if isinstance(size, Expr) else size
+    """A size, to compute with values of `dtype`."""
+    return size.astype(DTYPES[dtype].compute) if isinstance(size, Expr) else size
+
+
+def widened(value: Any) -> Any:
+    """`value` in float32 if it has half precision."""
+    return value.astype("float32") if value.dtype in HALVES else value
+
+
+def rounded(value: Any, dtype: str) -> Any:
+    """The result of an operator whose inputs have `dtype`: a half again, if they were."""
+    return value.astype(dtype) if dtype in HALVES else value
 
 
 def gelu(x: Expr) -> Any:
@@ -60,10 +77,11 @@ ACTIVATIONS: dict[str, Callable[[Expr], Any]] = {
 }
 
 
-def product(a: Expr, b: Expr) -> Any:
-    """A term of a dot product. Bytes and int16 accumulate in int32."""
-    narrow = a.dtype in ("int8", "uint8", "int16")
-    return a.astype("int32") * b.astype("int32") if narrow else a * b
+def product(a: Expr, b: Expr, wide: bool = False) -> Any:
+    """A term of a dot product. With `wide`, a sum of halves stays float32, for a later stage."""
+    if total := ACCUMULATORS.get(a.dtype):
+        return a.astype(total) * b.astype(total)
+    return widened(a * b) if wide else a * b
 
 
 def quantized_product(
@@ -188,11 +206,13 @@ def _input_channel(co: Expr, rc: Any, kernel: Tensor, groups: int) -> Any:
     return simplified((co if same(per_group, 1) else co // per_group) * inputs + rc)
 
 
-def convolution(x: Tensor, kernel: Tensor, windows: Sequence[Window], groups: int = 1) -> Tensor:
+def convolution(
+    x: Tensor, kernel: Tensor, windows: Sequence[Window], groups: int = 1, wide: bool = False
+) -> Tensor:
     (rc,), channel_axes = reduction_axes([kernel.shape[-2]], ["rc"])
 
     def body(read: Any, taps: Indices, axes: list[Expr], co: Expr) -> Any:
-        term = product(read(_input_channel(co, rc, kernel, groups)), kernel[*taps, rc, co])
+        term = product(read(_input_channel(co, rc, kernel, groups)), kernel[*taps, rc, co], wide)
         return te.sum(term, axes + channel_axes)
 
     return slide(x, windows, kernel.shape[-1], 0, "conv", body)
@@ -208,7 +228,7 @@ def depthwise(x: Tensor, kernel: Tensor, windows: Sequence[Window]) -> Tensor:
 
 
 def transposed_convolution(
-    x: Tensor, kernel: Tensor, windows: Sequence[Window], groups: int = 1
+    x: Tensor, kernel: Tensor, windows: Sequence[Window], groups: int = 1, wide: bool = False
 ) -> Tensor:
     """`out[i * stride + tap * dilation - before] += x[i] * kernel[tap]`.
 
@@ -237,7 +257,8 @@ def transposed_convolution(
             source.append(simplified(q + carry + count - 1 - t))
             tap.append(simplified(shifted + (t - carry) * w.stride))
         channel = _input_channel(index[-1], rc, kernel, groups)
-        return te.sum(product(padded[index[0], *source, channel], whole[*tap, rc, index[-1]]), axes)
+        term = product(padded[index[0], *source, channel], whole[*tap, rc, index[-1]], wide)
+        return te.sum(term, axes)
 
     def interleave(index: Indices) -> Expr:
         pairs = [(i, w.stride) for i, w in zip(index[1:], windows)]
@@ -264,11 +285,16 @@ def _whole_taps(kernel: Tensor, windows: Sequence[Window], sizes: Sequence[Size]
     return stage([*sizes, *kernel.shape[-2:]], body, "taps")
 
 
-def max_pool(x: Tensor, windows: Sequence[Window]) -> Tensor:
-    def body(read: Any, _: Indices, axes: list[Expr], c: Expr) -> Any:
-        return te.max(read(c), axis=axes)
+def window_max(read: Any, _: Indices, axes: list[Expr], channel: Expr) -> Any:
+    return te.max(read(channel), axis=axes)
 
-    return slide(x, windows, x.shape[-1], te.min_value(x.dtype), "pool", body)
+
+def window_sum(read: Any, _: Indices, axes: list[Expr], channel: Expr) -> Any:
+    return te.sum(widened(read(channel)), axes)
+
+
+def max_pool(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    return slide(x, windows, x.shape[-1], te.min_value(x.dtype), "pool", window_max)
 
 
 def average_pool(
@@ -290,10 +316,8 @@ def average_pool(
             count = count * (last - first + 1)
         return as_number(count, x.dtype)
 
-    total = slide(
-        x, windows, x.shape[-1], 0, "total", lambda read, _, axes, c: te.sum(read(c), axes)
-    )
-    return stage(total.shape, lambda index: total[index] / divisor(index), "pool")
+    total = slide(x, windows, x.shape[-1], 0, "total", window_sum)
+    return stage(total.shape, lambda i: rounded(total[i] / divisor(i), x.dtype), "pool")
 
 
 def _without(index: Sequence[Any], axes: Sequence[int]) -> Indices:
@@ -319,17 +343,20 @@ def reduce(
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    peak = reduce(te.max, x.shape, axes, x.__getitem__, "peak")
+    peak = reduce(te.max, x.shape, axes, lambda i: widened(x[i]), "peak")
     exp = stage(x.shape, lambda i: te.exp(x[i] - peak[_without(i, axes)]), "exp")
     total = reduce(te.sum, x.shape, axes, exp.__getitem__, "total")
     inverse = stage(total.shape, lambda i: 1 / total[i], "inverse")
-    return stage(x.shape, lambda i: exp[i] * inverse[_without(i, axes)], "softmax")
+    return stage(
+        x.shape, lambda i: rounded(exp[i] * inverse[_without(i, axes)], x.dtype), "softmax"
+    )
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, weigh: Callable[[Tensor], Tensor]) -> Tensor:
     """`weigh(q @ kᵀ) @ v` of (batch..., heads, positions, width).
 
-    Groups of q's heads may share a head of k and v, which is read in place.
+    Groups of q's heads may share a head of k and v, which is read in place. The scores of
+    halves are float32.
     """
     heads, length = q.shape[-3], k.shape[-2]
     r, s = te.reduce_axis(q.shape[-1], "r"), te.reduce_axis(length, "s")
@@ -341,23 +368,28 @@ def attention(q: Tensor, k: Tensor, v: Tensor, weigh: Callable[[Tensor], Tensor]
         return x[*outer, head, position, column]
 
     def score(i: Indices) -> Any:
-        return te.sum(q[*i[:-1], r] * shared(k, i, i[-1], r), r)
+        return te.sum(widened(q[*i[:-1], r] * shared(k, i, i[-1], r)), r)
 
     def output(i: Indices) -> Any:
-        return te.sum(weights[*i[:-1], s] * shared(v, i, s, i[-1]), s)
+        total = te.sum(weights[*i[:-1], s] * shared(v, i, s, i[-1]), s)
+        total.stored = v.dtype if v.dtype in HALVES else None  # rounds it
+        return total
 
     weights = weigh(stage([*q.shape[:-1], length], score, "scores", [*batch, *"hij"]))
     return stage([*q.shape[:-1], v.shape[-1]], output, "out", [*batch, *"hid"])
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    """`(x - mean) / sqrt(variance + epsilon)` over `axes`, in two passes: one would cancel."""
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`, in two passes: one would cancel.
+
+    Halves give float32.
+    """
     count = as_number(math.prod(x.shape[axis] for axis in axes), x.dtype)
 
     def centred(index: Indices) -> Any:
         return x[index] - mean[_without(index, axes)]
 
-    total = reduce(te.sum, x.shape, axes, x.__getitem__, "total")
+    total = reduce(te.sum, x.shape, axes, lambda i: widened(x[i]), "total")
     mean = stage(total.shape, lambda i: total[i] / count, "mean")
     squares = reduce(te.sum, x.shape, axes, lambda i: centred(i) * centred(i), "squares")
     inverse = stage(total.shape, lambda i: 1 / te.sqrt(squares[i] / count + epsilon), "inverse")

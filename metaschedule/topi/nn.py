@@ -79,16 +79,14 @@ def pool2d(
     windows = _windows(sizes, stride, padding, dilation)
     channels = _named(layout, data)["C"]
     if pool_type == "max":
+        lowest = te.min_value(data.dtype)
         return slide(
-            data, windows, channels, te.min_value(data.dtype), "pool_max",
-            lambda read, _, axes, c: te.max(read(c), axis=axes), _layout(layout),
-        )  # fmt: skip
+            data, windows, channels, lowest, "pool_max", stages.window_max, _layout(layout)
+        )
     check_float("an average pool", data.dtype)
-    total = slide(
-        data, windows, channels, 0, "pool_sum",
-        lambda read, _, axes, c: te.sum(read(c), axes), _layout(layout),
-    )  # fmt: skip
-    return stage(total.shape, lambda index: total[index] / math.prod(sizes), "pool_avg")
+    total = slide(data, windows, channels, 0, "pool_sum", stages.window_sum, _layout(layout))
+    count = math.prod(sizes)
+    return stage(total.shape, lambda i: stages.rounded(total[i] / count, data.dtype), "pool_avg")
 
 
 def _named(layout: str, tensor: Tensor) -> dict[str, Any]:
@@ -114,7 +112,7 @@ def _convolution(
     layout: str, x: Tensor, order: str, kernel: Tensor, stride: Any, padding: Any, dilation: Any,
     dtype: str | None,
 ) -> Tensor:  # fmt: skip
-    sizes, total = _named(order, kernel), dtype or x.dtype
+    sizes, total = _named(order, kernel), dtype or stages.ACCUMULATORS.get(x.dtype, x.dtype)
     if not stages.same(_named(layout, x)["C"], sizes["C"]):
         raise WorkloadError(f"{x.name!r} and {kernel.name!r} differ in their input channels")
     rc = te.reduce_axis(sizes["C"], "rc")

@@ -25,7 +25,9 @@ def _channels_first(x: Tensor) -> Tensor:
 def _finish(context: Context, y: Tensor, bias: Tensor | None) -> Tensor:
     for extent in y.shape[1:-1]:
         context.require(extent - 1, "the image must not be smaller than the kernel")
-    return _channels_first(y if bias is None else context.map(Expr.__add__, y, bias))
+    if bias is not None:
+        y = context.map(lambda total, offset: stages.rounded(total + offset, bias.dtype), y, bias)
+    return _channels_first(y)
 
 
 def same_padding(window: Window, extent: Any, more_after: bool = True) -> Window:
@@ -49,7 +51,8 @@ def conv(
     context.equal(x.shape[1], w.shape[1] * groups)
     context.equal(w.shape[0] % groups, 0)
     kernel = transposed(w, [*range(2, w.ndim), 1, 0])
-    return _finish(context, stages.convolution(_channels_last(x), kernel, windows, groups), bias)
+    y = stages.convolution(_channels_last(x), kernel, windows, groups, wide=bias is not None)
+    return _finish(context, y, bias)
 
 
 def conv_transpose(
@@ -68,7 +71,9 @@ def conv_transpose(
         return w[own[0] * inputs + i[-2], own[1], *i[:-2]]
 
     kernel = stage([*w.shape[2:], inputs, outputs * groups], arranged, "kernel")
-    y = stages.transposed_convolution(_channels_last(x), kernel, windows, groups)
+    y = stages.transposed_convolution(
+        _channels_last(x), kernel, windows, groups, wide=bias is not None
+    )
     return _finish(context, y, bias)
 
 

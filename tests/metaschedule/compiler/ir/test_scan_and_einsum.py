@@ -34,7 +34,9 @@ def test_cumsum_at_any_size():
 def test_cumsum_in_the_blocks_of_each_width(dtype):
     x = whole_numbers((1, 9001), dtype)
     right = x.cumsum(1, "int32" if dtype == "bool" else dtype)
-    np.testing.assert_array_equal(ms.build(ops.cumsum(1, 9001, dtype))(x), right, strict=True)
+    terms = te.placeholder(x.shape, dtype)
+    kernel = ms.build(ms.Workload([terms], [te.cumsum(terms)]))
+    np.testing.assert_array_equal(kernel(x), right, strict=True)
 
 
 def test_cumsum_takes_linear_work_and_rounds_a_half_once():
