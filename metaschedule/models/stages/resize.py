@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from metaschedule import te
+from metaschedule.compiler.ir.dtypes import DTYPES
 from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.nodes import is_float
 from metaschedule.models.stages.context import Context, Unsupported
-from metaschedule.ops.stages import Indices, same, stage
+from metaschedule.ops.stages import Indices, rounded, same, stage
 
 _REPEATING = (("nearest", "asymmetric", "floor"), ("nearest", "half_pixel", "round_prefer_floor"))
+_TIE = 1e-6  # a place that is this near the middle of two elements lies there
 # Whether to take the element above a place that lies `rest / unit` past the one below.
 _ROUNDS_UP: dict[str, Any] = {
     "floor": lambda rest, unit: False,
@@ -26,9 +28,10 @@ def resize(
     context: Context, x: Tensor, axis: int, *, size: Any = None, scale: float | None = None,
     mode: str = "nearest", placing: str = "half_pixel", rounding: str = "round_prefer_floor",
 ) -> Tensor:  # fmt: skip
-    """To a `size`, or by a `scale`. `mode` is "nearest" or "linear".
+    """To a `size`, or by a `scale`. With both, the scale only places the outputs.
 
-    `placing` says where outputs lie among the inputs, and `rounding` which input is the nearest.
+    `mode` is "nearest" or "linear". `placing` says where outputs lie among the inputs, and
+    `rounding` which input is the nearest.
     """
     if mode != "nearest" and not (mode == "linear" and is_float(x.dtype)):
         raise Unsupported(f"mode {mode!r} for {x.dtype}")
@@ -40,31 +43,41 @@ def resize(
     if same(size, old) if scale is None else scale == 1:
         return x
     if isinstance(old, int) and not isinstance(size, Expr):
-        ratio = Fraction(int(size), old) if scale is None else Fraction(scale)
-        at, unit = _coordinates(old, ratio, placing)
+        new = scaled_size(old, scale or 1) if size is None else int(size)
+        at, unit = _coordinates(old, new, scale, placing)
         if mode == "nearest":
             at, unit = at // unit + _ROUNDS_UP[rounding](at % unit, unit), 1
-        return _sampled(context, x, axis, at, unit)
+        return sampled(context, x, axis, at, unit)
     if scale is not None and scale % 1 == 0 and (mode, placing, rounding) in _REPEATING:
         return repeat_each(x, axis, int(scale))
     raise Unsupported("a symbolic size, unless its elements are only repeated")
 
 
-def _coordinates(old: int, scale: Fraction, placing: str) -> tuple[np.ndarray, int]:
+def scaled_size(old: int, scale: float) -> int:
+    """The product is rounded to float32, so that 10 by 0.7 is 7: that 0.7 is a little less."""
+    return int(np.float32(old) * np.float32(scale))
+
+
+def _coordinates(old: int, new: int, scale: float | None, placing: str) -> tuple[np.ndarray, int]:
     """Where each output lies among the inputs, as numerators and their one denominator.
 
-    They are Python's integers: in floating point, rounding would decide the ties.
+    From sizes they are exact integers, so that rounding decides no tie. From a scale they are
+    worked out in float32, which rounds away the error that the scale has in that type.
     """
-    new, (up, down) = int(old * scale), scale.as_integer_ratio()
     steps = np.arange(new, dtype=object)
     if new < 1 or (new == 1 and placing != "half_pixel"):
         at, unit = steps, 1
-    elif placing == "asymmetric":
-        at, unit = steps * down, up
     elif placing == "align_corners":
         at, unit = steps * (old - 1), new - 1
+    elif scale is not None:
+        half = np.float32(0 if placing == "asymmetric" else 0.5)
+        at, unit = (steps.astype("float32") + half) / np.float32(scale) - half, 1
+        tie = np.floor(at) + np.float32(0.5)
+        at = np.where(abs(at - tie) <= _TIE, tie, at)
+    elif placing == "asymmetric":
+        at, unit = steps * old, new
     else:
-        at, unit = (2 * steps + 1) * down - up, 2 * up
+        at, unit = (2 * steps + 1) * old - new, 2 * new
     return at.clip(0, (old - 1) * unit), unit
 
 
@@ -73,13 +86,18 @@ def repeat_each(x: Tensor, axis: int, count: int) -> Tensor:
     return stage(shape, lambda i: x[*i[:axis], i[axis] // count, *i[axis + 1 :]], "resize")
 
 
-def _sampled(context: Context, x: Tensor, axis: int, at: np.ndarray, unit: int) -> Tensor:
+def sampled(context: Context, x: Tensor, axis: int, at: np.ndarray, unit: int = 1) -> Tensor:
+    """`x` at the places `at / unit` of an axis, interpolated where they are not whole."""
     below, above = (context.constant(e.astype("int64")) for e in (at // unit, -(-at // unit)))
-    shares = (at % unit / unit).astype(x.dtype)
+    shares = (at % unit / unit).astype(DTYPES[x.dtype].compute)
     share = context.constant(shares)
 
     def body(i: Indices) -> Any:
         first, second = (x[*i[:axis], table[i[axis]], *i[axis + 1 :]] for table in (below, above))
-        return first + (second - first) * share[i[axis]] if shares.any() else first
+        if not shares.any():
+            return first
+        # Neither a difference nor a weight of 0 may meet an infinity.
+        mixed = first * (1 - share[i[axis]]) + second * share[i[axis]]
+        return rounded(te.if_then_else(first == second, first, mixed), x.dtype)
 
     return stage([*x.shape[:axis], len(at), *x.shape[axis + 1 :]], body, "resize")

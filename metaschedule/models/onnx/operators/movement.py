@@ -8,6 +8,7 @@ import numpy as np
 
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor, as_index
+from metaschedule.models.graph.tensors import same_shape
 from metaschedule.models.onnx.operators.context import (
     OnnxContext,
     converts,
@@ -167,9 +168,10 @@ def resize_(
     if not all(each > 0 for each in factors):
         raise Unsupported(f"invalid, since the scales {factors} must be positive")
     which = context.axes(axes, x.ndim) or range(x.ndim)
+    source = x
     for axis, given in zip(which, factors or context.values(sizes), strict=True):
         x = resize(
             context, x, axis, size=None if factors else given, scale=given if factors else None,
             mode=mode, placing=coordinate_transformation_mode, rounding=nearest_mode,
         )  # fmt: skip
-    return x
+    return source if same_shape(source.shape, x.shape) else x  # whatever the scales were
