@@ -119,8 +119,9 @@ def _is_plain(node: Any, attributes: Mapping[str, Any]) -> bool:
     return node.op_type != "Attention" or not (more or windows != [-1, -1])
 
 
-def _expanded(context: OnnxContext, node: Any, inputs: list[Any]) -> list[Any]:
+def _expanded(context: OnnxContext, node: Any, given: list[Any]) -> list[Any]:
     """The outputs of an operator that ONNX defines as a function."""
+    inputs = functions.prepared(context, node, given)
     found = functions.body_of(node, context.opset, inputs)
     if found is None:
         raise Unsupported
@@ -140,7 +141,9 @@ def _expanded(context: OnnxContext, node: Any, inputs: list[Any]) -> list[Any]:
                 raise Unsupported(f"its {inner.op_type}: {error}".removesuffix(": ")) from None
     finally:
         context.opset = outer
-    return [values.get(name) for name in function.output][: len(node.output)]
+    results = [values.get(name) for name in function.output][: len(node.output)]
+    wide, dtype = inputs[0].dtype, given[0].dtype
+    return [context.cast(e, dtype) if e is not None and e.dtype == wide else e for e in results]
 
 
 def _node(

@@ -31,6 +31,14 @@ def expm1(x: Expr) -> Any:
     return 2 * half / (1 - half)
 
 
+def selu(x: Expr, alpha: float, gamma: float) -> Any:
+    return gamma * te.if_then_else(x < 0, alpha * te.expm1(x), x)
+
+
+def celu(x: Expr, alpha: float) -> Any:
+    return te.if_then_else(x < 0, alpha * te.expm1(x / alpha), x)
+
+
 def softplus(x: Expr) -> Any:
     return te.max(x, 0) + log1p(te.exp(-te.abs(x)))
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.dtypes import DTYPES, HALVES
+from metaschedule.compiler.ir.dtypes import DTYPES, HALVES, limits
 from metaschedule.compiler.ir.expr import Expr, Tensor, as_index
 from metaschedule.compiler.ir.linear import SIZE_OPERATIONS, Linear, linear
 from metaschedule.models.graph import folding, tensors
@@ -21,6 +21,8 @@ from metaschedule.models.graph.tensors import Constants
 from metaschedule.ops.stages import Indices, same, simplified, stage
 
 _MAX_VALUES = 1024
+_DEPENDS_ON_DATA = "a shape or a parameter that depends on data"
+_WHOLE_OPERATIONS = "neg", "select", "and", "or", "not", *SIZE_OPERATIONS, *nodes.COMPARISONS
 _F = TypeVar("_F", bound=Callable[..., Tensor])
 
 
@@ -58,12 +60,34 @@ class Context:
             if isinstance(node, nodes.Const):
                 result.append(node.value)
                 continue
+            if nodes.is_float(node.dtype) or nodes.loads(node):
+                raise Unsupported(_DEPENDS_ON_DATA)
+            node = folding.simplify(self._in_int64(node), nodes.load, least=1)
             parts = [part for part in nodes.walk(node) if part.args]
-            if node.dtype != nodes.INDEX or not all(
-                nodes.is_op(p, "neg", *SIZE_OPERATIONS) for p in parts
-            ):
-                raise Unsupported("a shape or a parameter that depends on data")
+            if not all(nodes.is_op(part, "neg", *SIZE_OPERATIONS) for part in parts):
+                raise Unsupported(_DEPENDS_ON_DATA)
             result.append(simplified(Expr(node)))
+        return result
+
+    def _in_int64(self, node: nodes.Node) -> nodes.Node:
+        """Arithmetic on sizes without its casts. Each value must fit the type that it had."""
+        if isinstance(node, nodes.Const) and node.dtype != "bool":
+            if node.value % 1 or not abs(node.value) <= 2**63:
+                raise Unsupported("a shape that depends on a fraction of a symbolic size")
+            return nodes.const(int(node.value))
+        if not isinstance(node, nodes.Op):
+            return node
+        args = [self._in_int64(each) for each in node.args]
+        if node.name == "cast" and "bool" in (node.dtype, args[0].dtype):
+            return nodes.cast(args[0], "bool" if node.dtype == "bool" else nodes.INDEX)
+        if node.name not in ("cast", *_WHOLE_OPERATIONS):
+            raise Unsupported(_DEPENDS_ON_DATA)
+        result = args[0] if node.name == "cast" else nodes.op(node.name, *args)
+        result = folding.simplify(result, nodes.load, least=1)
+        if node.dtype not in (nodes.INDEX, "bool") and not nodes.is_op(result, "select"):
+            low, high = _exact_range(node.dtype)
+            for slack in (Expr(result) - low, high - Expr(result)):
+                self.require(slack, f"the size {Expr(result)} must fit in {node.dtype}")
         return result
 
     def numbers(self, source: Any) -> list[Any]:
@@ -116,6 +140,14 @@ class Context:
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return x if x.dtype == dtype else self.map(lambda value: value.astype(dtype), x)
+
+
+def _exact_range(dtype: str) -> tuple[int, int]:
+    """The ends of the run of whole numbers that a type holds."""
+    if not nodes.is_float(dtype):
+        return limits(dtype)
+    most = 2 ** {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}[dtype]
+    return -most, most
 
 
 def in_float32(function: _F) -> _F:

@@ -8,10 +8,9 @@ from typing import Any
 from metaschedule import te
 from metaschedule.compiler.ir.dtypes import DTYPES
 from metaschedule.compiler.ir.expr import Expr, Tensor
-from metaschedule.models.stages import accurate
 from metaschedule.models.stages.context import Context, in_float32
 from metaschedule.models.stages.movement import reshaped
-from metaschedule.models.stages.reductions import kept, mean, total
+from metaschedule.models.stages.reductions import kept, log_of_exponentials, mean, square
 from metaschedule.ops import stages
 from metaschedule.ops.stages import Indices, stage
 
@@ -23,17 +22,9 @@ def softmax(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @in_float32
 def log_softmax(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """The peaks' terms of 1 are counted apart, since they would round the small terms away."""
     peak = kept(x, stages.reduce(te.max, x.shape, axes, x.__getitem__, "peak"), axes)
     gap = context.map(Expr.__sub__, x, peak)
-    ones = context.map(lambda v: (v == 0).astype(x.dtype), gap)
-    small = context.map(lambda v: te.if_then_else(v == 0, 0, te.exp(v)), gap)
-    offset = context.map(
-        lambda count, rest: accurate.log1p(count - 1 + rest),
-        total(ones, axes),
-        total(small, axes),
-    )
-    return context.map(Expr.__sub__, gap, kept(x, offset, axes))
+    return context.map(Expr.__sub__, gap, kept(x, log_of_exponentials(context, gap, axes), axes))
 
 
 def per_channel(values: Tensor, rank: int) -> Tensor:
@@ -83,8 +74,16 @@ def layer_norm(
 
 
 def _inverse_root(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    squares = kept(x, mean(context, context.map(lambda v: v * v, x), axes), axes)
+    squares = kept(x, mean(context, context.map(square, x), axes), axes)
     return context.map(lambda v: 1 / te.sqrt(v + epsilon), squares)
+
+
+@in_float32
+def mean_variance_norm(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    """Unlike in the other norms, `epsilon` is added to the standard deviation."""
+    centred = context.map(Expr.__sub__, x, kept(x, mean(context, x, axes), axes))
+    variance = kept(x, mean(context, context.map(square, centred), axes), axes)
+    return context.map(lambda value, v: value / (te.sqrt(v) + epsilon), centred, variance)
 
 
 def rms_norm(

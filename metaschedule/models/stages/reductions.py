@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.nodes import is_float
+from metaschedule.models.stages import accurate
 from metaschedule.models.stages.context import Context, Unsupported, at, in_float32
 from metaschedule.models.stages.movement import replaced, reshaped
 from metaschedule.models.stages.sizes import volume
@@ -15,6 +19,7 @@ from metaschedule.ops import stages
 from metaschedule.ops.stages import Indices, stage
 
 _LONGEST_QUADRATIC = 4096
+_MAX_RANK = 16
 PRODUCT = te.comm_reducer(Expr.__mul__, lambda dtype: te.const(1, dtype))
 _REDUCERS: dict[str, Callable[..., Any]] = {"max": te.max, "min": te.min, "prod": PRODUCT}
 
@@ -39,9 +44,19 @@ def mean(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
 def reduce(
     context: Context, x: Tensor, kind: str, axes: Sequence[int], keepdims: bool = False
 ) -> Tensor:
-    """`kind` is "sum", "mean", "max", "min", "prod", "l1", "l2" or "sumsquare"."""
+    """`kind` is "sum", "mean", "max", "min", "prod", "l1", "l2", "sumsquare", "logsum" or
+    "logsumexp".
+    """
     axes = sorted(axes)
-    if kind in _REDUCERS:
+    if kind in ("sum", "prod") and axes and _holds_sizes(context, x):
+        terms = [x[p] for p in range(len(context.values(x)))]
+        value = functools.reduce(operator.add if kind == "sum" else operator.mul, terms)
+        y = stage((), lambda _: value, kind)
+    elif kind == "logsumexp":
+        y = log_sum_exp(context, x, axes)
+    elif kind == "logsum":
+        y = context.map(lambda v: te.log(v).astype(x.dtype), total(x, axes))
+    elif kind in _REDUCERS:
         y = stages.reduce(_REDUCERS[kind], x.shape, axes, x.__getitem__, kind)
     elif kind in ("mean", "sum"):
         y = mean(context, x, axes) if kind == "mean" else total(x, axes)
@@ -52,6 +67,37 @@ def reduce(
         wide = x.dtype if is_float(x.dtype) else "float64"
         y = context.map(lambda v: te.sqrt(v.astype(wide)).astype(x.dtype), y)
     return kept(x, y, axes) if keepdims else y
+
+
+def _holds_sizes(context: Context, x: Tensor) -> bool:
+    """Whether `x` is part of a shape. A later shape may need its product as an expression."""
+    if x.ndim != 1 or is_float(x.dtype):
+        return False
+    try:
+        return 0 < len(context.values(x)) <= _MAX_RANK
+    except Unsupported:
+        return False
+
+
+def log_of_exponentials(context: Context, gaps: Tensor, axes: Sequence[int]) -> Tensor:
+    """`log(sum(exp(gaps)))` where the greatest gap is 0.
+
+    The terms of 1 are counted apart, since they would round the small terms away.
+    """
+    ones = context.map(lambda v: (v == 0).astype(gaps.dtype), gaps)
+    small = context.map(lambda v: te.if_then_else(v == 0, 0, te.exp(v)), gaps)
+    return context.map(
+        lambda count, rest: accurate.log1p(count - 1 + rest), total(ones, axes), total(small, axes)
+    )
+
+
+@in_float32
+def log_sum_exp(context: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = x if is_float(x.dtype) else context.cast(x, "float64")
+    peak = stages.reduce(te.max, x.shape, axes, wide.__getitem__, "peak")
+    rest = log_of_exponentials(context, context.map(Expr.__sub__, wide, kept(x, peak, axes)), axes)
+    y = context.map(lambda p, r: te.if_then_else(te.abs(p) == math.inf, p, p + r), peak, rest)
+    return context.cast(y, x.dtype)
 
 
 def square(value: Any) -> Any:

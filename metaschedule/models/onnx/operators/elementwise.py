@@ -26,6 +26,7 @@ from metaschedule.models.stages.context import Context, Unsupported, scalar
 
 _FLOAT32_MAX = single(3.4028235e38)
 _HUNDREDTH, _FIFTH = single(0.01), single(0.2)
+_SELU_ALPHA, _SELU_GAMMA = single(1.6732632423543772), single(1.0507009873554805)
 
 
 def _is_infinite(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
@@ -62,6 +63,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "BitwiseXor": lambda a, b: a ^ b,
     "Cast": _cast,
     "Ceil": lambda x: -elementwise.floor(-x),
+    "Celu": lambda x, *, alpha=1.0: accurate.celu(x, alpha),
     "Cos": te.cos,
     "Div": elementwise.divide,
     "Elu": lambda x, *, alpha=1.0: te.if_then_else(x < 0, alpha * accurate.expm1(x), x),
@@ -95,6 +97,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Reciprocal": lambda x: 1 / x,
     "Relu": lambda x: te.max(x, 0),
     "Round": te.round,
+    "Selu": lambda x, *, alpha=_SELU_ALPHA, gamma=_SELU_GAMMA: accurate.selu(x, alpha, gamma),
     "Sigmoid": te.sigmoid,
     "Sign": elementwise.sign,
     "Sin": te.sin,

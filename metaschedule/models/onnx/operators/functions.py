@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.models.onnx.model_file import STANDARD_DOMAINS
 from metaschedule.models.onnx.operators.context import DTYPES
+from metaschedule.models.stages.context import Context, Unsupported
+from metaschedule.models.stages.indexing import checked
 
 _CODES = {name: code for code, name in DTYPES.items()}
+_LOSSES = "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"
 
 
 def is_function(node: Any) -> bool:
@@ -19,6 +23,26 @@ def is_function(node: Any) -> bool:
         return False
     schema: Any = onnx.defs.get_schema(node.op_type)
     return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def prepared(context: Context, node: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The inputs for a function whose body would overflow on them, or take bad ones.
+
+    Its results that have the first input's new type are to be cast back.
+    """
+    inputs, dtype = list(inputs), inputs[0].dtype
+    if node.op_type == "Attention":
+        if any(each.name == "scale" and each.f < 0 for each in node.attribute):
+            raise Unsupported("a negative scale with a cache, a window, a cap or further outputs")
+        if dtype in HALVES:  # the scores follow the queries, and a cache keeps its type
+            inputs[0] = context.cast(inputs[0], "float32")
+    elif node.op_type in _LOSSES and dtype in HALVES:
+        inputs[::2] = [each and context.cast(each, "float32") for each in inputs[::2]]
+    elif node.op_type == "Shrink" and dtype in INTEGERS:  # whose attributes are floats
+        inputs[0] = context.cast(inputs[0], "float64")
+    elif node.op_type == "RotaryEmbedding" and inputs[3:]:
+        inputs[3] = checked(context, inputs[3], inputs[1].shape[0], from_end=False)
+    return inputs
 
 
 def body_of(node: Any, opset: int, inputs: Sequence[Tensor | None]) -> tuple[Any, int] | None:

@@ -15,7 +15,7 @@ from metaschedule.models.stages.context import Context
 
 @converts("Gather")
 def gather(context: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return indexing.gather(x, indices, context.axis(axis, x.ndim))
+    return indexing.gather(context, x, indices, context.axis(axis, x.ndim))
 
 
 @converts("GatherElements")

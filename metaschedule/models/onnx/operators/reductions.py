@@ -19,8 +19,8 @@ from metaschedule.models.stages import (
 from metaschedule.models.stages.context import Context, Unsupported
 from metaschedule.ops.stages import same
 
-_EPSILON, _LRN_ALPHA = single(1e-5), single(1e-4)
-_KINDS = "L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
+_EPSILON, _LRN_ALPHA, _MVN_EPSILON = single(1e-5), single(1e-4), single(1e-9)
+_KINDS = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
 
 
 @converts(*[f"Reduce{kind}" for kind in _KINDS])
@@ -87,11 +87,11 @@ def batch_norm(
     return normalizations.batch_norm(context, x, scale, bias, mean, variance, epsilon)
 
 
-def _stash_dtype(code: int) -> str:
-    """The type in which a tensor is standardised."""
+def _stash_dtype(code: int, x: Tensor) -> str:
+    """The type in which `x` is standardised. Runtimes do not narrow float64 for the default."""
     if not is_float(dtype := dtype_of(code)):
         raise Unsupported(f"the stash_type {dtype}")
-    return dtype
+    return "float64" if x.dtype == "float64" else dtype
 
 
 @converts("LayerNormalization")
@@ -99,8 +99,9 @@ def layer_norm(
     context: Context, x: Tensor, scale: Tensor, bias: Tensor | None = None, *,
     axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1,
 ) -> list[Tensor]:  # fmt: skip
-    axes, dtype = range(context.axis(axis, x.ndim), x.ndim), _stash_dtype(stash_type)
-    return normalizations.layer_norm(context, x, scale, bias, axes, epsilon, dtype)
+    axes, dtype = range(context.axis(axis, x.ndim), x.ndim), _stash_dtype(stash_type, x)
+    y, *statistics = normalizations.layer_norm(context, x, scale, bias, axes, epsilon, dtype)
+    return [y, *[context.cast(each, dtype_of(stash_type)) for each in statistics]]
 
 
 @converts("RMSNormalization")
@@ -108,7 +109,7 @@ def rms_norm(
     context: Context, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> Tensor:  # fmt: skip
-    axes, dtype = range(context.axis(axis, x.ndim), x.ndim), _stash_dtype(stash_type)
+    axes, dtype = range(context.axis(axis, x.ndim), x.ndim), _stash_dtype(stash_type, x)
     return normalizations.rms_norm(context, x, scale, axes, epsilon, dtype)
 
 
@@ -125,9 +126,18 @@ def group_norm(
     epsilon: float = _EPSILON, stash_type: int = 1,
 ) -> Tensor:  # fmt: skip
     """Before opset 21 there is no `stash_type`, and each group has one scale and one bias."""
-    dtype = None if context.opset < 21 else _stash_dtype(stash_type)
+    dtype = None if context.opset < 21 else _stash_dtype(stash_type, x)
     per_group = context.opset < 21 and not same(scale.shape[0], x.shape[1])
     return normalizations.group_norm(context, x, scale, bias, num_groups, epsilon, dtype, per_group)
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_norm(
+    context: Context, x: Tensor, *, axes: Any = (0, 2, 3), epsilon: float = _MVN_EPSILON
+) -> Tensor:
+    return normalizations.mean_variance_norm(
+        context, x, sorted(context.axes(axes, x.ndim)), epsilon
+    )
 
 
 @converts("LRN")

@@ -72,7 +72,7 @@ def test_a_missing_bound_of_the_old_clip_is_the_end_of_float32(model, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("stash_type", "stash"), [(1, "float32"), (11, "float64")])
-def test_norms_standardise_in_their_stash_type(model, untuned, dtype, stash_type, stash):
+def test_norms_standardise_in_the_wider_of_their_types(model, untuned, dtype, stash_type, stash):
     m = model(opset=23)
     x, scale = m.input("x", 1, 4, dtype=dtype), np.full(4, 1 / 3, dtype)
     options = {"stash_type": stash_type, "epsilon": 0.25}
@@ -81,7 +81,7 @@ def test_norms_standardise_in_their_stash_type(model, untuned, dtype, stash_type
     outputs.append(m.RMSNormalization(x, scale, **options))
     data = (2**22 + np.array([[0, 0.5, 1.5, 2]]) + 2**-4).astype(dtype)  # float32 rounds these
     data = data - 2**22 if dtype == stash == "float32" else data
-    seen = data.astype(stash).astype("float64")
+    seen = data.astype("float64")
     mean, inverse = seen.mean(keepdims=True), (seen.var(keepdims=True) + 0.25) ** -0.5
     y, rms = (seen - mean) * inverse * scale, seen * ((seen**2).mean() + 0.25) ** -0.5 * scale
     results = untuned(ms.from_onnx(m.finish(*outputs)))(x=data)

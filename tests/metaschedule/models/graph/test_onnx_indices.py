@@ -5,7 +5,6 @@ import math
 from fractions import Fraction
 
 import numpy as np
-import onnx
 import pytest
 
 import metaschedule as ms
@@ -148,21 +147,101 @@ def test_twenty_elements_resized_to_six(model):
     assert result.tolist() == [1, 5, 8, 11, 15, 18]
 
 
-@pytest.mark.parametrize("placing", PLACINGS)
-def test_a_scale_means_its_float32_value(model, placing):
-    if placing == "align_corners" and np.lib.NumpyVersion(onnx.__version__) < "1.24.0":
-        pytest.skip("this reference's last sample misses the corner")
-    m = model(opset=19)
-    x = m.input("x", 10)
-    outputs = [
-        m.Resize(x, "", np.float32([scale]), nearest_mode=r, coordinate_transformation_mode=placing)
-        for scale in (0.7, 0.6, 1.3, 1 / 3, 1.05)
-        for r in ("floor", "round_prefer_ceil")
-    ]
-    proto = m.finish(*outputs)
-    graph = ms.from_onnx(proto)
-    assert graph.outputs[0].shape == (6,)  # that 0.7 is a little less than 0.7
-    model.check(proto, graph.evaluate, x=np.arange(10, dtype="float32"))
+@pytest.mark.parametrize(
+    ("old", "scale", "placing", "rounding", "picks"),
+    [  # as ONNX Runtime 1.32 gives them
+        (10, 0.7, "asymmetric", "floor", [0, 1, 2, 4, 5, 7, 8]),
+        (10, 0.9, "asymmetric", "floor", [0, 1, 2, 3, 4, 5, 6, 7, 8]),
+        (20, 0.8, "asymmetric", "floor", [0, 1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13, 15, 16, 17, 18]),
+        (10, 1.2, "asymmetric", "round_prefer_ceil", [0, 1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9]),
+        (10, 1.05, "asymmetric", "floor", list(range(10))),
+        (10, 0.7, "half_pixel", "round_prefer_floor", [0, 2, 3, 4, 6, 7, 9]),
+        (10, 0.7, "align_corners", "ceil", [0, 2, 3, 5, 6, 8, 9]),
+    ],
+)
+def test_a_scale_means_the_number_that_was_written(model, old, scale, placing, rounding, picks):
+    m, modes = model(), {"nearest_mode": rounding, "coordinate_transformation_mode": placing}
+    y = m.Resize(m.input("x", old), "", np.float32([scale]), **modes)
+    assert ms.from_onnx(m.finish(y)).evaluate(x=np.arange(old, dtype="f"))[0].tolist() == picks
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_linear_resizing_keeps_infinities_and_large_numbers(model, untuned, dtype):
+    m, most, inf = model(), float(np.finfo(dtype).max), np.inf
+    modes = {"mode": "linear", "coordinate_transformation_mode": "asymmetric"}
+    y = m.Resize(m.input("x", 5, dtype=dtype), "", np.float32([2]), **modes)
+    (result,) = untuned(ms.from_onnx(m.finish(y)))(
+        x=np.array([-inf, -inf, most, -most, inf], dtype)
+    )
+    wanted = np.array([-inf] * 4 + [most, 0, -most, inf, inf, inf], dtype)
+    np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+TAKING_INDICES = {
+    "Gather": lambda m, x, i: m.Gather(x, i),
+    "GatherElements": lambda m, x, i: m.GatherElements(x, i),
+    "GatherND": lambda m, x, i: m.GatherND(x, i),
+    "ScatterElements": lambda m, x, i: m.ScatterElements(x, i, m.Cast(i, to=1)),
+    "ScatterND": lambda m, x, i: m.ScatterND(x, i, m.Cast(i, to=1)),
+    "ScatterND-add": lambda m, x, i: m.ScatterND(x, i, m.Cast(i, to=1), reduction="add"),
+}
+
+
+@pytest.mark.parametrize("rows", [3, "rows"])
+@pytest.mark.parametrize("layer", TAKING_INDICES.values(), ids=TAKING_INDICES)
+def test_an_index_that_is_out_of_range_is_an_error(model, untuned, layer, rows):
+    m = model()
+    proto = m.finish(layer(m, m.input("x", rows, 1), m.input("i", 2, 1, dtype="int64")))
+    graph, x = ms.from_onnx(proto, {} if rows == 3 else {rows: (1, 9)}), m.random(3, 1)
+    for run in (graph.evaluate, untuned(graph)):
+        model.check(proto, run, x=x, i=np.array([[-3], [2]]))
+        for bad in (7, 3, -4):
+            with pytest.raises(ms.ArgumentError, match="outside"):
+                run(x=x, i=np.array([[0], [bad]]))
+
+
+@pytest.mark.parametrize("layer", TAKING_INDICES.values(), ids=TAKING_INDICES)
+def test_a_range_of_indices_cannot_leave_a_slice(model, layer):
+    m = model()
+    places = m.Unsqueeze(m.Range(0, m.Squeeze(m.Shape(m.input("y", "n"))), 1), [1])
+    proto = m.finish(layer(m, m.Slice(m.input("x", 9, 1), [0], [3]), places))
+    graph = ms.from_onnx(proto, {"n": (1, 3)})
+    model.check(proto, graph.evaluate, x=m.random(9, 1), y=m.random(3))
+    with pytest.raises(ms.ArgumentError, match="outside the size 3"):
+        graph.evaluate(x=m.random(9, 1), y=m.random(4))
+
+
+def test_a_rotary_position_does_not_count_from_the_end(model):
+    m = model(opset=23)
+    x, at = m.input("x", 1, 1, 2, 4), m.input("at", 1, 2, dtype="int64")
+    graph = ms.from_onnx(m.finish(m.RotaryEmbedding(x, m.random(3, 2), m.random(3, 2), at)))
+    with pytest.raises(ms.ArgumentError, match="outside"):
+        graph.evaluate(x=m.random(1, 1, 2, 4), at=np.array([[0, -1]]))
+
+
+@pytest.mark.parametrize("code", [6, 12, 1], ids=["int32", "uint32", "float32"])
+def test_shape_arithmetic_through_casts(model, untuned, code):
+    m = model()
+    x = m.input("x", "batch", 2, 6)
+    shape = m.Cast(m.Shape(x), to=code)
+    batch, two = (m.Slice(shape, [p], [p + 1]) for p in (0, 1))
+    rows = m.ReduceProd(m.Cast(m.Gather(shape, [0, 1]), to=6))
+    sizes = [shape, m.Concat(two, m.Mul(batch, two), m.Cast([3], to=code), axis=0)]
+    sizes += [m.Concat(n, np.int32([-1]), axis=0) for n in (rows, m.Div(rows, np.int32([2])))]
+    proto = m.finish(*[m.Reshape(x, m.Cast(each, to=7)) for each in sizes])
+    run = untuned(ms.from_onnx(proto, {"batch": (1, 8)}))
+    for n in (1, 5):
+        model.check(proto, run, x=m.random(n, 2, 6))
+
+
+def test_a_size_that_a_cast_would_change_is_refused(model):
+    m = model()
+    x = m.input("x", "n")
+    y = m.ConstantOfShape(m.Cast(m.Cast(m.Shape(x), to=3), to=7))
+    graph = ms.from_onnx(m.finish(y), {"n": (1, 8)})
+    assert graph.evaluate(x=m.random(127))[0].shape == (127,)
+    with pytest.raises(ms.ArgumentError, match="must fit in int8"):
+        graph.evaluate(x=m.random(257))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from onnx.backend.test.case import node as generators
 import metaschedule as ms
 from metaschedule.models.onnx.operators import CONVERTERS
 
-EXPANDED = {"Celu", "ReduceLogSumExp", "RotaryEmbedding", "Selu", "DynamicQuantizeLinear"}
+EXPANDED = {"DynamicQuantizeLinear", "RotaryEmbedding", "Shrink"}
 # Without cases: one of another domain, and those that the oldest onnx lacks or has at opset 1.
 TESTED = EXPANDED | {name for name in CONVERTERS if onnx.defs.has(name)} - {"Not"}
 SPELLINGS = {"batchnorm", "greaterequal", "instancenorm", "lessequal", "rangeop"}
