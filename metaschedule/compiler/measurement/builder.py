@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import math
 import numbers
@@ -13,6 +14,7 @@ from typing import Any
 from metaschedule.compiler.codegen.entry import Lowered, lower
 from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.schedule.trace import Trace
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.target import Target
@@ -81,6 +83,12 @@ def measurable(lowered: Lowered) -> bytes:
     sizes = [len(lowered.prepared), *(each.nbytes for each in lowered.prepared)]
     table = f"[{len(sizes)} x i64] [{', '.join(f'i64 {each}' for each in sizes)}]"
     return object_code(f"{lowered.text}\n@kernel_prepared = constant {table}\n", lowered.host)
+
+
+def prepared_sizes(library: Library) -> list[int]:
+    """The table that `measurable` has put into the code."""
+    table = ctypes.cast(library.addresses["kernel_prepared"], ctypes.POINTER(ctypes.c_int64))
+    return list(table[1 : 1 + table[0]])
 
 
 def _build(workload: Workload, trace: Trace, target: Target) -> bytes:

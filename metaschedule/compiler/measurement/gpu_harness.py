@@ -12,6 +12,7 @@ import numpy as np
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement import cases
+from metaschedule.compiler.measurement.builder import prepared_sizes
 from metaschedule.compiler.measurement.cases import GUARD, Case, Guarded, Run, WrongResult
 from metaschedule.compiler.measurement.checking import POISON
 from metaschedule.compiler.runtime.arrays import address, slots_format
@@ -53,9 +54,7 @@ class GpuLoaded:
         driver.release_unused()
         self._library, self._launcher = Library(code), Launcher(workload)
         unload_with(self._library, "kernel")
-        addresses = self._library.addresses
-        table = ctypes.cast(addresses["kernel_prepared"], ctypes.POINTER(ctypes.c_int64))
-        sizes = table[1 : 1 + table[0]]
+        addresses, sizes = self._library.addresses, prepared_sizes(self._library)
         pack = slots_format(workload, len(sizes)).pack
         self.entry, self.prepares = addresses["kernel"], bool(sizes)
         self.unprepared = [pack(*_mirror(case).cells, *[0] * len(sizes)) for case in all_cases]

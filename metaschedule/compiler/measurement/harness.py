@@ -15,7 +15,7 @@ import numpy as np
 from metaschedule.compiler.codegen.entry import lower
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement import cases
-from metaschedule.compiler.measurement.builder import measurable
+from metaschedule.compiler.measurement.builder import measurable, prepared_sizes
 from metaschedule.compiler.measurement.cases import Case, Guarded, Run, WrongResult, reused
 from metaschedule.compiler.measurement.checking import consult_oracle
 from metaschedule.compiler.measurement.eviction import evict
@@ -48,9 +48,7 @@ class Loaded:
         self, code: bytes, workload: Workload, all_cases: list[Case], spare: dict[Any, Guarded]
     ) -> None:
         self._library, self._workload = Library(code), workload
-        addresses = self._library.addresses
-        table = ctypes.cast(addresses["kernel_prepared"], ctypes.POINTER(ctypes.c_int64))
-        sizes = table[1 : 1 + table[0]]
+        addresses, sizes = self._library.addresses, prepared_sizes(self._library)
         pack = slots_format(workload, len(sizes)).pack
         self.entry, self.prepares = addresses["kernel"], bool(sizes)
         self.unprepared = [pack(*case.cells, *[0] * len(sizes)) for case in all_cases]

@@ -19,6 +19,8 @@ class LoopKind(NamedTuple):
     matrix: bool = False
 
 
+# Over as many threads as the block has, in turns. The spelling is a part of stored keys.
+DISTRIBUTED = "dealt"
 LOOP_KINDS = {
     "serial": LoopKind("range"),
     "parallel": LoopKind("parallel"),
@@ -28,7 +30,7 @@ LOOP_KINDS = {
     **{f"blockIdx.{axis}": LoopKind(f"blockIdx.{axis}", across="blocks") for axis in "zyx"},
     **{f"threadIdx.{axis}": LoopKind(f"threadIdx.{axis}", across="threads") for axis in "zyx"},
     "vthread": LoopKind("vthread", copied=True, spread=True),
-    "dealt": LoopKind("deal", across="threads"),  # to as many threads as the block has, in turns
+    DISTRIBUTED: LoopKind("deal", across="threads"),
     "warp.rows": LoopKind("warp.rows", across="threads", matrix=True),
     "warp.columns": LoopKind("warp.columns", across="threads", matrix=True),
     **{

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from metaschedule.compiler.plan import estimate, levels, profile
 from metaschedule.compiler.plan.gpu import estimate as gpu_estimate
 from metaschedule.compiler.plan.gpu import launches, thread_groups
-from metaschedule.compiler.plan.gpu import profile as gpu_profile
 from metaschedule.compiler.plan.kinds import GLOBAL, SCRATCH, THREAD, Scope
 from metaschedule.compiler.plan.nest import Nest, Storage
 from metaschedule.compiler.plan.state import State
@@ -20,21 +19,21 @@ class Machine(NamedTuple):
     """The steps, in their order.
 
     `join` decides who computes a nest, given its host and its readers. `settle` gives its levels
-    their final kinds. `house` gives a scope to the part of a buffer that one nest writes, and that
-    lasts for one turn of another; whole buffers are in `scratch`. `launches` is how the outermost
-    nests run, which `profile` counts at given sizes.
+    their final kinds. `allocate` gives a scope to the part of a buffer that one nest writes, and
+    that lasts for one turn of another; whole buffers are in `scratch`. `launches` is how the
+    outermost nests run, which `profile` counts at given sizes.
     """
 
     join: Callable[[State, Nest, Nest | None, list[Nest]], None]
     settle: Callable[[Nest, Target, set[int]], None]
     scratch: Scope
-    house: Callable[[Storage, Nest, Nest], None]
+    allocate: Callable[[Storage, Nest, Nest], None]
     launches: Callable[[list[Nest], dict[str, Storage], Any], Any]
     profile: Callable[[Any, dict[str, Storage], Any, Mapping[str, int]], list[Any]]
     seconds: Callable[[list[Any]], float]
 
 
-def _house(storage: Storage, writer: Nest, owner: Nest) -> None:
+def _allocate(storage: Storage, writer: Nest, owner: Nest) -> None:
     storage.scope = THREAD if owner.in_parallel else SCRATCH
 
 
@@ -53,7 +52,7 @@ MACHINES = {
         lambda *_: None,
         levels.settle_kinds,
         SCRATCH,
-        _house,
+        _allocate,
         _in_order,
         profile.profile_nests,
         estimate.seconds,
@@ -62,9 +61,9 @@ MACHINES = {
         thread_groups.join,
         thread_groups.settle,
         GLOBAL,
-        thread_groups.house,
+        thread_groups.allocate,
         launches.launches,
-        gpu_profile.profile_launches,
+        gpu_estimate.timed_profiles,
         gpu_estimate.seconds,
     ),
 }

@@ -87,7 +87,7 @@ class Nest:
     loops, which may host other nests, and from `tile` on, those written out or vectorised.
 
     `borders` are the guards that fail only where the region reaches beyond the tensor. On a GPU,
-    `team` names the nest that shares the work among the threads: this one, or one around it.
+    `thread_group` names the nest that shares the work among threads: this one, or one around it.
     No one uses an element at which one of `needed` is negative, so loops may pass it over.
     """
 
@@ -112,7 +112,7 @@ class Nest:
     threads: int = 1
     notes: Notes = field(default_factory=Notes)
     borders: list[Linear] = field(default_factory=list)
-    team: str | None = None
+    thread_group: str | None = None
     needed: list[Linear] = field(default_factory=list)
 
     def of(self, block: BlockState) -> Nest:
@@ -121,7 +121,7 @@ class Nest:
             block, self.outer, self.levels, self.counters, self.depths, self.origin, self.region,
             self.values, self.guards, self.predicates, self.finished, self.layout, self.host,
             {}, {}, self.floor, self.kernel, self.tile, self.threads, self.notes, self.borders,
-            self.team, self.needed,
+            self.thread_group, self.needed,
         )  # fmt: skip
 
     @property
@@ -141,7 +141,7 @@ class Nest:
     @property
     def leads(self) -> bool:
         """Whether all threads of a GPU's block compute it together."""
-        return self.team == self.block.name
+        return self.thread_group == self.block.name
 
     def tree(self) -> Iterator[Nest]:
         """This nest, and all those inside it."""

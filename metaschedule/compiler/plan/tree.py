@@ -122,7 +122,7 @@ def _scratch(nest: Nest, consumers: list[Nest], machine: Machine) -> Storage:
         storage.origin = tuple([tile.origin if tile else ZERO for tile in tiles])
     else:
         return storage
-    machine.house(storage, nest, owner)
+    machine.allocate(storage, nest, owner)
     return storage
 
 

@@ -50,7 +50,7 @@ def definitions(launches: Sequence[Launch]) -> list[str]:
 def _instruction(mma: Mma) -> str:
     """Each total takes in the products of its row and its column, in the order of the steps."""
     fn, kind, floating = Function({}), type_of(mma.total), is_float(mma.total)
-    totals = [Value(f"%c{number}", mma.total) for number in range(4)]
+    accumulators = [Value(f"%c{number}", mma.total) for number in range(4)]
     given = [f"{mma.register} %{name}" for name in ("a0", "a1", "a2", "a3", "b0", "b1")]
     words = [fn.here(f"bitcast {each} to i32", "uint32") for each in given]
     fn.write(f"call void @pool.operands(i32 %place, {', '.join(map(str, words))})")
@@ -61,13 +61,13 @@ def _instruction(mma: Mma) -> str:
         return arithmetic.cast(fn, fn.here(text, dtype, mma.steps), mma.total)
 
     results = []
-    for number, old in enumerate(totals):
+    for number, old in enumerate(accumulators):
         factors = line("row", number, mma.left), line("column", number, mma.right)
         terms = arithmetic.apply(fn, "mul", factors, mma.total)
         name = f"@llvm.vector.reduce.{'f' * floating}add.{suffix(mma.total, mma.steps)}"
         start = f"{constant(0, mma.total)}, " * floating
         added = fn.here(f"call {kind} {name}({start}{terms})", mma.total)
         results.append(arithmetic.apply(fn, "add", [old, added], mma.total))
-    result, listed = fn.pack(results), ", ".join([*given, *map(str, totals)])
+    result, listed = fn.pack(results), ", ".join([*given, *map(str, accumulators)])
     head = f"internal {result.type} @emulator.{mma.llvm}(i32 %place, {listed})"
     return fn.finish(head, f"ret {result}")

@@ -49,7 +49,7 @@ define internal void @pool.operands(i32 %place, i32 %a0, i32 %a1, i32 %a2, i32 %
   ret void
 }
 
-; Totals 0 and 1 are in row g, and the others in row g + 8.
+; Accumulators 0 and 1 are in row g, and the others in row g + 8.
 define internal ptr @row.of.total(i32 %number) nounwind {
   %both = call {i32, i32} @place.in.warp()
   %g = extractvalue {i32, i32} %both, 0
@@ -61,7 +61,7 @@ define internal ptr @row.of.total(i32 %number) nounwind {
   ret ptr %start
 }
 
-; Total i is in column 2t + (i & 1).
+; Accumulator i is in column 2t + (i & 1).
 define internal ptr @column.of.total(i32 %number) nounwind {
   %both = call {i32, i32} @place.in.warp()
   %t = extractvalue {i32, i32} %both, 1

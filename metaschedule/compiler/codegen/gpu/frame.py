@@ -127,11 +127,15 @@ class DeviceFrame(Frame):
         call = f"call {type_of(dtype)} {name}({self._in_space(row, 3)}) convergent"
         return self.fn.unpack(self.fn.here(f"{call} {self._note(storage, False)}", dtype))
 
-    def multiply(self, mma: Mma, words: Sequence[Value], totals: Sequence[Value]) -> list[Value]:
-        """This thread's four totals, from its four words of the left operand and two more."""
+    def multiply(
+        self, mma: Mma, words: Sequence[Value], accumulators: Sequence[Value]
+    ) -> list[Value]:
+        """This thread's four accumulators, from its four words of the left operand and two more."""
         fn, dtype = self.fn, ",".join([mma.total] * 4)
         casts = [fn.pure(f"bitcast {e} to {mma.register}", e.dtype, 1, e) for e in words]
-        listed = ", ".join([*(f"{mma.register} {each.text}" for each in casts), *map(str, totals)])
+        listed = ", ".join(
+            [*(f"{mma.register} {each.text}" for each in casts), *map(str, accumulators)]
+        )
         return fn.unpack(fn.here(f"call {type_of(dtype)} @{mma.llvm}({listed}) convergent", dtype))
 
     def widened(self, number: Value) -> Value:

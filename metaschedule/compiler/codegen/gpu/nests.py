@@ -7,52 +7,40 @@ So guards decide nothing there but the loops' limits, which are the widest that 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from metaschedule.compiler.codegen import blocked
+from metaschedule.compiler.codegen import arithmetic, blocked
+from metaschedule.compiler.codegen.accumulators import neutral
 from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
-from metaschedule.compiler.codegen.gpu import threads
-from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions
+from metaschedule.compiler.codegen.gpu import products, threads
+from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
+from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions, is_safe
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.gpu.pipelines import Pipeline
-from metaschedule.compiler.codegen.gpu.reductions import Reduction
-from metaschedule.compiler.codegen.gpu.tiles import Tile
-from metaschedule.compiler.codegen.limits import Limits, loop_limits
+from metaschedule.compiler.codegen.limits import Limits, axes_of, loop_limits
+from metaschedule.compiler.codegen.updates import Step, update
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, atom
-from metaschedule.compiler.ir.nodes import ITEM_BYTES, Load, Var
-from metaschedule.compiler.plan.gpu import launches, transfers
+from metaschedule.compiler.ir.nodes import Var
+from metaschedule.compiler.plan import long_sums
+from metaschedule.compiler.plan.gpu import launches
 from metaschedule.compiler.plan.gpu.thread_groups import across
-from metaschedule.compiler.plan.kinds import BLOCKS, BOUND, COPIED
-from metaschedule.compiler.plan.nest import Level, Nest
+from metaschedule.compiler.plan.kinds import BOUND, COPIED, WRITTEN_OUT
+from metaschedule.compiler.plan.nest import Nest
+from metaschedule.compiler.plan.state import total
 from metaschedule.compiler.plan.text import resolve
 
 Body: TypeAlias = Callable[[Counters, list[Value]], list[Value]]
-_Site: TypeAlias = tuple[Counters, list[Linear]]  # where a tile is, and the guards on it
 
 
-class NestWriter:
-    """With `wide`, long sums have wide totals."""
+class NestWriter(BoundNest):
+    """With `wide`, long sums have wide accumulators."""
 
     def __init__(self, frame: DeviceFrame, nest: Nest, wide: bool) -> None:
-        self.frame, self.fn, self.nest, self.wide = frame, frame.fn, nest, wide
-        block, storages = nest.block, frame.storages
-        self.tile = Tile(frame, launches.tile_of(nest))
-        self.body = resolve(block.body, nest, storages)
-        result = resolve(nodes.load(block.buffer, block.axes), nest, storages)
-        assert isinstance(result, Load)
-        self.result = result
-        self.spatial, self.reducing = nest.split_guards()
-        self.dealt = [level for level in nest.levels if level.kind == "dealt"]
-        self.borders: list[Linear] = []
-        if launches.is_filled(nest):
-            # Zeros beyond the tensor let the readers go without guards.
-            self.borders = nest.borders
-            self.spatial = [guard for guard in self.spatial if guard not in self.borders]
-            frame.filled[result.buffer] = [nest.region[axis].offset for axis in block.axes]
+        super().__init__(frame, nest)
+        self.wide = wide
         self._children = {
             child: NestWriter(frame, child, wide)
             for group in (*nest.before.values(), *nest.after.values())
@@ -65,11 +53,11 @@ class NestWriter:
             return self.put(counters, self.fetch(counters))
         if self.nest.leads:
             counters, active = self._enter(counters)
-        if not self.dealt:
+        if not self.distributed:
             return self._inside(0, counters, self.spatial, active)
         self._run_children(self.nest.before.get(0, ()), counters)
         frame, fn, count = self.frame, self.fn, self.frame.launched.threads
-        whole = functools.reduce(Linear.__mul__, [level.extent for level in self.dealt])
+        whole = functools.reduce(Linear.__mul__, [level.extent for level in self.distributed])
         size, turn = as_value(frame.size(whole)), Var("<turn>")
         due = whole - 1 - atom(turn) * count - atom(frame.thread_var)
 
@@ -78,30 +66,18 @@ class NestWriter:
             place = fn.binary("add", first, frame.widened(frame.thread))
             if not whole.terms and whole.offset < 2**31:
                 place = fn.convert("trunc", place, "uint32")
-            inside = counters | threads.digits(frame, self.dealt, place) | {turn: number}
+            inside = counters | threads.digits(frame, self.distributed, place) | {turn: number}
             with frame.repeating():
-                self._inside(len(self.dealt), inside, self.spatial, [due])
+                self._inside(len(self.distributed), inside, self.spatial, [due])
 
         turns = fn.binary("udiv", fn.binary("add", size, constant(count - 1)), constant(count))
         fn.loop(0, turns if whole.terms else -(-whole.offset // count), take)
         self._run_children(self.nest.after.get(0, ()), counters, after=True)
 
-    def _enter(self, counters: Counters) -> _Site:
-        """Give a team's leader the counters that are bound, and tell which threads have any."""
-        frame, count = self.frame, self.frame.launched.threads
-        counters = counters | {frame.thread_var: frame.widened(frame.thread)}
-        counters |= threads.digits(frame, across(self.nest.levels, BLOCKS), frame.block, 0, False)
-        if self.dealt:
-            return counters, []
-        bound = across(self.nest.levels)
-        used = launches.volume(bound)
-        counters |= threads.digits(frame, bound, frame.thread, 0, used < count)
-        return counters, [Linear(used - 1) - atom(frame.thread_var)] * (used < count)
-
     def _inside(
         self, depth: int, counters: Counters, guards: list[Linear], active: Sequence[Linear]
     ) -> None:
-        """All that runs inside the first `depth` levels, where `guards` are still in doubt."""
+        """All that runs inside the first `depth` levels, where `guards` are still undecided."""
         nest, e = self.nest, ThreadExpressions(self.frame, counters)
         self.run_before(depth, counters)
         holds, left, own = TRUE, guards, active
@@ -123,7 +99,7 @@ class NestWriter:
         if depth == nest.kernel:
             guards = [*guards, *active]
             if nest.block.reducer:
-                values, guards = Reduction(self, guards).run(counters)
+                values, guards = _Reduction(self, guards).run(counters)
             else:
                 values = self.tile.compute(counters, guards + self.borders, self.body)
             return self.tile.store(counters, guards, self.result, values)
@@ -153,11 +129,11 @@ class NestWriter:
         limits: Limits,
         counters: Counters,
         body: Body,
-        totals: list[Value],
-        written_out: bool,
+        accumulators: list[Value],
+        unrolled: bool,
         block_steps: int = 0,
     ) -> list[Value]:
-        """`totals = body(counters, totals)` over a level, in float32 blocks of `block_steps`."""
+        """Carry the accumulators through `body` over a level, in blocks of `block_steps`."""
         frame, fn, var, (low, high, _) = self.frame, self.fn, self.nest.levels[depth].var, limits
         group = self.nest.before.get(depth + 1, ())
         pipeline = Pipeline(frame, [self._children[each] for each in group], counters, var, limits)
@@ -167,14 +143,19 @@ class NestWriter:
                 return body(counters | {var: step}, carried)
 
         with pipeline.running(), frame.repeating():
-            if written_out and isinstance(low, int) and isinstance(high, int):
+            if unrolled and isinstance(low, int) and isinstance(high, int):
                 for step in range(low, high):
-                    totals = body(counters | {var: step}, totals)
-                return totals
+                    accumulators = body(counters | {var: step}, accumulators)
+                return accumulators
             if not block_steps:
-                return fn.loop(low, high, turn, totals)
+                return fn.loop(low, high, turn, accumulators)
             return blocked.in_blocks(
-                fn, low, high, block_steps, totals, lambda a, b, zeros: fn.loop(a, b, turn, zeros)
+                fn,
+                low,
+                high,
+                block_steps,
+                accumulators,
+                lambda a, b, zeros: fn.loop(a, b, turn, zeros),
             )
 
     def run_before(self, depth: int, counters: Counters) -> None:
@@ -189,7 +170,7 @@ class NestWriter:
         active: Sequence[Linear] = (),
         after: bool = False,
     ) -> None:
-        """Barriers keep a team's writes after the earlier reads, and ahead of the later ones."""
+        """Barriers keep shared writes after the earlier reads, and ahead of the later ones."""
         frame = self.frame
         if any(each.leads for each in group) and (after or frame.repeats):
             frame.barrier()
@@ -204,46 +185,133 @@ class NestWriter:
         if fresh and (frame.repeats or not after):
             frame.barrier()
 
-    # A short copy is written out whole: first all its loads, and then all its stores.
 
-    def _sites(self, counters: Counters) -> list[_Site]:
-        frame, count = self.frame, self.frame.launched.threads
-        counters, active = self._enter(counters)
-        whole = launches.volume(self.dealt)
-        outer: list[Level] = [
-            e for e in self.nest.levels[: self.nest.kernel] if e.kind not in BOUND
-        ]
-        sites = []
-        for first in range(0, whole, count):
-            dealt = threads.digits(frame, self.dealt, frame.thread, first, first + count > whole)
-            due = [Linear(whole - 1 - first) - atom(frame.thread_var)] * bool(self.dealt)
-            for steps in itertools.product(*[range(level.steps) for level in outer]):
-                own = dict(zip([level.var for level in outer], steps))
-                sites.append((counters | dealt | own, [*self.spatial, *active, *due]))
-        return sites
+class _Reduction:
+    """A thread's reduction loops, whose accumulators stay in registers from first step to last.
 
-    def fetch(self, counters: Counters, wanted: Value = TRUE) -> list[Value]:
-        sites, tile = self._sites(counters), self.tile
-        return self.fn.branch(
-            wanted,
-            lambda: [v for at, g in sites for v in tile.compute(at, g + self.borders, self.body)],
-            lambda: tile.zeros(self.body.dtype) * len(sites),
+    `spatial` are the guards on the tile that may still fail.
+    """
+
+    def __init__(self, writer: NestWriter, spatial: list[Linear]) -> None:
+        self.writer, self.spatial = writer, spatial
+        self.frame, self.fn = writer.frame, writer.fn
+        self.nest, self.tile = writer.nest, writer.tile
+        assert self.nest.block.reducer is not None
+        self.reducer = self.nest.block.reducer
+        self.product = self.frame.launched.products.get(self.nest)
+
+    def run(self, counters: Counters) -> tuple[list[Value], list[Linear]]:
+        """The finished values, and the guards on storing them."""
+        frame, fn, nest, body = self.frame, self.fn, self.nest, self.writer.body
+        wide = self.writer.wide and launches.excess(nest) is not None
+        start = neutral(fn, self.reducer, long_sums.WIDE if wide else body.dtype, 1)
+        # Accumulators that are never stored may take in anything that is safe to read.
+        safe = all(is_safe(frame, each) for each in nodes.loads(body)) and not nodes.can_fail(body)
+        guards = [*self.writer.reducing, *([] if safe or self.product else self.spatial)]
+        accumulators = self._reduce(
+            nest.kernel, counters, guards, [start] * len(self.tile.points), wide
         )
 
-    def put(self, counters: Counters, values: list[Value]) -> None:
-        size = len(self.tile.points)
-        for number, (at, guards) in enumerate(self._sites(counters)):
-            self.tile.store(at, guards, self.result, values[number * size : (number + 1) * size])
+        guards = self.spatial
+        if crossing := frame.launched.crossings.get(nest):
+            levels = across(nest.levels)
+            guards = [*guards, Linear(0, {level.var: -1 for level in levels if level.reduces})]
+            is_first = ThreadExpressions(frame, counters).may_hold(guards, self.tile.levels)
+            accumulators = threads.combine_across(
+                frame, self.reducer, levels, crossing, accumulators, is_first
+            )
+        accumulators = [
+            arithmetic.cast(fn, fn.unpack(each)[self.reducer.pick], body.dtype)
+            for each in accumulators
+        ]
+        if nest.block.finish is None:
+            return accumulators, guards
+        finish = resolve(nest.block.finish, nest, frame.storages)
 
-    def start(self, counters: Counters, wanted: Value) -> None:
-        """Copy asynchronously, one tile at a time. Unless `wanted`, it writes zeros."""
-        source, conditions = transfers.source(self.body)
-        assert isinstance(source, Load)
-        nbytes = len(self.tile.points) * ITEM_BYTES[source.dtype]
-        for at, guards in self._sites(counters):
-            e = ThreadExpressions(self.frame, at | self.tile.points[0])
-            tests = [e.all_hold(self.borders), *map(e.value, conditions)]
-            ends = [(each.buffer, e.address(each).pointer) for each in (self.result, source)]
-            exists = functools.reduce(self.fn.both, tests, wanted)
-            copy = functools.partial(self.frame.copy_async, ends[0], ends[1], nbytes, exists)
-            self.fn.branch(e.all_hold(guards), copy)
+        def finished(e: ThreadExpressions, number: int) -> Value:
+            e.counters[total(body.dtype)] = accumulators[number]
+            return e.value(finish)
+
+        return self.tile.map(counters, guards, finished, finish.dtype), guards
+
+    def _reduce(
+        self,
+        depth: int,
+        counters: Counters,
+        guards: list[Linear],
+        accumulators: list[Value],
+        wide: bool,
+        rare: bool = False,
+    ) -> list[Value]:
+        """The steps inside `depth` levels. A `rare` version, at an edge, is kept short."""
+        fn, steps = self.fn, launches.steps_of(self.nest.levels[depth:])
+        if wide and blocked.is_block(steps):
+            return blocked.add_block(
+                fn,
+                accumulators,
+                lambda zeros: self._reduce(depth, counters, guards, zeros, False, rare),
+            )
+
+        def go_on(guards: list[Linear], rare: bool) -> list[Value]:
+            return self._level(depth, counters, guards, accumulators, wide, rare)
+
+        if depth < self.nest.floor:
+            return go_on(guards, rare)
+        e, levels = ThreadExpressions(self.frame, counters), [*steps, *self.tile.levels]
+        looping = {level.var for level in steps if level.kind not in WRITTEN_OUT}
+        closed = [g for g in guards if {each.var for each in levels}.isdisjoint(g.variables())]
+        left = [guard for guard in guards if guard not in closed]
+        cutting = [] if rare else [guard for guard in left if looping.isdisjoint(guard.variables())]
+        return fn.branch(
+            e.all_hold(closed),
+            lambda: fn.branch(
+                e.hold_throughout(cutting, levels),
+                lambda: go_on([guard for guard in left if guard not in cutting], rare),
+                lambda: go_on(left, True),
+            ),
+            lambda: accumulators,
+        )
+
+    def _level(
+        self,
+        depth: int,
+        counters: Counters,
+        guards: list[Linear],
+        accumulators: list[Value],
+        wide: bool,
+        rare: bool,
+    ) -> list[Value]:
+        nest, writer = self.nest, self.writer
+        if depth == len(nest.levels):
+            return self._update(counters, guards, accumulators)
+        level, rest = nest.levels[depth], launches.steps_of(nest.levels[depth + 1 :])
+        if self.product and level.kind == "mma.steps":
+            return products.update(writer, self.product, counters, guards, accumulators)
+        in_blocks, hosts = wide and blocked.is_block(rest), depth < nest.floor
+        if not launches.steps_of([level]):
+            writer.run_before(depth + 1, counters)
+            return self._reduce(depth + 1, counters, guards, accumulators, wide, rare)
+        limits = writer.limits(depth, counters, guards, hosts)
+        if hosts and limits.high != level.steps:  # the finish may read what is computed inside
+            high = self.fn.intrinsic("smax", as_value(limits.high), constant(1))
+            limits = Limits(0, high, guards)
+
+        def body(inside: Counters, carried: list[Value]) -> list[Value]:
+            writer.run_before(depth + 1, inside)
+            narrow = in_blocks or not wide
+            return self._reduce(depth + 1, inside, limits.guards, carried, not narrow, rare)
+
+        unrolled = level.kind in WRITTEN_OUT and not (rare or hosts or wide)
+        size = max(long_sums.BLOCK // launches.volume(rest), 1) if in_blocks else 0
+        return writer.loop(depth, limits, counters, body, accumulators, unrolled, size)
+
+    def _update(
+        self, counters: Counters, guards: list[Linear], accumulators: list[Value]
+    ) -> list[Value]:
+        e, levels = ThreadExpressions(self.frame, counters), self.tile.levels
+        e.guards = [(guard, axes_of(guard, levels)) for guard in guards]
+        masked = any(guard in self.writer.reducing for guard in guards)
+        step = Step(e, self.reducer, self.writer.body, self.tile.points, masked)
+        return e.fn.branch(
+            e.may_hold(guards, levels), lambda: update(step, accumulators), lambda: accumulators
+        )

@@ -14,16 +14,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import Value, as_value, constant
+from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.limits import Limits
 from metaschedule.compiler.ir.nodes import Var
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.codegen.gpu.nests import NestWriter
 
 
 class Pipeline:
@@ -32,7 +29,7 @@ class Pipeline:
     def __init__(
         self,
         frame: DeviceFrame,
-        children: Sequence[NestWriter],
+        children: Sequence[BoundNest],
         counters: Counters,
         var: Var,
         limits: Limits,
@@ -92,7 +89,7 @@ class Pipeline:
             self.frame.wait(self.stages - 2)
         self.frame.barrier()
 
-    def _use(self, copies: Sequence[NestWriter], step: Value) -> None:
+    def _use(self, copies: Sequence[BoundNest], step: Value) -> None:
         for copy in copies:
             place = ("urem", self.stages) if copy in self.staged else ("and", 1)
             self.frame.tiles[copy.result.buffer] = self.fn.binary(

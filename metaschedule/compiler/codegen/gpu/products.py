@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import Value, constant
 from metaschedule.compiler.codegen.gpu import threads
+from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
 from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.ir.linear import Linear
@@ -20,19 +21,16 @@ from metaschedule.compiler.ir.nodes import ITEM_BYTES, Load
 from metaschedule.compiler.plan.gpu.products import Operand, Product
 from metaschedule.compiler.plan.text import resolve
 
-if TYPE_CHECKING:
-    from metaschedule.compiler.codegen.gpu.nests import NestWriter
-
 _Matrix: TypeAlias = tuple[int, int]
 _WORD = "uint32"
 
 
 def update(
-    writer: NestWriter,
+    writer: BoundNest,
     product: Product,
     counters: Counters,
     guards: list[Linear],
-    totals: list[Value],
+    accumulators: list[Value],
 ) -> list[Value]:
     """The steps at which one of the `guards` fails add nothing."""
     frame, fn, points, levels = writer.frame, writer.fn, writer.tile.points, product.levels
@@ -58,7 +56,7 @@ def update(
 
     def multiply() -> list[Value]:
         left, right = load(product.left, lefts), load(product.right, rights)
-        updated = {tuple(point.values()): value for point, value in zip(points, totals)}
+        updated = {tuple(point.values()): value for point, value in zip(points, accumulators)}
         for corner, ours, theirs in zip(corners, lefts, rights):
             own = [tuple((corner | {row: r, column: c}).values()) for r in (0, 1) for c in (0, 1)]
             words = [*(left[each] for each in ours), *(right[each] for each in theirs)]
@@ -67,7 +65,7 @@ def update(
         return list(updated.values())
 
     some = ThreadExpressions(frame, counters).may_hold(guards, levels["mma.steps"])
-    return fn.branch(some, multiply, lambda: totals)
+    return fn.branch(some, multiply, lambda: accumulators)
 
 
 def _mask(

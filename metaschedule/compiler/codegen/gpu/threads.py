@@ -1,4 +1,4 @@
-"""From a thread's number to its counters, and from several threads' totals to one."""
+"""From a thread's number to its counters, and from several threads' accumulators to one."""
 
 from __future__ import annotations
 
@@ -43,31 +43,32 @@ def digits(
     return counters
 
 
-def pool(
+def combine_across(
     frame: DeviceFrame,
     reducer: Reducer,
     levels: Sequence[Level],
     crossing: Crossing,
-    totals: list[Value],
+    accumulators: list[Value],
     is_first: Value,
 ) -> list[Value]:
-    """The totals of all threads that differ only in the reducing `levels`, for the first one."""
+    """Among threads that differ only in the reducing `levels`. The first gets the result."""
     fn, (group, partners, exchange) = frame.fn, crossing
     for shift in reversed(range(group.bit_length() - 1)):
         others = [
-            each_part(fn, functools.partial(_shuffled, frame, 1 << shift), each) for each in totals
+            each_part(fn, functools.partial(_shuffled, frame, 1 << shift), each)
+            for each in accumulators
         ]
-        totals = [combine(fn, reducer, *pair) for pair in zip(totals, others)]
+        accumulators = [combine(fn, reducer, *pair) for pair in zip(accumulators, others)]
     if exchange is None:
-        return totals
+        return accumulators
 
-    dtypes, row = totals[0].dtype.split(","), exchange.shape[1].offset
+    dtypes, row = accumulators[0].dtype.split(","), exchange.shape[1].offset
     held, item = exchange.dtype, ITEM_BYTES[exchange.dtype]
     own = frame.widened(fn.binary("udiv", frame.thread, constant(group, "uint32")))
     start = fn.offset(frame.pointer(exchange), held, own)
 
     def hand_in() -> None:
-        for point, value in enumerate(part for each in totals for part in fn.unpack(each)):
+        for point, value in enumerate(part for each in accumulators for part in fn.unpack(each)):
             pointer = fn.offset(start, held, point * row)
             frame.store(exchange, pointer, item, _bits(fn, value, held))
 
@@ -91,7 +92,9 @@ def pool(
     place = fn.binary("urem", frame.thread, constant(group, "uint32"))
     fn.branch(fn.compare("eq", place, constant(0, "uint32")), hand_in)
     frame.barrier()
-    return fn.branch(is_first, lambda: fn.loop(1, partners, add_partner, totals), lambda: totals)
+    return fn.branch(
+        is_first, lambda: fn.loop(1, partners, add_partner, accumulators), lambda: accumulators
+    )
 
 
 def _bits(fn: Function, value: Value, carrier: str) -> Value:

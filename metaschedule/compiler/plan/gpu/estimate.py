@@ -7,14 +7,14 @@ are not fitted to measurements.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 from metaschedule.compiler.gpu.architectures import SECTOR_BYTES, WARP_SIZE
+from metaschedule.compiler.gpu.target import CudaTarget
+from metaschedule.compiler.plan.gpu.launches import Launch
+from metaschedule.compiler.plan.gpu.profile import GpuProfile, LaunchCounter
 from metaschedule.compiler.plan.kinds import LOCAL, SHARED
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.gpu.target import CudaTarget
-    from metaschedule.compiler.plan.gpu.profile import GpuProfile
+from metaschedule.compiler.plan.nest import Storage
 
 _LAUNCH_SECONDS = 2e-6
 _BLOCK_INSTRUCTIONS = 40  # of a warp, to find its place in the grid
@@ -31,7 +31,21 @@ def seconds(profiles: list[GpuProfile]) -> float:
     return sum([each.seconds for each in own if not each.prepared]) or _LAUNCH_SECONDS
 
 
-def add_seconds(profiles: list[GpuProfile], target: CudaTarget) -> None:
+def timed_profiles(
+    launches: list[Launch],
+    storages: dict[str, Storage],
+    target: CudaTarget,
+    sizes: Mapping[str, int],
+) -> list[GpuProfile]:
+    found = []
+    for launch in launches:
+        profiles = LaunchCounter(launch, storages, sizes).profiles(target)
+        _add_seconds(profiles, target)
+        found += profiles
+    return found
+
+
+def _add_seconds(profiles: list[GpuProfile], target: CudaTarget) -> None:
     """Fill in the launch that these blocks share."""
     launch, hertz = profiles[0].launch, target.clock_mhz * 1e6
     slowness = _SCHEDULERS * WARP_SIZE / target.architecture.lanes

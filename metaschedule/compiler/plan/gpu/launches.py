@@ -17,7 +17,15 @@ from metaschedule.compiler.ir.nodes import ITEM_BYTES
 from metaschedule.compiler.plan import long_sums
 from metaschedule.compiler.plan.gpu import products, transfers
 from metaschedule.compiler.plan.gpu.thread_groups import across
-from metaschedule.compiler.plan.kinds import BLOCKS, BOUND, LOCAL, MATRIX, SHARED, WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import (
+    BLOCKS,
+    BOUND,
+    DISTRIBUTED,
+    LOCAL,
+    MATRIX,
+    SHARED,
+    WRITTEN_OUT,
+)
 from metaschedule.compiler.plan.levels import MAX_UNROLLED
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
 from metaschedule.core.errors import ScheduleError
@@ -28,8 +36,8 @@ _MOST_UPDATES = 2 * MAX_UNROLLED
 
 
 class Crossing(NamedTuple):
-    """How threads combine their totals: by shuffles in each `group`, and then through `exchange`,
-    where one thread reads those of `partners` groups.
+    """How threads combine their accumulators: by shuffles in each `group`, and then through
+    `exchange`, where one thread reads those of `partners` groups.
     """
 
     group: int
@@ -74,7 +82,7 @@ def volume(levels: list[Level]) -> int:
 
 
 def excess(nest: Nest) -> Linear | None:
-    """Positive at the sizes where a thread's sum needs wide totals. None if it never does."""
+    """Positive at the sizes where a thread's sum needs wide accumulators. None if it never does."""
     is_long = volume(steps_of(nest.levels)) > long_sums.BLOCK
     return long_sums.surplus(nest.block) if is_long else None
 
@@ -90,13 +98,13 @@ def copied(nest: Nest, threads: int) -> int | None:
         return None
     if not nest.leads or nest.host is None:
         return None
-    dealt = [level for level in nest.levels if level.kind == "dealt"]
+    distributed = [level for level in nest.levels if level.kind == DISTRIBUTED]
     own = [level for level in nest.levels if level.kind not in BOUND]
-    return -(-volume(dealt) // threads) * volume(own)
+    return -(-volume(distributed) // threads) * volume(own)
 
 
 def fetched(nest: Nest, threads: int) -> int | None:
-    """The same, if the copy is so short that it is all written out."""
+    """The same, if the copy is so short that it is all unrolled."""
     count = copied(nest, threads)
     return count if count and count <= _MOST_FETCHED else None
 
@@ -131,7 +139,7 @@ def launches(roots: list[Nest], storages: dict[str, Storage], target: CudaTarget
 
 def _launch(root: Nest, storages: dict[str, Storage], target: CudaTarget) -> Launch:
     nests, what = list(root.tree()), f"cannot launch block {root.block.name!r}"
-    bound = {nest: [e for e in across(nest.levels) if e.kind != "dealt"] for nest in nests}
+    bound = {nest: [e for e in across(nest.levels) if e.kind != DISTRIBUTED] for nest in nests}
     threads = max(map(volume, bound.values()))
     crossing = [nest for nest in nests if any(level.reduces for level in bound[nest])]
     tensorized = [e for e in nests if any(loop.kind in MATRIX for loop in e.block.loops)]

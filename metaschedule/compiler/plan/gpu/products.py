@@ -1,8 +1,8 @@
 """A nest on the tensor cores: its instruction, and how a warp loads the operands.
 
-Thread 4g + t of a warp has the totals of rows g and g + 8 in columns 2t and 2t + 1, so those are
-loops like any other. An operand is made of matrices of 8 lines (its rows, or its columns) by half
-of the instruction's steps. Of each, that thread holds word t of line g.
+Thread 4g + t of a warp has the accumulators of rows g and g + 8 in columns 2t and 2t + 1, so those
+are loops like any other. An operand is made of matrices of 8 lines (its rows, or its columns) by
+half of the instruction's steps. Of each, that thread holds word t of line g.
 """
 
 from __future__ import annotations

@@ -23,13 +23,13 @@ from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Node, Var
 from metaschedule.compiler.ir.reducers import SUM
 from metaschedule.compiler.plan.gpu import launches
-from metaschedule.compiler.plan.gpu.estimate import add_seconds
 from metaschedule.compiler.plan.gpu.launches import Launch, volume
 from metaschedule.compiler.plan.gpu.products import Operand
 from metaschedule.compiler.plan.gpu.thread_groups import across
 from metaschedule.compiler.plan.kinds import (
     BLOCKS,
     BOUND,
+    DISTRIBUTED,
     LOCAL,
     PREPARED,
     SHARED,
@@ -121,21 +121,7 @@ class GpuProfile:
     stages: int = 0
 
 
-def profile_launches(
-    all_launches: list[Launch],
-    storages: dict[str, Storage],
-    target: CudaTarget,
-    sizes: Mapping[str, int],
-) -> list[GpuProfile]:
-    found = []
-    for launch in all_launches:
-        profiles = _Counter(launch, storages, sizes).profiles(target)
-        add_seconds(profiles, target)
-        found += profiles
-    return found
-
-
-class _Counter:
+class LaunchCounter:
     def __init__(self, launch: Launch, storages: dict[str, Storage], sizes: Mapping[str, int]):
         self.launch, self.storages, self.sizes = launch, storages, sizes
         self.nests = list(launch.root.tree())
@@ -185,12 +171,12 @@ class _Counter:
         threads, size = self.launch.threads, volume(launches.tile_of(nest))
         if nest not in self.launch.stages:
             return 2 * (launches.fetched(nest, threads) or 0) // size
-        # Where each turn deals out whole rows, a thread's places differ only by numbers.
-        row = volume([level for level in nest.levels if level.kind == "dealt"][1:])
+        # Where each turn distributes whole rows, a thread's places differ only by numbers.
+        row = volume([level for level in nest.levels if level.kind == DISTRIBUTED][1:])
         return (launches.copied(nest, threads) or 0) // size * (4 if threads % row else 1)
 
     def _registers(self, nest: Nest, profile: GpuProfile) -> int:
-        """Totals, a step's operands twice over, and an address for each load of global memory."""
+        """Accumulators, a step's operands twice over, and an address for each global load."""
         size, reads = launches.words(nest.block.body.dtype), profile.accesses[:-1]
         if profile.stages:
             return 0
@@ -214,11 +200,11 @@ class _Counter:
         steps = launches.steps_of(nest.levels[nest.floor :])
         unrolled = [level for level in steps if level.kind in WRITTEN_OUT]
         entries = self.turns[nest.host][self._depth(nest)] if nest.host else 1.0
-        reached, dealt = [entries], 1.0
+        reached, distributed = [entries], 1.0
         for level in nest.levels:
-            if level.kind == "dealt":
-                dealt *= trips[level.var]
-                reached.append(entries * math.ceil(dealt / launch.threads))
+            if level.kind == DISTRIBUTED:
+                distributed *= trips[level.var]
+                reached.append(entries * math.ceil(distributed / launch.threads))
             else:
                 plain = level.kind not in BOUND and level not in tile and level not in unrolled
                 reached.append(reached[-1] * (trips[level.var] if plain else 1))

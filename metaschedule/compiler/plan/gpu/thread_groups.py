@@ -1,7 +1,7 @@
 """Which threads of a block compute each nest, and so where its result lives.
 
 A nest inside another is private: each thread computes what it needs itself, in its registers.
-Or it leads a team: the block's threads share the work, and the result is in shared memory.
+Or it leads a thread group: the block's threads share the work, and the result is in shared memory.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from metaschedule.compiler.gpu.architectures import MAX_THREADS_PER_BLOCK
-from metaschedule.compiler.plan.kinds import BLOCKS, LOCAL, SHARED, THREADS, TOGETHER
+from metaschedule.compiler.plan.kinds import BLOCKS, DISTRIBUTED, LOCAL, SHARED, THREADS, TOGETHER
 from metaschedule.compiler.plan.levels import tile_start
 from metaschedule.compiler.plan.nest import UNBOUNDED, Level, Nest, Storage
 from metaschedule.compiler.plan.state import BlockState, State
@@ -35,22 +35,23 @@ def join(state: State, nest: Nest, host: Nest | None, readers: list[Nest]) -> No
             f'cannot pack for {block.packs!r} on a GPU. Use cache_read with storage_scope="shared".'
         )
     if host is None:
-        nest.team = block.name
+        nest.thread_group = block.name
         return
     if block.after:
         leads = _follows_all_threads(state, nest, host)
     else:
         known = {level.var for level in nest.outer}
-        leads = _asks_for_team(block) or any(
-            each.team != host.team or not known.issuperset(e.var for e in across(each.levels))
+        leads = _asks_for_thread_group(block) or any(
+            each.thread_group != host.thread_group
+            or not known.issuperset(e.var for e in across(each.levels))
             for each in readers
         )
-    nest.team = block.name if leads else host.team
+    nest.thread_group = block.name if leads else host.thread_group
     if leads:
         nest.outer = [e._replace(kind=TOGETHER) if e.kind in THREADS else e for e in nest.outer]
 
 
-def _asks_for_team(block: BlockState) -> bool:
+def _asks_for_thread_group(block: BlockState) -> bool:
     return _is_shared(block) or any(loop.kind in THREADS for loop in block.loops)
 
 
@@ -68,16 +69,16 @@ def _follows_all_threads(state: State, nest: Nest, host: Nest) -> bool:
     leads = (
         bool(across(host.levels[depth:]))
         or _is_shared(host.block)
-        or any(map(_asks_for_team, siblings))
+        or any(map(_asks_for_thread_group, siblings))
     )
-    in_turns = any(level.kind == "dealt" for level in host.levels[:depth])
+    in_turns = any(level.kind == DISTRIBUTED for level in host.levels[:depth])
     if leads and (in_turns or not host.leads):
         raise ScheduleError(f"{what}: the threads do not finish one tile together there")
     return leads
 
 
 def settle(nest: Nest, target: Target, stops: set[int]) -> None:
-    """Find the part whose totals stay in registers, and deal out a team's unbound loops."""
+    """Find the register tile, and distribute unbound loops over the nest's thread group."""
     levels, name = nest.levels, nest.block.name
     if nest.host is not None and across(levels, BLOCKS):
         raise ScheduleError(
@@ -96,10 +97,10 @@ def settle(nest: Nest, target: Target, stops: set[int]) -> None:
         for depth, level in enumerate(levels[: nest.kernel]):
             if level.kind != "serial" or (depth and depth in stops):
                 break
-            levels[depth] = level._replace(kind="dealt")
+            levels[depth] = level._replace(kind=DISTRIBUTED)
 
 
-def house(storage: Storage, writer: Nest, owner: Nest) -> None:
+def allocate(storage: Storage, writer: Nest, owner: Nest) -> None:
     storage.scope = SHARED if owner.leads else LOCAL
     if owner.leads and len(storage.shape) > 1:
         *rows, last = storage.shape
