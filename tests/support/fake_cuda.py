@@ -116,7 +116,7 @@ class Gpu:
     def __init__(self):
         self.memory, self.things, self.captures, self.allowed = {}, {}, {}, {}
         self.numbers, self.threads = itertools.count(0x100), threading.local()
-        self.fault, self.streams_used = 0, []
+        self.fault, self.streams_used, self.refusals = 0, [], []
 
     def handle(self, name, arguments):
         name = name.decode()
@@ -127,6 +127,7 @@ class Gpu:
             method = getattr(self, name)
             method(*arguments[: method.__code__.co_argcount - 1])
         except Refused as refusal:
+            self.refusals.append(name)
             return refusal.args[0]
         except Exception:
             traceback.print_exc()

@@ -10,9 +10,12 @@ MAX_THREADS_PER_BLOCK = 1024
 MAX_GRID = 2**31 - 1
 REGISTERS_PER_SM = 65536
 REGISTERS_PER_THREAD = 255
-LOCAL_BYTES_PER_THREAD = 512 << 10
 BANKS, BANK_BYTES, SECTOR_BYTES = 32, 4, 32
 VECTOR_BYTES = 16
+
+# The hardware allows 512 KiB, but the driver reserves a thread's local memory for every thread
+# that the GPU can hold. Even this much takes 4.1 GiB of an H100.
+LOCAL_BYTES_PER_THREAD = 16 << 10
 
 
 class Model(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import threading
 from collections.abc import Iterator
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple
@@ -58,6 +59,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuStreamSynchronize": (_HANDLE,),
 }
 _unused: list[tuple[str, int]] = []
+# Held while we capture a CUDA graph. Waiting for the context, in any thread, would spoil it.
+capturing = threading.Lock()
 
 
 class OutOfMemory(ArgumentError):
@@ -167,11 +170,14 @@ def release_later(name: str, handle: int) -> None:
 
 
 def release_unused() -> None:
-    with contextlib.suppress(MetaScheduleError, IndexError), context():  # all is lost after a fault
-        while _unused:
-            name, handle = _unused.pop()
-            call("cuCtxSynchronize")
-            call(name, handle)
+    """Free what has been dropped. If the GPU cannot be waited for, that is left for next time."""
+    if not _unused:
+        return
+    with capturing, contextlib.suppress(MetaScheduleError), context():
+        count = len(_unused)  # what is dropped after the wait may still be in use
+        call("cuCtxSynchronize")
+        for _ in range(count):
+            call(*_unused.pop(0))
 
 
 @functools.cache

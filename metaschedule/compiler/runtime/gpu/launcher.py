@@ -71,12 +71,13 @@ def _tools() -> tuple[int, int, int]:
 @contextlib.contextmanager
 def _captured(calls: Callable[[], None], stream: int) -> Iterator[Callable[[], None]]:
     with contextlib.ExitStack() as stack:
-        driver.call("cuStreamBeginCapture_v2", stream, _RELAXED)
-        try:
-            calls()
-        finally:
-            graph = driver.call("cuStreamEndCapture", stream)
-            stack.callback(driver.call, "cuGraphDestroy", graph)
+        with driver.capturing:
+            driver.call("cuStreamBeginCapture_v2", stream, _RELAXED)
+            try:
+                calls()
+            finally:
+                graph = driver.call("cuStreamEndCapture", stream)
+                stack.callback(driver.call, "cuGraphDestroy", graph)
         ready = driver.call("cuGraphInstantiateWithFlags", graph, 0)
         stack.callback(driver.call, "cuGraphExecDestroy", ready)
         driver.call("cuGraphUpload", ready, stream)

@@ -199,3 +199,17 @@ def test_the_profile_knows_occupancy():
     assert (small.blocks, small.threads, small.shared_bytes, small.resident) == (4, 64, 2048, 1)
     assert small.occupancy == pytest.approx(4 * 64 / (132 * 2048))
     assert large.resident == 65536 // (64 * -(-large.registers // 8) * 8) < 32
+
+
+@pytest.mark.parametrize(("length", "fits"), [(4096, True), (4100, False), (100_000, False)])
+def test_local_memory_is_limited_since_every_resident_thread_gets_it(length, fits):
+    sch = ms.Schedule(ops.matmul(64, 1, length), TARGET)
+    block = sch.get_block(sch.block_names[-1])
+    i, *_ = sch.get_loops(block)
+    sch.bind(i, "threadIdx.x")
+    sch.compute_at(sch.cache_read(block, 0, "local"), i)
+    if fits:
+        assert sch.plan.profiles[0].launch.local_bytes == 4 * length
+    else:
+        with pytest.raises(ms.ScheduleError, match="bytes of local memory, over the limit"):
+            ms.build(sch.workload, sch.trace, TARGET)

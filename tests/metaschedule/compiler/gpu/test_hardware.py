@@ -1,8 +1,10 @@
 """What needs a GPU. Without one, `test_driver.py` runs these against a stand-in for the driver."""
 
+import gc
 import itertools
 import os
 import re
+import threading
 
 import matrix_cases
 import numpy as np
@@ -15,7 +17,10 @@ from metaschedule.cli.bench import _entries
 from metaschedule.compiler.codegen.entry import lower
 from metaschedule.compiler.codegen.function import constant
 from metaschedule.compiler.codegen.gpu.host import GpuWriter
+from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.measurement.builder import measurable
+from metaschedule.compiler.runtime.gpu.launcher import Launcher
+from metaschedule.compiler.runtime.gpu.memory import GpuMemory
 
 try:
     GPU = ms.Target("cuda")
@@ -114,6 +119,39 @@ def test_pytorch_tensors_are_used_in_place_on_the_current_stream():
         torch.cuda._sleep(50_000_000)  # a kernel on another stream would read `a` too early
         result = kernel(a.mul_(2), b.T.contiguous().T)
         np.testing.assert_array_equal(result.cpu().numpy(), 2 * A @ B)
+
+
+def test_a_kernel_dropped_during_a_capture_is_freed_after_it(monkeypatch):
+    kernel, dropped, run = product(), [product(2).freeze(b=B)], Launcher.run
+    dropped[0](A[:2])
+    if not IS_REAL:
+        import fake_cuda
+
+        fake_cuda.gpu.refusals.clear()
+
+    def drop():
+        dropped.clear()
+        gc.collect()
+        handles.extend(handle for _, handle in driver._unused)
+        ready.set()
+        GpuMemory().empty((1,), "uint8")  # an allocation frees what has been dropped
+
+    def run_and_drop(launcher, entry, slots, stream=0):
+        if stream and dropped:  # only a capture has a stream of its own
+            other.start()
+            ready.wait()
+            other.join(0.3)
+        run(launcher, entry, slots, stream)
+
+    handles, ready, other = [], threading.Event(), threading.Thread(target=drop)
+    monkeypatch.setattr(Launcher, "run", run_and_drop)
+    assert kernel.time(A, B, number=2) > 0
+    other.join()
+    assert len(handles) >= 2  # its weights and its code
+    if not IS_REAL:
+        assert not fake_cuda.gpu.refusals
+        assert not set(handles) & {*fake_cuda.gpu.things}
+        assert len(set(handles) & {*fake_cuda.gpu.memory}) <= 1  # the new byte may lie there
 
 
 def scaled_weights():
