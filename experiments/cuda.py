@@ -1,21 +1,26 @@
-"""The whole run on a GPU: its tests, a sample under compute-sanitizer, tuning, and the rivals.
+"""The whole run on a GPU in twenty minutes: its tests, compute-sanitizer, tuning, and the rivals.
 
 Each call stops before `--minutes`, and the next goes on from the folder `--out`. The database there
-is a data set. It needs the package installed, and PyTorch for CUDA, which brings Triton.
+is a data set. It needs pytest, and PyTorch for CUDA, which brings Triton. `offline.py` runs it
+where this package is not installed. To add a section, add an entry to `sections`.
 """
 
 import argparse
-import json
+import functools
+import importlib.util
+import math
+import os
 import shutil
-import statistics
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import xgboost  # noqa: F401 - if it is missing, say so before anything has run
+import numpy as np
 from common import DOCS, geomean, publish, state, table
-from harness import rivals
+from harness import gpu_rivals
+from harness.budgeted import REPORT, RESULTS, Progress, Section, Step, Wrong
 from harness.cases import Case, case
 from tvm_rival import TWELVE
 
@@ -23,212 +28,201 @@ import metaschedule as ms
 from metaschedule import ops
 from metaschedule.compiler.measurement.inputs import make_inputs
 
-TESTS = DOCS.parent / "tests" / "metaschedule" / "gpu" / "test_hardware.py"
-LARGE = {
-    "matmul 4096³": Case(ops.matmul(4096, 4096, 4096), "matmul", {}),
-    "softmax 16384 × 4096": Case(ops.softmax(16384, 4096), "softmax", {}),
-    "layer norm 16384 × 4096": Case(ops.layer_norm(16384, 4096), "layer norm", {}),
-}
-HALF = ops.matmul(4096, 4096, 4096, dtype="bfloat16")
+TESTS = DOCS.parent / "tests" / "metaschedule" / "compiler" / "gpu" / "test_hardware.py"
 SANITIZED = (
     "double_buffers or GMM-static or SFM-symbolic or T2D-static or NRM-static or mma.bf16 "
     "or conv2d-int8"
 )
-ROUNDS, CALLS, SHORTEST_STEP = 7, 20, 30
-
-
-class OutOfTime(Exception):
-    pass
+DATABASE, LOG = "records.db", "tests.log"
+TUNING_SHARE = 0.85  # of a workload's time; the rest is for timing it beside its rivals
 
 
 class Run:
-    """`results` is kept in the folder after each step."""
+    """The work of the steps. With `quick`, nothing is timed beside a rival."""
 
-    def __init__(self, folder, minutes):
-        self.target, self.deadline = ms.Target("cuda"), time.monotonic() + 60 * minutes
-        self.database, self.file = folder / "records.db", folder / "results.json"
-        self.results = json.loads(self.file.read_text()) if self.file.exists() else {}
-        if self.results.setdefault("target", self.target.key) != self.target.key:
-            sys.exit(f"{folder} has a run on {self.results['target']}. Give another --out.")
+    def __init__(self, folder, trials, quick):
+        self.folder, self.trials, self.quick = folder, trials, quick
 
-    def left(self):
-        if (seconds := self.deadline - time.monotonic()) < SHORTEST_STEP:
-            raise OutOfTime
-        return seconds
+    @functools.cached_property
+    def target(self):
+        return ms.Target("cuda")
 
-    def once(self, name, step, *arguments):
-        if name not in self.results:
-            self.left()
-            self.results[name] = step(*arguments)
-            self.file.write_text(json.dumps(self.results, indent=1))
-            print(name, self.results[name], flush=True)
-        return self.results[name]
+    def tests(self, seconds):
+        cores = min(len(os.sched_getaffinity(0)) // 2, 8)
+        side_by_side = [f"--numprocesses={cores}"] * (cores > 1 and has("xdist"))
+        code, output = self.pytest([], side_by_side, seconds)
+        if code != 0:
+            raise Wrong(f"the tests have {'failed' if code else 'not ended'}:\n{output[-3000:]}")
+        return output.splitlines()[-1]
 
-    def tests(self, tool):
-        command = [sys.executable, "-m", "pytest", "-q", "-x", str(TESTS)]
-        if tool:
-            sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
-            command = [*sanitizer, *command, "-k", SANITIZED]
-        if subprocess.run(command, timeout=self.left()).returncode:
-            sys.exit("Nothing is timed while that fails.")
+    def sanitizer(self, tool, seconds):
+        if not shutil.which("compute-sanitizer"):
+            return "not run, as compute-sanitizer is missing"
+        command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
+        code, output = self.pytest(command, ["-k", SANITIZED], seconds)
+        if "Device not supported" in output:
+            return "not run, as compute-sanitizer refuses this GPU"
+        if code is None:
+            return f"no verdict, as it did not end within {seconds:.0f} s"
+        if code:
+            raise Wrong(f"{tool} has failed:\n{output[-3000:]}")
         return "passed"
 
-    def tune(self, workload, trials):
-        """Gives the trials a second, and how many failed."""
-        limit = self.left() - SHORTEST_STEP / 2
-        records = ms.tune(
-            workload, trials, self.database, target=self.target, time_limit=limit
-        ).records
-        if len(records) < trials and self.deadline - time.monotonic() < 0.1 * limit + SHORTEST_STEP:
-            raise OutOfTime
-        if wrong := [each.error for each in records if each.status == "wrong_result"]:
-            sys.exit(f"{workload.name} has a wrong kernel: {wrong[0]}")
-        return len(records) / records[-1].elapsed, sum(each.failed for each in records)
+    def pytest(self, wrapper, options, seconds):
+        """Its exit status, or None if the time ran out, and its output."""
+        command = [*wrapper, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        with subprocess.Popen(
+            [*command, str(TESTS), *options],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+        ) as process:
+            try:
+                output, code = process.communicate(timeout=seconds)[0], process.returncode
+            except (subprocess.TimeoutExpired, KeyboardInterrupt) as error:
+                os.killpg(process.pid, signal.SIGKILL)  # its children hold the GPU too
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+                output, code = process.communicate()[0], None
+        with (self.folder / LOG).open("a", encoding="utf-8") as log:
+            log.write(output)
+        return code, output
 
-    def beside_torch(self, case):
-        """Our seconds and those of PyTorch's fastest way, from CUDA graphs that take turns."""
-        import torch
-
-        torch.set_grad_enabled(False)
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = True
-        kernel = ms.compile(case.workload, self.database, self.target)
-        inputs = [torch.from_numpy(each).cuda() for each in make_inputs(case.workload)]
-        out = kernel(*inputs)
-        ways = rivals.torch_ways(case.kind, case.options, inputs, torch.empty_like(out))
-        for way in ways.values():
-            theirs = rivals.in_our_layout(case.kind, way()).reshape(out.shape)
-            torch.testing.assert_close(
-                out, theirs, rtol=1e-3, atol=1e-4 * theirs.abs().max().item()
-            )
-        ours, *others = in_turns(torch, lambda: kernel(*inputs, out=out), *ways.values())
-        return ours, min(others)
-
-    def beside_cublas(self):
-        """The seconds of `HALF` with our kernel, with cuBLAS and with Triton."""
-        import torch
-        from harness import triton_matmul
-
-        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-        kernel = ms.compile(HALF, self.database, self.target)
-        if "mma.sync" not in kernel.assembly:
-            sys.exit("The best bfloat16 kernel does not use the tensor cores.")
-        a, b = (torch.from_numpy(e.astype("float32")).cuda().bfloat16() for e in make_inputs(HALF))
-        right = (a.double() @ b.double()).bfloat16()  # sums of these inputs are exact in float32
-        out, wrong = torch.empty_like(right), []
-        ways = {
-            "ours": lambda: kernel(a, b, out=out),
-            "cuBLAS": lambda: torch.matmul(a, b, out=out),
-            "Triton": lambda: triton_matmul.matmul(a, b, out),
+    def tune_and_time(self, case, beside_rivals, seconds):
+        workload, database = case.workload, self.folder / DATABASE
+        limit = TUNING_SHARE * seconds
+        result = ms.tune(workload, self.trials, database, target=self.target, time_limit=limit)
+        for record in result.records:
+            if record.status == "wrong_result" or "untuned_failure" in record.environment:
+                cause = record.environment.get("untuned_failure", record.error)
+                raise Wrong(f"{workload.name} has a wrong kernel: {cause}")
+        kernel = ms.build(workload, result.best.candidate.trace, self.target)
+        times = alone(kernel) if self.quick else beside_rivals(kernel, case)
+        return {
+            "trials": len(result.records),
+            "rate": len(result.records) / result.records[-1].elapsed,
+            "failed": sum(each.failed for each in result.records),
+            "seconds": times,
+            "bandwidth": moved_bytes(workload) / times["ours"] / 1e9 / self.target.bandwidth_gbs,
         }
-        for name, way in ways.items():
-            out.fill_(torch.nan)
-            way()
-            wrong += [] if torch.allclose(out, right, rtol=2**-7, atol=0) else [name]
-        if wrong:
-            sys.exit(f"The bfloat16 product of {', '.join(wrong)} is wrong.")
-        return dict(zip(ways, in_turns(torch, *ways.values())))
 
 
-def in_turns(torch, *ways):
-    graphs = [captured(torch, way) for way in ways]
-    rounds = [[replayed(torch, graph) for graph in graphs] for _ in range(ROUNDS)]
-    return list(map(statistics.median, zip(*rounds)))
+def has(module):
+    return importlib.util.find_spec(module) is not None
 
 
-def captured(torch, way):
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        for _ in range(CALLS):
-            way()
-    return graph
+def alone(kernel):
+    return {"ours": kernel.time(*make_inputs(kernel.workload))}
 
 
-def replayed(torch, graph):
-    began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    graph.replay()
-    began.record()
-    graph.replay()
-    ended.record()
-    ended.synchronize()
-    return began.elapsed_time(ended) * 1e-3 / CALLS
+def moved_bytes(workload):
+    """What must be read and written once, at least."""
+    return sum(math.prod(e.shape) * np.dtype(e.dtype).itemsize for e in workload.args_info)
 
 
-def tensor_cores(run, trials):
-    if "mma" not in run.target.features:
-        return ""
-    run.once("tune bfloat16", run.tune, HALF, trials)
-    times = run.once("time bfloat16", run.beside_cublas)
-    rows = [
-        [
-            name,
-            f"{each * 1e6:,.1f}",
-            f"{2 * 4096**3 / each / 1e12:.0f}",
-            f"{each / times['ours']:.2f}×",
+def verdicts(results):
+    return "\n".join(f"- `{name}`: {verdict}" for name, verdict in results.items())
+
+
+def timings(title, results):
+    """A row for each workload, and the geometric mean of our lead over each rival."""
+    rivals = [name for name in next(iter(results.values()))["seconds"] if name != "ours"]
+    header = [title, "Trials", "A second", "Failed", "Ours, µs", "Of bandwidth"]
+    rows, leads = [], {rival: [] for rival in rivals}
+    for name, each in results.items():
+        ours = each["seconds"]["ours"]
+        row = [name, each["trials"], f"{each['rate']:.1f}", each["failed"], f"{ours * 1e6:,.1f}"]
+        rows.append([*row, f"{each['bandwidth']:.0%}"])
+        for rival in rivals:
+            leads[rival].append(each["seconds"][rival] / ours)
+            rows[-1] += [f"{each['seconds'][rival] * 1e6:,.1f}", f"{leads[rival][-1]:.2f}×"]
+    if rivals and len(rows) > 1:
+        means = [cell for rival in rivals for cell in ("", f"{geomean(leads[rival]):.2f}×")]
+        rows.append([f"Mean of these {len(rows)}", *[""] * (len(header) - 1), *means])
+    return table(header + [e for rival in rivals for e in (f"{rival}, µs", "Our lead")], rows)
+
+
+def sections(run):
+    """In their order: correctness and the headline figures first. A weight is about a second."""
+
+    def sanitized(name, *tools):
+        steps = [Step(tool, 70, functools.partial(run.sanitizer, tool)) for tool in tools]
+        return Section(name, steps, verdicts)
+
+    def tuned(name, weight, cases, beside_rivals=gpu_rivals.beside_torch):
+        steps = [
+            Step(label, weight, functools.partial(run.tune_and_time, each, beside_rivals))
+            for label, each in cases.items()
         ]
-        for name, each in times.items()
+        return Section(name, steps, functools.partial(timings, name))
+
+    n, rows = (32, 8) if run.quick else (4096, 16384)
+    twelve = {"NRM": Case(ops.norm(8, 64), "norm", {})} if run.quick else None
+    half = {f"bfloat16 matmul {n}³": Case(ops.matmul(n, n, n, dtype="bfloat16"), "matmul", {})}
+    large = {
+        f"matmul {n}³": Case(ops.matmul(n, n, n), "matmul", {}),
+        f"softmax {rows} × {n}": Case(ops.softmax(rows, n), "softmax", {}),
+        f"layer norm {rows} × {n}": Case(ops.layer_norm(rows, n), "layer norm", {}),
+    }
+    return [
+        Section("tests", [Step("tests", 90, run.tests, gate=True)], verdicts),
+        sanitized("memcheck", "memcheck"),
+        tuned("twelve", 36, twelve or {name: case(name) for name in TWELVE}),
+        tuned("tensor-cores", 110, half, gpu_rivals.beside_cublas),
+        sanitized("races", "racecheck", "synccheck"),
+        tuned("large", 70, large),
     ]
-    return table(["bfloat16 matmul 4096³", "µs", "TFLOP/s", "Our lead"], rows) + "\n\n"
 
 
-def steps(run, chosen, trials, with_rivals, sanitize):
-    run.once("tests", run.tests, None)
-    for tool in ("memcheck", "racecheck", "synccheck") if sanitize else ():
-        run.once(tool, run.tests, tool)
-    rows, leads, narrow = [], {}, tensor_cores(run, trials) if with_rivals else ""
-    for name, each in chosen.items():
-        rate, failed = run.once(f"tune {name}", run.tune, each.workload, trials)
-        rows.append([name, f"{rate:.1f}", failed, "", "", "", ""])
-        if with_rivals:
-            ours, theirs = run.once(f"time {name}", run.beside_torch, each)
-            leads[name], moved = theirs / ours, each.nbytes / ours / 1e9 / run.target.bandwidth_gbs
-            rows[-1][3:] = (
-                f"{ours * 1e6:,.1f}",
-                f"{theirs * 1e6:,.1f}",
-                f"{leads[name]:.2f}×",
-                f"{moved:.0%}",
-            )
-    if twelve := [lead for name, lead in leads.items() if name in TWELVE]:
-        rows.append(["The twelve", "", "", "", "", f"{geomean(twelve):.2f}×", ""])
-    header = [
-        "Workload",
-        "Trials a second",
-        "Failed",
-        "Ours, µs",
-        "PyTorch, µs",
-        "Lead",
-        "Of bandwidth",
-    ]
-    sanitized = "passed" if "memcheck" in run.results else "was not run"
-    return (
-        f"{table(header, rows)}\n\n{narrow}On `{run.target}`, after {trials} trials each, with "
-        f"TF32 off and the L2 cache warm. The tests passed, and `compute-sanitizer` {sanitized}."
+def arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, help="the folder to store in and resume")
+    parser.add_argument(
+        "--resume", type=Path, help="an earlier folder, to copy into an empty --out"
     )
+    parser.add_argument("--minutes", type=float, default=8.75, help="for this call")
+    parser.add_argument("--budget", type=float, default=17, help="minutes for all calls together")
+    parser.add_argument("--trials", type=int, help="at most, for each workload (256)")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="SECTION")
+    parser.add_argument("--quick", action="store_true", help="tiny workloads, without rivals")
+    parser.add_argument("--publish", action="store_true", help="only put the results in the docs")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, help="the folder to store in and resume")
-    parser.add_argument("--minutes", type=float, default=8)
-    parser.add_argument("--trials", type=int, default=256)
-    parser.add_argument("--quick", action="store_true", help="a smoke test, without rivals")
-    parser.add_argument("--no-sanitizer", action="store_true", help="where it refuses the GPU")
-    args = parser.parse_args()
-    sanitize = bool(shutil.which("compute-sanitizer")) and not args.no_sanitizer
+    args = arguments()
+    deadline = time.monotonic() + 60 * args.minutes
     folder = args.out or state("cuda-quick" if args.quick else "cuda")
     folder.mkdir(parents=True, exist_ok=True)
+    if args.resume and not (folder / RESULTS).exists():
+        if not (args.resume / RESULTS).exists():
+            sys.exit(f"{args.resume} has no {RESULTS} to resume from.")
+        for each in filter(Path.is_file, args.resume.iterdir()):
+            shutil.copyfile(each, folder / each.name)
+    run = Run(folder, args.trials or (4 if args.quick else 256), args.quick)
+    progress = Progress(folder, sections(run))
+    names = [each.name for each in progress.sections]
+    if unknown := set(args.skip) - set(names):
+        sys.exit(f"There is no section {min(unknown)!r}. Choose from: {', '.join(names)}.")
+    if args.publish:
+        if progress.state.get("setting", {}).get("quick", True):
+            sys.exit(f"{folder} has no full run to publish.")
+        target = progress.state["setting"]["target"]
+        note = f"On `{target}`, with TF32 off and the L2 cache warm."
+        return publish("cuda.md", "hardware", f"{progress.report()}\n\n{note}")
+    if missing := [e for e in ("xgboost", "pytest", *["torch"] * (not args.quick)) if not has(e)]:
+        sys.exit(f"Install {' and '.join(missing)} first.")
     try:
-        run = Run(folder, args.minutes)
-        if args.quick:
-            print(
-                steps(run, {"softmax": Case(ops.softmax(8, 64), "softmax", {})}, 4, False, sanitize)
-            )
-        else:
-            chosen = LARGE | {name: case(name) for name in TWELVE}
-            publish("cuda.md", "hardware", steps(run, chosen, args.trials, True, sanitize))
+        setting = {"target": run.target.key, "trials": run.trials, "quick": run.quick}
     except ms.TargetError as error:
         sys.exit(str(error))
-    except (OutOfTime, subprocess.TimeoutExpired):
-        print(f"Out of time. Run this again to go on from {folder}.")
+    if (earlier := progress.state.setdefault("setting", setting)) != setting:
+        sys.exit(f"{folder} has a run with {earlier}. Give another --out.")
+    skipped = args.skip + ["tensor-cores"] * ("mma" not in run.target.features)
+    ending = progress.advance(skipped, deadline, 60 * args.budget)
+    print(f"{progress.report()}\n\n{ending} The results are in {folder / REPORT}.")
+    sys.exit(bool(progress.errors))
 
 
 if __name__ == "__main__":

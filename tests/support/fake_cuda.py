@@ -2,6 +2,8 @@
 
 `environment(folder)` gives the variables under which a process and its children find them. Device
 addresses have a high bit set, so the host crashes if it reads one.
+
+`python fake_cuda.py SCRIPT [ARGUMENT ...]` runs a script so.
 """
 
 import ctypes
@@ -12,6 +14,7 @@ import pickle
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -353,3 +356,9 @@ class Array:
         )(capsule, b"dltensor")
         LONG.from_address(pointer).value |= DEVICE
         return capsule
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as own:
+        script = subprocess.run([sys.executable, *sys.argv[1:]], env=environment(Path(own)))
+    sys.exit(script.returncode)

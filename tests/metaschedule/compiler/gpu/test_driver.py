@@ -1,9 +1,11 @@
 """The way to a GPU, as far as a stand-in for NVIDIA's driver can show it."""
 
-import json
+import runpy
 import shutil
 import subprocess
 import sys
+import time
+import types
 from pathlib import Path
 
 import fake_cuda
@@ -15,6 +17,7 @@ import metaschedule as ms
 from metaschedule import ops
 from metaschedule.measurement import dask_link
 
+EXPERIMENTS = Path(__file__).parents[4] / "experiments"
 needs_cc = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
 
@@ -44,12 +47,34 @@ def test_the_tests_for_hardware_pass(environment):
 
 @needs_cc
 def test_the_experiment_for_hardware_resumes(environment, tmp_path):
-    done = "tests", "memcheck", "racecheck", "synccheck"
-    (tmp_path / "results.json").write_text(json.dumps(dict.fromkeys(done, "passed")))
-    command = Path(__file__).parents[4] / "experiments" / "cuda.py", "--quick", "--out", tmp_path
-    assert "Out of time" in python(environment, *command, "--minutes", "0.1")[1]
-    code, output = python(environment, *command)
-    assert code == 0 and "| softmax |" in output, output
+    command = EXPERIMENTS / "cuda.py", "--quick", "--trials", "2", "--skip", "tests", "memcheck"
+    command += "races", "tensor-cores", "large"
+    first, second = tmp_path / "first", tmp_path / "second"
+    code, output = python(environment, *command, "--out", first)
+    assert code == 0 and "| NRM | 2 |" in output and "Not run: tests" in output, output
+    again = *command[:-1], "--resume", first, "--out", second, "--minutes", "0.1"
+    assert "Out of time before 'matmul" in python(environment, *again)[1]
+    assert "| NRM | 2 |" in (second / "results.md").read_text()
+
+
+def test_steps_share_the_budget_and_only_a_gate_or_a_wrong_kernel_stops_them(tmp_path):
+    own = types.SimpleNamespace(**runpy.run_path(EXPERIMENTS / "harness" / "budgeted.py"))
+
+    def wrong(_):
+        raise own.Wrong
+
+    def advance(*steps, budget=400):
+        progress = own.Progress(tmp_path, [own.Section("all", [own.Step(*e) for e in steps], str)])
+        return progress, progress.advance([], time.monotonic() + 1000, budget)
+
+    progress, _ = advance(("a", 1, round), ("b", 2, lambda _: 1 / 0), ("c", 1, round))
+    assert (progress.results, list(progress.errors)) == ({"a": 100, "c": 400}, ["b"])
+    progress, _ = advance(("a", 1, wrong), ("b", 1, round))
+    assert (progress.results["b"], progress.errors) == (400, {})
+    for stopper in (("d", 1, wrong), ("d", 1, lambda _: 1 / 0, True)):
+        progress, ending = advance(stopper, ("e", 1, round))
+        assert "e" not in progress.results and "while 'd' fails" in ending
+    assert "budget is spent" in advance(("e", 1, round), budget=5)[1]
 
 
 @needs_cc
