@@ -68,8 +68,8 @@ def _describe(
         outcomes[status, error] += count
     if not runs:
         return None
-    with store._sieve() as sieve:
-        ranking = Ranking(store, sieve, workload, target, run)
+    with store._record_filter() as usable:
+        ranking = Ranking(store, usable, workload, target, run)
         best = next(iter(ranking.top(1)), None)
         choice = best_known(ranking) if details and workload.size_names else None
     task = output.describe_outcomes(workload, target, outcomes, best)

@@ -49,4 +49,7 @@ def _release_all() -> None:
         each.release()
 
 
-os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all)
+if hasattr(os, "register_at_fork"):  # a system without it has no fork either
+    os.register_at_fork(
+        before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all
+    )

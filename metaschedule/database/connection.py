@@ -1,33 +1,30 @@
-"""A database's file: reaching it, sharing it, and noticing when another takes its place.
+"""A database's file: opening it, sharing it, and noticing when another takes its place.
 
 SQLite finds a journal by the file's name, and applies it to whichever file has that name. So there
-is no write-ahead log, which lasts as long as a run, and no connection outlives its transaction.
+is no write-ahead log, which would last as long as a run, and no connection outlives a transaction.
+
+Only SQLite may open the file: closing any other descriptor of it drops this process's locks.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
-import shutil
+import secrets
 import sqlite3
-import struct
-import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from metaschedule.core.errors import DatabaseError
 from metaschedule.core.fork_locks import fork_waits_for
 from metaschedule.database import schema
 
 BUSY_SECONDS = 60
-_F_OFD_SETLK = 37  # a Python built against an old C library lacks the name
-_LARGEST_PAGE = 1 << 16
-_FIRST_CLAIM = 1 << 48  # far past the bytes that SQLite locks
 _ADVICE = {
     sqlite3.SQLITE_NOTADB: "It is not a database. To read a log, use `metaschedule import`.",
     sqlite3.SQLITE_CORRUPT: "The file is damaged. Restore it from a copy.",
@@ -37,132 +34,118 @@ _ADVICE = {
     sqlite3.SQLITE_BUSY: f"Another process has held it for {BUSY_SECONDS} s. Try again later.",
     sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that you may use it.",
 }
-_DAMAGE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 
-# Closing a file drops all of the process's locks on it, and a connection must not cross a fork.
+# Held while a connection is in use, since a connection must not cross a fork.
 _TURN = fork_waits_for(threading.RLock())
 
 
-class Lost(DatabaseError):
-    """The database that was opened no longer stands under its name."""
-
-
 class DatabaseFile:
+    """A file of an earlier version is read through an upgraded copy, until the first write."""
+
     def __init__(self, path: Path, create: bool) -> None:
         self.path, self._real = path, Path(os.path.realpath(path))
-        self._memory = _connect("file::memory:") if str(path) == ":memory:" else None
-        self._closed = False
-        self._anchor: int | None = None  # keeps the file alive, whatever becomes of its name
+        self.written = self._closed = False
+        self._in_memory = str(path) == ":memory:"
+        # The whole database if it is in memory, or else the copy of an earlier version.
+        self._private = _connect("file::memory:") if self._in_memory else None
+        self._copied: object = None  # the state of the file that was copied
+        self._inode: os.stat_result | None = None
         self._identity: tuple[str] | None = None
         self._last: tuple[Any, ...] | None = None  # the last record seen, as none is ever deleted
-        if self._memory is None:
+        if not self._in_memory:
             _check_path(path, create)
-        with self._guarded():
-            with self._connected("rwc") as connection:
-                if not schema.version_of(connection, path):
-                    if not create:
-                        raise DatabaseError(f"{str(path)!r} is empty. Tune or import to fill it.")
-                    connection.execute("BEGIN IMMEDIATE")
-                    schema.upgrade(connection, schema.version_of(connection, path))
-                self._identity, self._last = _marks(connection)
-            if self._memory is None:
-                # Closing such a descriptor, as the collector may at any time, drops no lock.
-                self._anchor = os.open(self._real, os.O_PATH)
-                self._release = weakref.finalize(self, os.close, self._anchor)
+        with self._guarded(), self._connected("rwc") as connection:
+            if not schema.version_of(connection, path):
+                if not create:
+                    raise DatabaseError(f"{str(path)!r} is empty. Tune or import to fill it.")
+                connection.execute("BEGIN IMMEDIATE")
+                schema.upgrade(connection, schema.version_of(connection, path))
+            self._identity, self._last = _marks(connection)
+            self._inode = None if self._in_memory else os.stat(self._real)
 
     def close(self) -> None:
         with _TURN:
             self._closed = True
-            self._release() if self._memory is None else self._memory.close()
+            if self._private is not None:
+                self._private.close()
 
     def require_open(self) -> None:
         if self._closed:
             raise DatabaseError(f"cannot use the database {str(self.path)!r}: it is closed")
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        deadline = time.monotonic() + BUSY_SECONDS
-        with self._guarded():
-            while True:
-                # Without write access, a file of version 1 is read without locks. What is read
-                # then holds only if nobody has written meanwhile.
-                unlocked = self._lacks_log() and self._state()
-                try:
-                    with self._connected() as connection:
-                        connection.execute("BEGIN")
-                        schema.disguise(connection, self._verify(connection))
-                        found = connection.execute(statement, values).fetchall()
-                    if not unlocked or unlocked == self._state():
-                        return found
-                except (sqlite3.Error, Lost):
-                    if not unlocked or unlocked == self._state():
-                        raise
-                if time.monotonic() > deadline:
-                    raise DatabaseError(f"{str(self.path)!r} keeps changing. Try again later.")
+        with self._guarded(), self._connected() as connection:
+            connection.execute("BEGIN")
+            if self._check_identity(connection) < schema.SCHEMA_VERSION:
+                return self._upgraded_copy(connection).execute(statement, values).fetchall()
+            return connection.execute(statement, values).fetchall()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """The first write to a file of an earlier version upgrades it."""
         with self._guarded():
-            self._leave_log()
+            if self._identity is None:
+                self._leave_write_ahead_log()
             with self._connected() as connection:
-                self._verify(connection)
-                # Every commit waits for the disk, but no more often than a power cut calls for.
-                connection.execute("PRAGMA synchronous = NORMAL")
+                # The setting with which a commit outlasts a power cut, with a rollback journal.
+                connection.execute("PRAGMA synchronous = EXTRA")
                 connection.execute("PRAGMA cache_size = -32768")
                 connection.execute("BEGIN IMMEDIATE")
-                schema.upgrade(connection, self._verify(connection))
+                schema.upgrade(connection, self._check_identity(connection))
                 yield connection
                 seen = _marks(connection)
-            self._identity, self._last = seen
-            self._check_name()
+            self.written, (self._identity, self._last) = True, seen
 
     @contextlib.contextmanager
     def claimed(self, claims: Mapping[int, str]) -> Iterator[None]:
-        """Hold numbers that nobody else may, or raise the number's message. A kill frees them."""
-        if self._memory is not None or not self._writable():
+        """Hold numbers that nobody else may, or raise the message of one that is taken.
+
+        The table `claims` names each number's holder, who has a lock file for as long as it holds
+        them. So one file serves any number of claims, and a killed process holds none.
+        """
+        if self._in_memory or not self._writable():
             yield
             return
-        with self._guarded():
-            self._check_name()
-            held = os.open(self._real, os.O_RDWR)
+        own = secrets.randbits(48)
+        with contextlib.ExitStack() as held:
+            with self.transaction() as connection:
+                for number, holder in connection.execute("SELECT * FROM claims").fetchall():
+                    if number in claims:
+                        with self._lock_file(holder, claims[number]):
+                            pass
+                held.enter_context(self._lock_file(own, "another run has taken its lock file"))
+                connection.executemany(
+                    "REPLACE INTO claims VALUES (?, ?)", [(number, own) for number in claims]
+                )
+            yield
+
+    @contextlib.contextmanager
+    def _lock_file(self, holder: int, message_if_taken: str) -> Iterator[None]:
+        path = Path(f"{self._real}-run-{int(holder):012x}")
+        lock = filelock.FileLock(path, timeout=0, mode=0o666, thread_local=False)
         try:
-            with self._guarded():
-                for number, message in sorted(claims.items()):
-                    try:
-                        _lock(held, fcntl.F_WRLCK, _FIRST_CLAIM + number % _FIRST_CLAIM, 1)
-                    except BlockingIOError:
-                        raise DatabaseError(message) from None
+            lock.acquire()
+        except filelock.Timeout:
+            raise DatabaseError(message_if_taken) from None
+        try:
             yield
         finally:
-            with _TURN, contextlib.suppress(OSError), open(held, "rb"):
-                _lock(held, fcntl.F_UNLCK, 0, 0)  # a forked child would hold them on
-
-    def refuge(self) -> Path:
-        """Where a lost database can go on: its new name, or a file with what is left of it."""
-        own = Path(f"/proc/self/fd/{self._anchor}")
-        with _TURN:
-            name, overwritten = own.readlink(), self._is_at(self._real)
-            # NFS gives a deleted file a name that lasts only while the file is open.
-            if not overwritten and self._is_at(name) and not name.name.startswith(".nfs"):
-                return name
-            folder = self._real.parent if _may_write(self._real.parent) else None
-            made, copy = tempfile.mkstemp(".db", f"{self._real.stem:.100}.rescued-", folder)
-            os.close(made)
-            if not overwritten:
-                shutil.copyfile(own, copy)
-            return Path(copy)
+            lock.release()
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        name = repr(str(self.path))
+        """Take our turn, and put SQLite's errors into our words."""
         with _TURN:
             self.require_open()
             try:
                 yield
             except (sqlite3.Error, OSError) as error:
-                self._check_name()
+                if self._inode and (_code(error) == sqlite3.SQLITE_NOTADB or not self._in_place()):
+                    raise self._lost() from None
                 advice = _ADVICE.get(_code(error), "")
-                message = f"cannot use the database {name}: {error}. {advice}"
+                message = f"cannot use the database {str(self.path)!r}: {error}. {advice}"
                 raise DatabaseError(message.rstrip()) from None
             except UnicodeEncodeError as error:
                 text = f"{error.object!r:.60}"
@@ -171,99 +154,94 @@ class DatabaseFile:
     @contextlib.contextmanager
     def _connected(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
         """A connection that commits if all goes well."""
-        if self._memory is not None:
-            with self._memory:
-                yield self._memory
+        if self._in_memory and self._private is not None:
+            with self._private:
+                yield self._private
             return
-        self._check_name()
         if os.path.exists(self._real) and not self._writable():
-            mode = "ro&immutable=1" if self._lacks_log() else "ro"
-        self._disown_journal()
-        address = f"{self._real.as_uri()}?mode={mode}"
-        with contextlib.closing(_connect(address)) as connection, connection:
+            mode = self._read_only_mode()
+        with self._opened(mode) as connection, connection:
             yield connection
 
-    def _disown_journal(self) -> None:
-        """Set aside the journal of a file that was replaced in the middle of a commit."""
-        journal = Path(f"{self._real}-journal")
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            pages = journal.read_bytes()
-            if mark := schema.MARK.search(pages):
-                with open(self._real, "rb") as file:
-                    first = file.read(_LARGEST_PAGE)
-                # A backup has the same mark, but fewer commits.
-                if mark[0] not in first or _commits(first) < _commits(pages):
-                    journal.replace(f"{journal}.stray")
+    def _opened(self, mode: str) -> contextlib.closing[sqlite3.Connection]:
+        return contextlib.closing(_connect(f"{self._real.as_uri()}?mode={mode}"))
+
+    def _read_only_mode(self) -> str:
+        """Reading version 1 with locks would make a write-ahead log, which is not ours to make."""
+        unlocked = "ro&immutable=1"
+        with contextlib.suppress(sqlite3.Error), self._opened(unlocked) as connection:
+            if connection.execute("PRAGMA user_version").fetchone() == (1,):
+                return "ro" if os.path.exists(f"{self._real}-wal") else unlocked
+        return "ro"
 
     def _writable(self) -> bool:
-        return _may_write(self._real) and _may_write(self._real.parent)
+        effective = os.access in os.supports_effective_ids
+        places = self._real, self._real.parent
+        return all(os.access(each, os.W_OK, effective_ids=effective) for each in places)
 
-    def _lacks_log(self) -> bool:
-        """Whether reading would make a write-ahead log, which is not ours to make."""
-        if self._memory is not None or self._writable() or os.path.exists(f"{self._real}-wal"):
-            return False
-        with open(self._real, "rb") as file:
-            return file.read(19)[18:] == b"\x02"
+    def _upgraded_copy(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        """A temporary database, which is made again when an older program has written the file."""
+        files = filter(Path.exists, (self._real, Path(f"{self._real}-wal")))
+        state = [(each.st_size, each.st_mtime_ns) for each in map(os.stat, files) if each.st_size]
+        if self._private is None or state != self._copied:
+            self._private, self._copied = self._private or _connect(""), None
+            connection.backup(self._private)
+            with self._private:
+                self._private.execute("BEGIN")
+                schema.upgrade(self._private, schema.version_of(self._private, self.path))
+            self._copied = state
+        return self._private
 
-    def _state(self) -> tuple[int, int, bool]:
-        found = os.stat(self._real)
-        return found.st_mtime_ns, found.st_size, os.path.exists(f"{self._real}-wal")
-
-    def _leave_log(self) -> None:
-        """End version 1's write-ahead log. SQLite does not wait for the lock that this needs."""
+    def _leave_write_ahead_log(self) -> None:
+        """Version 1 has one. SQLite does not wait for the lock that ending it needs."""
         deadline = time.monotonic() + BUSY_SECONDS
-        while self._identity is None:
+        while True:
             try:
                 with self._connected() as connection:
-                    self._verify(connection)
+                    self._check_identity(connection)
                     connection.execute("PRAGMA journal_mode = DELETE")
                 return
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
-                time.sleep(0.005 + os.urandom(1)[0] / 5000)
+                time.sleep(0.005 + secrets.randbelow(50) / 1000)
 
-    def _is_at(self, name: Path) -> bool:
-        try:
-            return self._anchor is None or os.path.samestat(os.fstat(self._anchor), os.stat(name))
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+    def _check_identity(self, connection: sqlite3.Connection) -> int:
+        """The file's version, if it is still the database that was opened.
 
-    def _check_name(self) -> None:
-        if not self._is_at(self._real):
-            fate = "replaced" if os.path.exists(self._real) else "deleted or renamed"
-            raise Lost(f"the database {str(self.path)!r} was {fate} while it was in use.")
-
-    def _verify(self, connection: sqlite3.Connection) -> int:
-        """The file's version. `cp` keeps the file and changes what it holds."""
-        try:
-            version = schema.version_of(connection, self.path)
-            if version:
+        `mv` changes the inode. `cp` keeps it, but another database has another identity, and a
+        backup of this one lacks the last record.
+        """
+        with contextlib.suppress(DatabaseError):
+            if self._in_place() and (version := schema.version_of(connection, self.path)):
                 identity, last = _marks(connection, self._last and self._last[0])
                 if self._identity in (None, identity) and self._last in (None, last):
                     return version
-        except DatabaseError:
-            pass
-        except sqlite3.Error as error:
-            if _code(error) not in _DAMAGE:
-                raise
-        raise Lost(f"the database {str(self.path)!r} was overwritten while it was in use.")
+        raise self._lost()
+
+    def _in_place(self) -> bool:
+        try:
+            return self._inode is None or os.path.samestat(self._inode, os.stat(self._real))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def _lost(self) -> DatabaseError:
+        fate = "replaced" if os.path.exists(self._real) else "moved or deleted"
+        return DatabaseError(
+            f"the database {str(self.path)!r} was {fate} while it was in use, so nothing more is "
+            "written there. If you still have the file, run again with it to resume."
+        )
 
 
 def _marks(connection: sqlite3.Connection, record: Any = None) -> tuple[Any, Any]:
     """What tells a database from others, and a record of it, by default the last."""
     identity = connection.execute("SELECT json FROM settings WHERE key = 'identity'")
     last = connection.execute(
-        "SELECT id, timestamp, identity FROM main.records "
-        "WHERE id = coalesce(?, (SELECT max(id) FROM main.records))",
+        "SELECT id, timestamp, identity FROM records "
+        "WHERE id = coalesce(?, (SELECT max(id) FROM records))",
         (record,),
     )
     return next(iter(identity.fetchall()), None), next(iter(last.fetchall()), None)
-
-
-def _commits(pages: bytes) -> int:
-    """SQLite's count of changes, from the first page among these. 0 without that page."""
-    return int.from_bytes(pages.partition(b"SQLite format 3\0")[2][8:12], "big")
 
 
 def _check_path(path: Path, create: bool) -> None:
@@ -282,15 +260,6 @@ def _connect(address: str) -> sqlite3.Connection:
     connection.execute("PRAGMA trusted_schema = OFF")
     schema.define_functions(connection)
     return connection
-
-
-def _lock(file: int, kind: int, start: int, length: int) -> None:
-    """A lock of this descriptor's own, which SQLite's locks neither meet nor release."""
-    fcntl.fcntl(file, _F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0))
-
-
-def _may_write(path: Path) -> bool:
-    return os.access(path, os.W_OK, effective_ids=True)
 
 
 def _code(error: Exception) -> int:

@@ -17,14 +17,13 @@ from typing import Any, Self, TypeAlias, overload
 
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.target import as_target
-from metaschedule.core.errors import ArgumentError, DatabaseError, FormatError
+from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.record import Record
 from metaschedule.database import rows, writing
-from metaschedule.database.connection import DatabaseFile, Lost
+from metaschedule.database.connection import DatabaseFile
 from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
 from metaschedule.database.ranking import Ranking
-from metaschedule.database.record_filter import Sieve
-from metaschedule.database.rescue import Written
+from metaschedule.database.record_filter import RecordFilter
 from metaschedule.database.rows import FIRST_SHARED, Row
 from metaschedule.database.stored_trace import plain_text
 
@@ -46,12 +45,9 @@ class Database:
             raise ArgumentError(f"a database is a path or an ms.Database, not {path!r:.60}")
         self.path = Path(path)
         self._file = DatabaseFile(self.path, create)
-        self._written = Written()
-        self._refuge: Path | None = None
 
     def close(self) -> None:
         self._file.close()
-        self._written.close()
 
     def __enter__(self) -> Self:
         return self
@@ -66,10 +62,10 @@ class Database:
         self, workload: Any = None, target: Any = None, run: str | None = None
     ) -> list[Record]:
         """The records in the order they were stored. What is left out is not filtered by."""
-        with self._sieve() as sieve:
-            found = list(sieve.records(self._matching(workload, target, run), workload))
-            if sieve.damage and not found:
-                raise sieve.damage
+        with self._record_filter() as usable:
+            found = list(usable.records(self._matching(workload, target, run), workload))
+            if usable.damage and not found:
+                raise usable.damage
         return found
 
     def best(self, workload: Any, target: Any = None) -> Record | None:
@@ -81,8 +77,8 @@ class Database:
 
         They are all of one lowering: today's if it has a successful record, or else the newest.
         """
-        with self._sieve() as sieve:
-            return Ranking(self, sieve, workload, target).top(max(int(k), 0))
+        with self._record_filter() as usable:
+            return Ranking(self, usable, workload, target).top(max(int(k), 0))
 
     def _recent(
         self, target: Any, limit: int, exclude_workloads: Iterable[Any] = ()
@@ -95,8 +91,8 @@ class Database:
         )
         last = f"SELECT id FROM records WHERE task IN ({tasks}) ORDER BY id DESC LIMIT ?"
         found = self._query(last, (_target_key(target), excluded, max(int(limit), 0)))
-        with self._sieve() as sieve:
-            return list(sieve.records(self._rows([number for (number,) in reversed(found)])))
+        with self._record_filter() as usable:
+            return list(usable.records(self._rows([number for (number,) in reversed(found)])))
 
     def nearest(self, workload: Any, target: Any = None) -> list[Record]:
         """The best few records of the same computation at its nearest shapes, nearest first."""
@@ -152,8 +148,8 @@ class Database:
     def merge(self, other: Database | str | os.PathLike[str]) -> int:
         """Add the records and settings of another database, and count the records that were new."""
         with opened(other, create=False) as source:
-            with source._sieve() as sieve:
-                added = self.add(record for _, record in sieve.read(source._matching()))
+            with source._record_filter() as usable:
+                added = self.add(record for _, record in usable.read(source._matching()))
             settings = source._query("SELECT key, json FROM settings")
         with self._transaction() as connection:
             connection.executemany("INSERT OR IGNORE INTO settings VALUES (?, ?)", settings)
@@ -169,12 +165,12 @@ class Database:
 
     def _set_setting(self, key: str, value: Any) -> None:
         """Keep a small choice, as JSON, beside the records that it follows from."""
-        self._written.settings[key] = value
         with self._transaction() as connection:
             connection.execute("REPLACE INTO settings VALUES (?, ?)", (key, json.dumps(value)))
 
-    @contextlib.contextmanager
-    def _claimed(self, run: str, workloads: Iterable[Any], target: Any) -> Iterator[None]:
+    def _claimed(
+        self, run: str, workloads: Iterable[Any], target: Any
+    ) -> AbstractContextManager[None]:
         """Be the only one to extend `run` on these tasks, since its trials follow from its past."""
         claims = {
             writing.hash_of(json.dumps([str(run), *self._keys(each, target)])): (
@@ -183,10 +179,7 @@ class Database:
             )
             for each in workloads
         }
-        with contextlib.ExitStack() as stack:
-            with self._rescuing():
-                stack.enter_context(self._file.claimed(claims))
-            yield
+        return self._file.claimed(claims)
 
     def _outcomes(self, workload: Any, target: Any, run: str | None) -> Counter[tuple[Any, ...]]:
         """How many records have each run, status and error, in the order that those first came."""
@@ -206,8 +199,8 @@ class Database:
     def _keys(self, workload: Any, target: Any) -> tuple[str, str]:
         return _workload_key(workload), _target_key(target)
 
-    def _sieve(self) -> Sieve:
-        return Sieve(repr(str(self.path)))
+    def _record_filter(self) -> RecordFilter:
+        return RecordFilter(repr(str(self.path)))
 
     @contextlib.contextmanager
     def _skipping_task(self) -> Iterator[None]:
@@ -217,33 +210,11 @@ class Database:
             where = repr(str(self.path))
             warnings.warn(f"skipped an unreadable workload of {where}: {error}", stacklevel=4)
 
-    @contextlib.contextmanager
-    def _rescuing(self) -> Iterator[None]:
-        """If the file is lost, put what was stored here in a safe place, and say where."""
-        try:
-            yield
-        except Lost as lost:
-            if self._refuge is None and not self._written:
-                raise DatabaseError(f"{lost} Nothing was stored in it here.") from None
-            try:
-                self._refuge = self._refuge or self._file.refuge()
-                with Database(self._refuge) as refuge:
-                    self._written.hand_over(refuge)
-            except (OSError, DatabaseError) as error:
-                raise DatabaseError(f"{lost} Saving its records failed: {error}") from None
-            raise DatabaseError(
-                f"{lost} The records that were stored here are in {str(self._refuge)!r}. "
-                "Go on with that file, or merge it."
-            ) from None
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._rescuing(), self._file.transaction() as connection:
-            yield connection
+    def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self._file.transaction()
 
     def _query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        with self._rescuing():
-            return self._file.query(statement, values)
+        return self._file.query(statement, values)
 
     def _matching(
         self,
@@ -303,8 +274,6 @@ class Database:
         return added
 
     def _write(self, batch: list[tuple[Record, Row]], force: bool) -> int:
-        self._file.require_open()
-        self._written.keep([row for _, row in batch], force)
         with self._transaction() as connection:
             return writing.write(connection, batch, force)
 
@@ -330,7 +299,7 @@ def opened(database: DatabaseLike, create: bool = True) -> Iterator[Any]:
         if not isinstance(database, Database):
             database = stack.enter_context(Database(database, create=create))
         yield database
-        if database._written:  # a run must not report success if its file is gone
+        if database._file.written:  # a run must not report success if its file is gone
             database._query("SELECT 1")
 
 

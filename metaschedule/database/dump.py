@@ -18,7 +18,7 @@ import numpy as np
 from metaschedule.core.errors import ArgumentError, PluginError
 from metaschedule.core.record import Record
 from metaschedule.database import json_lines
-from metaschedule.database.record_filter import Sieve
+from metaschedule.database.record_filter import RecordFilter
 from metaschedule.database.rows import Row
 
 CSV_COLUMNS = (
@@ -146,7 +146,7 @@ def _write_archive(
 
 def _chunks(rows: Iterable[Row], plans: bool = False) -> Iterator[list[tuple[Row, Record]]]:
     """The rows that can be read, with their records; with `plans`, only those that have one."""
-    with Sieve("the database") as sieve:
-        remaining = (each for each in sieve.read(rows) if not plans or sieve.builds(each[1]))
+    with RecordFilter("the database") as usable:
+        remaining = (each for each in usable.read(rows) if not plans or usable.builds(each[1]))
         while chunk := list(itertools.islice(remaining, _CHUNK)):
             yield chunk

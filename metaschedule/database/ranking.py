@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from metaschedule import version
 from metaschedule.core.record import TIMED, Record, preference
+from metaschedule.database.record_filter import RecordFilter
+from metaschedule.database.rows import Row
 from metaschedule.database.stored_trace import plain_text
 
-if TYPE_CHECKING:
-    from metaschedule.database.database import Database
-    from metaschedule.database.record_filter import Sieve
-
 _LEADERS, _FEWEST_AT_A_SIZE = 1024, 16
+
+
+class Store(Protocol):
+    """What a ranking needs of a `Database`."""
+
+    def _keys(self, workload: Any, target: Any) -> tuple[str, str]: ...
+    def _query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...
+    def _rows(self, ids: Sequence[int]) -> Iterator[Row]: ...
 
 
 class Ranking:
     """The records of a workload on a target, or those of one `run`, lowering by lowering."""
 
     def __init__(
-        self, store: Database, sieve: Sieve, workload: Any, target: Any, run: str | None = None
+        self, store: Store, usable: RecordFilter, workload: Any, target: Any, run: str | None = None
     ) -> None:
-        self._store, self.sieve, self._workload, self._run = store, sieve, workload, run
+        self._store, self.usable, self._workload, self._run = store, usable, workload, run
         found = store._query(
             "SELECT DISTINCT task, lowering FROM baselines JOIN tasks ON task = id "
             "WHERE workload_key = ? AND target_key = ?",
@@ -40,7 +46,7 @@ class Ranking:
 
     def top_of(self, lowering: int, count: int) -> list[Record]:
         records = self._read(self._in_order(lowering, count))
-        return list(itertools.islice(filter(self.sieve.builds, records), count))
+        return list(itertools.islice(filter(self.usable.builds, records), count))
 
     def leaders(self, best: Record) -> list[Record]:
         """`best`, and those of its lowering that are among the fastest overall or at some size."""
@@ -73,7 +79,7 @@ class Ranking:
 
     def _read(self, pages: Iterator[list[int]]) -> Iterator[Record]:
         for ids in pages:
-            yield from self.sieve.records(self._store._rows(ids), self._workload)
+            yield from self.usable.records(self._store._rows(ids), self._workload)
 
     def _in_order(self, lowering: int, size: int) -> Iterator[list[int]]:
         where, values = self._timed(lowering)

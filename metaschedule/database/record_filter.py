@@ -14,7 +14,7 @@ from metaschedule.database.rows import Row
 _NAMED_CAUSES = 3
 
 
-class Sieve:
+class RecordFilter:
     """Tells `note` once, when its `with` ends, what it has left out of `source`."""
 
     def __init__(self, source: object, note: Callable[[str], object] | None = None) -> None:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
 import sqlite3
-import uuid
 from pathlib import Path
 
 from metaschedule.core.errors import DatabaseError
@@ -13,7 +11,6 @@ from metaschedule.core.record import size_ranks
 from metaschedule.database.rows import MALFORMED
 
 APPLICATION_ID = int.from_bytes(b"MSch")
-SCHEMA_VERSION = 2
 
 # `texts` holds each JSON value that records share, once, under its hash. A task is a workload on a
 # target. `rank` is NULL for a record without a time.
@@ -41,10 +38,9 @@ CREATE TABLE settings (key TEXT PRIMARY KEY, json TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID}
 """
 # `baselines` has a row for each lowering and reference kernel that a task's records name, with
-# that kernel's first time. It takes the place of `tasks.baseline`. The comment in it is kept on the
-# file's first page, which every commit copies to the journal, so it tells whose a journal is.
+# that kernel's first time. It takes the place of `tasks.baseline`.
 _VERSION_2 = """
-CREATE TABLE baselines ( /* file {mark} */
+CREATE TABLE baselines (
     task INTEGER NOT NULL REFERENCES tasks, lowering INTEGER NOT NULL,
     reference_kernel TEXT NOT NULL, seconds REAL,
     PRIMARY KEY (task, lowering, reference_kernel)
@@ -59,15 +55,12 @@ DROP INDEX records_by_rank;
 CREATE INDEX records_by_rank ON records (task, lowering, rank);
 INSERT INTO settings VALUES ('identity', '"' || hex(randomblob(16)) || '"')
 """
-MARK = re.compile(rb"/\* file [0-9a-f]{32} \*/")
-_STEPS = (_VERSION_1, _VERSION_2)
-_VIEWS_OF_VERSION_1 = """
-CREATE TEMP VIEW baselines AS
-SELECT id AS task, 1 AS lowering, '' AS reference_kernel, baseline AS seconds FROM tasks;
-CREATE TEMP VIEW records AS
-SELECT *, 1 AS lowering, '' AS reference_kernel, ranks_of(timings, final, drift) AS size_ranks
-FROM main.records
+# `claims` has the last holder of each run of a task: see `DatabaseFile.claimed`.
+_VERSION_3 = """
+CREATE TABLE claims (claim INTEGER PRIMARY KEY, holder INTEGER NOT NULL)
 """
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3)
+SCHEMA_VERSION = len(_STEPS)
 
 
 def version_of(connection: sqlite3.Connection, path: Path) -> int:
@@ -91,23 +84,12 @@ def version_of(connection: sqlite3.Connection, path: Path) -> int:
 def upgrade(connection: sqlite3.Connection, version: int) -> None:
     """Bring the file to today's version, within the caller's transaction."""
     for reached, step in enumerate(_STEPS[version:], version + 1):
-        script = step.format(mark=uuid.uuid4().hex)
-        _execute(connection, f"{script}; PRAGMA user_version = {reached}")
-
-
-def disguise(connection: sqlite3.Connection, version: int) -> None:
-    """Let today's queries read a file of an earlier version, which stays as it is."""
-    if version == 1:
-        _execute(connection, _VIEWS_OF_VERSION_1)
+        for statement in [*step.split(";"), f"PRAGMA user_version = {reached}"]:
+            connection.execute(statement)
 
 
 def define_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("ranks_of", 3, _ranks_of)
-
-
-def _execute(connection: sqlite3.Connection, script: str) -> None:
-    for statement in script.split(";"):
-        connection.execute(statement)
 
 
 def _ranks_of(timings: str, final: int, drift: float) -> bytes | None:

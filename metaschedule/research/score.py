@@ -18,7 +18,7 @@ from metaschedule.core.plugins import load_plugin, name_of
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.logs import read_records
-from metaschedule.database.record_filter import Sieve
+from metaschedule.database.record_filter import RecordFilter
 from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally, unshared
 from metaschedule.research.datasets import TRAIN, Dataset, space_of
 from metaschedule.research.score_table import CEILING, Scores, save_splits
@@ -81,9 +81,9 @@ def score(
     if shipped:
         items = gather(shipped.records(), seed, note, space_of)
     else:
-        with Sieve("the data", note) as sieve:
+        with RecordFilter("the data", note) as usable:
             records = (record for source in sources for record in _read(source, note))
-            items = gather(filter(sieve.builds, records), seed, note)
+            items = gather(filter(usable.builds, records), seed, note)
     fixed = shipped.splits() if shipped else {}
     splits = {
         kind: [fixed_split(items, fixed[TRAIN], fixed[kind])]

@@ -173,14 +173,14 @@ def _recall(store: Database | None, tasks: list[Task], run: str, warm_start: boo
     if store is None:
         return []
     limit = _TRANSFERRED_RECORDS if warm_start else 0
-    with store._sieve() as sieve:
+    with store._record_filter() as usable:
         for task in tasks:
             rows = store._matching(task.workload, task.target, None if warm_start else run)
-            known = list(filter(sieve.builds, sieve.records(rows, task.workload)))
+            known = list(filter(usable.builds, usable.records(rows, task.workload)))
             task.records = [record for record in known if record.run == run]
             task.history = [record for record in known if record.run != run]
         recent = store._recent(tasks[0].target, limit, [task.workload for task in tasks])
-        others = list(filter(sieve.builds, recent))
+        others = list(filter(usable.builds, recent))
     return others + [record for task in tasks for record in (*task.history, *task.records)]
 
 

@@ -91,7 +91,7 @@ def test_the_first_write_upgrades_it_and_changes_no_answer(path):
         reader.add([late])
         assert late.drift == pytest.approx(3)  # against the baseline that version 1 had
     found = [pragma(path, each) for each in ("user_version", "journal_mode", "integrity_check")]
-    assert found == [2, "delete", "ok"]
+    assert found == [3, "delete", "ok"]
 
 
 def test_an_upgrade_that_fails_leaves_version_1(path, monkeypatch):

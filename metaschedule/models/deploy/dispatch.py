@@ -50,7 +50,7 @@ def best_known(ranking: Ranking, max_kernels: int = 4, one_copy: bool = False) -
     """The choice among a database's records. Only the few that could be chosen are read."""
     for best in ranking.top(1):
         known = ranking.leaders(best) if best.candidate.workload.size_names else [best]
-        return choose(known, max_kernels, ranking.sieve.builds, one_copy)
+        return choose(known, max_kernels, ranking.usable.builds, one_copy)
     return None
 
 

@@ -97,8 +97,8 @@ def untuned(workload: Workload, target: Target, records: Sequence[Record] = ()) 
 def _own(
     workload: Workload, store: Database, target: Target, max_kernels: int, one_copy: bool
 ) -> dispatch.Dispatch | None:
-    with store._sieve() as sieve:
-        ranking = Ranking(store, sieve, workload, target)
+    with store._record_filter() as usable:
+        ranking = Ranking(store, usable, workload, target)
         choice = dispatch.best_known(ranking, max_kernels, one_copy)
         if choice and (other := ranking.displaced(min(choice.records, key=lambda r: r.cost))):
             warnings.warn(

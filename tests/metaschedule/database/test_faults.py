@@ -13,6 +13,7 @@ import pytest
 from sample_records import MATMUL, TARGET, numbered
 
 import metaschedule as ms
+from metaschedule.database.logs import read_records
 
 _NOBODY = 65534
 VERSION_1 = Path(__file__).parents[2] / "formats" / "v1" / "tuning.db"
@@ -103,7 +104,7 @@ def test_a_read_only_database_is_read_and_left_as_it_is(file, folder):
         (lambda path: path.write_text("m,n,k\n"), "not a database"),
         (lambda path: path.write_text("x"), "not a database"),
         (lambda path: execute(path, "CREATE TABLE notes (text)"), "another program's"),
-        (lambda path: execute(filled(path), "PRAGMA user_version = 3"), "version 3.*Upgrade"),
+        (lambda path: execute(filled(path), "PRAGMA user_version = 9"), "version 9.*Upgrade"),
         (lambda path: os.truncate(filled(path), 5000), "damaged"),
     ],
 )
@@ -173,7 +174,7 @@ def test_processes_create_and_write_one_file_while_another_reads(tmp_path, count
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 3])
 def test_a_reader_without_write_access_follows_a_writer(version):
     with tempfile.TemporaryDirectory() as name:
         path = Path(name) / "tuning.db"
@@ -193,4 +194,52 @@ def test_a_reader_without_write_access_follows_a_writer(version):
             ms.Database(path).add(numbered(300, f"turn {turn}"))
             with bound_by_permissions():
                 assert len(reader.records()) == 13 + 300 * turn
-                assert version == 2 or reader.runs()[0] == "changed"
+                assert version == 3 or reader.runs()[0] == "changed"
+
+
+_WRITE_LOCK = """
+import sqlite3, sys
+sqlite3.connect(sys.argv[1], timeout=0).execute("BEGIN IMMEDIATE")
+"""
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "today"])
+def test_a_write_lock_of_the_users_outlasts_our_reading(tmp_path, version):
+    path = tmp_path / "tuning.db"
+    old = VERSION_1.parents[1] / version / path.name
+    shutil.copyfile(old, path) if old.exists() else filled(path)
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        connection.execute("UPDATE records SET run = 'mine'")
+        with ms.Database(path) as database:
+            assert len(database.records()) == len(list(read_records(path))) > 0
+        with pytest.raises(ms.ArgumentError, match="it is a database"), ms.replacing(path):
+            pass
+        other = subprocess.run([sys.executable, "-c", _WRITE_LOCK, path], capture_output=True)
+    assert b"database is locked" in other.stderr
+
+
+def test_a_commit_outlasts_a_power_cut(tmp_path):
+    with ms.Database(tmp_path / "tuning.db")._transaction() as connection:
+        assert connection.execute("PRAGMA synchronous").fetchone() == (3,)  # EXTRA
+
+
+def test_a_database_needs_no_optional_name_of_os(tmp_path, monkeypatch):
+    posix = "RDONLY WRONLY RDWR CREAT EXCL TRUNC APPEND NONBLOCK"
+    for name in dir(os):
+        if name.startswith("O_") and name[2:] not in posix.split():
+            monkeypatch.delattr(os, name)
+    monkeypatch.setattr(os, "supports_effective_ids", set())
+    with ms.Database(tmp_path / "tuning.db") as database, database._claimed("a", [MATMUL], TARGET):
+        assert database.add(numbered(2)) == len(database.records()) == 2
+
+
+def test_a_run_of_many_workloads_has_one_lock_file(tmp_path):
+    workloads = [ms.ops.softmax(1, n) for n in range(1, 30)]
+    with ms.Database(tmp_path / "tuning.db") as database:
+        with database._claimed("a", workloads, TARGET):
+            assert len(list(tmp_path.iterdir())) == 2
+            refused = pytest.raises(ms.DatabaseError, match="already under way")
+            with refused, database._claimed("a", workloads[-1:], TARGET):
+                pass
+        assert list(tmp_path.iterdir()) == [database.path]

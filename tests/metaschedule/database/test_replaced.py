@@ -2,11 +2,9 @@
 
 import multiprocessing
 import os
-import re
 import shutil
 import signal
 import sqlite3
-import tempfile
 from pathlib import Path
 
 import fakes
@@ -35,10 +33,6 @@ def filled(path, count, run):
 def stored(path, **which):
     with ms.Database(path, create=False) as database:
         return database.records(**which)
-
-
-def refuge(raised):
-    return Path(re.search(r"are in '(.*)'\.", str(raised.value))[1])
 
 
 class Clumsy(fakes.Runner):
@@ -71,32 +65,28 @@ def start(command, path, runner):
 
 @pytest.mark.parametrize("command", ["tune", "collect", "measure", "compare"])
 @pytest.mark.parametrize("accident", ACCIDENTS)
-def test_a_run_stops_and_says_where_its_records_are(tmp_path, command, accident):
+def test_a_run_stops_and_leaves_the_other_file_whole(tmp_path, command, accident):
     path, other = filled(tmp_path / "records.db", 3, "old"), filled(tmp_path / "b.db", 40, "b")
     before = other.read_bytes()
-    with pytest.raises(ms.DatabaseError, match="while it was in use") as raised:
+    with pytest.raises(ms.DatabaseError, match="while it was in use"):
         start(command, path, Clumsy(lambda: ACCIDENTS[accident](path, other)))
-    saved = stored(refuge(raised))
-    assert [each.order for each in saved if each.run != "old"] == [0, 1, 2, 3, 4]
-    assert len(saved) == (5 if accident == "cp over" else 8)  # cp has wiped the old ones
     assert path.read_bytes() == before if "over" in accident else not path.exists()
-    assert (refuge(raised).name == "moved.db") == (accident == "mv away")
-    assert all(each.suffix == ".db" or each.is_dir() for each in tmp_path.iterdir())
+    if accident == "mv away":
+        assert [each.order for each in stored(tmp_path / "moved.db")] == [0, 1, 2, 0, 1, 2, 3]
+    assert not list(tmp_path.glob("records.db-*"))
 
 
 def test_a_run_does_not_succeed_if_its_file_goes_after_the_last_trial(tmp_path):
     path = tmp_path / "tuning.db"
-    with pytest.raises(ms.DatabaseError, match="deleted") as raised:
+    with pytest.raises(ms.DatabaseError, match="deleted"):
         fakes.tune(None, 4, path, callbacks=lambda _, r: r.order == 3 and path.unlink())
-    assert len(stored(refuge(raised))) == 4
 
 
-def test_records_outlive_their_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+def test_a_run_stops_if_its_folder_goes(tmp_path):
     (folder := tmp_path / "work").mkdir()
-    with pytest.raises(ms.DatabaseError) as raised:
+    with pytest.raises(ms.DatabaseError, match="deleted"):
         start("tune", folder / "tuning.db", Clumsy(lambda: shutil.rmtree(folder)))
-    assert len(stored(refuge(raised))) == 5
+    assert not folder.exists()
 
 
 @pytest.mark.parametrize("kind", ["its own backup", "a twin", "version 1", "text", "nothing"])
@@ -108,21 +98,18 @@ def test_whatever_is_copied_over_it_is_noticed_and_left_whole(tmp_path, kind):
     elif kind in ("text", "nothing"):
         other.write_text("notes\n" * 200 * (kind == "text"))
     with ms.Database(path) as database:
-        database._set_setting("choice", 1)
         database.add(numbered(3, "ours"))
         shutil.copyfile(other, path)
         for use in (database.records, lambda: database.add(numbered(1, "later"))):
-            with pytest.raises(ms.DatabaseError, match="overwritten") as raised:
+            with pytest.raises(ms.DatabaseError, match="replaced"):
                 use()
-    assert [each.run for each in stored(refuge(raised))] == ["ours"] * 3 + ["later"]
-    assert ms.Database(refuge(raised))._setting("choice") == 1
     assert path.read_bytes() == other.read_bytes()
 
 
 def test_a_reader_is_told_and_makes_no_file(tmp_path):
     with ms.Database(filled(tmp_path / "tuning.db", 2, "old")) as database:
         database.path.unlink()
-        with pytest.raises(ms.DatabaseError, match="Nothing was stored"):
+        with pytest.raises(ms.DatabaseError, match="moved or deleted"):
             database.records()
     assert not list(tmp_path.iterdir())
 
@@ -150,45 +137,22 @@ def test_the_other_file_is_whole_if_we_are_killed_before_we_notice(tmp_path, acc
     assert [each.run for each in stored(path)] == ["other"] * 500
 
 
-@pytest.mark.parametrize("accident", ["mv over", "cp over", None])
 @pytest.mark.parametrize("upgraded", [False, True])
-def test_a_commit_that_is_cut_short_is_undone_in_its_own_file_only(tmp_path, accident, upgraded):
-    path, other = tmp_path / "tuning.db", filled(tmp_path / "other.db", 500, "other")
+def test_a_commit_that_is_cut_short_is_undone(tmp_path, upgraded):
+    path = tmp_path / "tuning.db"
     if upgraded:
         shutil.copyfile(VERSION_1, path)
-    count = len(stored(filled(path, 3, "ours")))
+    errors = [each.error for each in stored(filled(path, 3, "ours"))]
 
     def die():
         with ms.Database(path)._transaction() as connection:
             connection.execute("PRAGMA cache_size = 1")  # so that the file is written at once
             connection.execute("UPDATE records SET error = zeroblob(50000)")
-            if accident:
-                ACCIDENTS[accident](path, other)
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    in_a_child(die).join()
-    assert Path(f"{path}-journal").read_bytes()[0]  # SQLite would apply it
-    assert len(stored(path)) == (500 if accident else count)
-
-
-@pytest.mark.parametrize("accident", ["mv over", "cp over"])
-def test_a_commit_that_is_cut_short_is_not_undone_in_an_earlier_copy(tmp_path, accident):
-    path, backup = filled(tmp_path / "tuning.db", 3, "early"), tmp_path / "backup.db"
-    shutil.copyfile(path, backup)
-    saved = backup.read_bytes()
-    filled(path, 500, "late")
-
-    def die():
-        with ms.Database(path)._transaction() as connection:
-            connection.execute("PRAGMA cache_size = 1")
-            connection.execute("UPDATE records SET error = zeroblob(5000)")
             os.kill(os.getpid(), signal.SIGKILL)
 
     in_a_child(die).join()
     assert Path(f"{path}-journal").read_bytes()[0]
-    ACCIDENTS[accident](path, backup)
-    assert [each.run for each in stored(path)] == ["early"] * 3
-    assert path.read_bytes() == saved
+    assert [each.error for each in stored(path)] == errors
 
 
 @pytest.mark.parametrize("command", ["tune", "collect", "compare"])
@@ -219,6 +183,7 @@ def test_a_killed_run_can_be_resumed(tmp_path):
     assert len(stored(path)) == 4
     start("tune", path, fakes.Runner())
     assert [each.order for each in stored(path)] == list(range(12))
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_sqlite_gets_its_options_by_keyword(tmp_path, monkeypatch):
