@@ -8,7 +8,7 @@ from common import geomean, machine, publish, state, table
 
 import metaschedule as ms
 from metaschedule.research.estimates import geometric_interval
-from metaschedule.research.playoff import playoff
+from metaschedule.research.winners import time_winners
 
 # The model, the search's depth and the trials. The first arm is the baseline.
 ARMS = [("xgboost", 1, 128), ("xgboost", 1, 32), ("pretrained", 4, 32)]
@@ -21,7 +21,7 @@ def final_times(workload, seed, database):
     for model, depth, n in ARMS:
         search = {"strategy": f"evolutionary:depth={depth}", "cost_model": model}
         runs[model, depth, n] = tune(n, database, run=f"{model}/{n}/{seed}", **search).records
-    found = playoff(runs, ms.LocalBuilder(), ms.LocalRunner())
+    found = time_winners(runs, ms.LocalBuilder(), ms.LocalRunner())
     return [found[arm][1] for arm in ARMS]
 
 

@@ -11,7 +11,7 @@ from common import geomean, machine, publish, state, table
 from pretrained import MODELS, chosen, exported
 
 import metaschedule as ms
-from metaschedule.research.playoff import playoff
+from metaschedule.research.winners import time_winners
 
 NAMES, TOKENS = ("minilm", "distilgpt2"), 128
 ARMS = [("round-robin", 32), ("round-robin", 16), ("gradient", 16)]  # and their trials for a task
@@ -34,7 +34,7 @@ def task_times(tasks, space, seed, database):
     for own in zip(*(run.tasks for run in runs.values())):
         records = {arm: task.records for arm, task in zip(ARMS, own)}
         records[UNTUNED] = ms.measure([ms.design_space(own[0].workload).default()])
-        found = playoff(records, ms.LocalBuilder(), ms.LocalRunner())
+        found = time_winners(records, ms.LocalBuilder(), ms.LocalRunner())
         times.append([own[0].weight * found[arm][1] for arm in records])
     return np.array(times)
 

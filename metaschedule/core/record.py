@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -26,8 +25,9 @@ UNCONFIRMED_HANDICAP = 1.15
 class Record:
     """A candidate, and what became of it.
 
-    `timings` maps each tuple of sizes, `()` for a static workload, to raw times in seconds.
-    The last `final` times of each come from its latest measurement as a finalist.
+    `timings` maps each tuple of sizes, `()` for a static workload, to raw times in seconds, in the
+    order taken. If it was timed again, as a finalist or in passes, only its last `final` times
+    count, and of those only the positions that `counted` lists for the sizes, if it lists any.
     A "slow" record was cut short, and its timings are lower bounds: see `slower_than`.
     `reference` is the time that the workload's untuned kernel took at about the same moment, and
     `drift` is that over the first such time of the same kernel, which `reference_kernel` names.
@@ -51,6 +51,7 @@ class Record:
     environment: Mapping[str, Any] = field(default_factory=dict, repr=False)
     lowering: int = field(default_factory=lambda: version.LOWERING)
     reference_kernel: str = ""
+    counted: Mapping[tuple[int, ...], tuple[int, ...]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.candidate, ForeignCandidate):  # no compiler of ours has touched it
@@ -69,7 +70,13 @@ class Record:
 
     def seconds_at(self, sizes: tuple[int, ...] = ()) -> float:
         """The median time at one tuple of sizes."""
-        return statistics.median(self.timings[sizes][-self.final :])
+        return statistics.median(self._counted_times(sizes))
+
+    def _counted_times(self, sizes: tuple[int, ...]) -> Sequence[float]:
+        if not self.final:
+            return self.timings[sizes]
+        last, positions = self.timings[sizes][-self.final :], self.counted.get(sizes, ())
+        return [seconds for at, seconds in enumerate(last) if at in positions] or last
 
     @property
     def seconds(self) -> float | None:
@@ -94,12 +101,12 @@ class Record:
     @property
     def spread(self) -> float | None:
         """The standard deviation of the repeats over their mean, averaged over the sizes."""
-        repeats = [times[-self.final :] for times in self.timings.values()]
+        repeats = map(self._counted_times, self.timings)
         shares = [_variation(times) for times in repeats if len(times) > 1 and any(times)]
         return statistics.fmean(shares) if shares else None
 
 
-def _variation(times: tuple[float, ...]) -> float:
+def _variation(times: Sequence[float]) -> float:
     """`statistics.stdev` works in exact fractions, which is too slow for a million records."""
     total, count = math.fsum(times), len(times)
     return math.sqrt(sum((each / total * count - 1) ** 2 for each in times) / (count - 1))
@@ -107,14 +114,11 @@ def _variation(times: tuple[float, ...]) -> float:
 
 def rank(record: Record) -> float:
     """What the best record is chosen by; lower is better."""
-    return record.cost * (1.0 if record.final else UNCONFIRMED_HANDICAP)
+    return record.cost * handicap(record.final)
 
 
-def size_ranks(timings: Iterable[Sequence[float]], final: int, drift: float) -> bytes:
-    """`rank` at each size, as a database stores it."""
-    factor = (1.0 if final else UNCONFIRMED_HANDICAP) / drift
-    ranks = [statistics.median(times[-final:]) * factor for times in timings]
-    return struct.pack(f"<{len(ranks)}f", *ranks)
+def handicap(final: int) -> float:
+    return 1.0 if final else UNCONFIRMED_HANDICAP
 
 
 def is_current(record: Record) -> bool:

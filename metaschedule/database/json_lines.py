@@ -12,10 +12,12 @@ from metaschedule.database import files, rows
 from metaschedule.database.rows import FIRST_JSON, FIRST_SHARED, Row
 from metaschedule.database.stored_trace import to_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "record_version"
 
-_OF_VERSION_1 = {"lowering": 1, "reference_kernel": ""}
+# The fields that each earlier version lacks.
+_LACKED_BY_2: dict[str, Any] = {"counted": []}
+_LACKED = {1: _LACKED_BY_2 | {"lowering": 1, "reference_kernel": ""}, 2: _LACKED_BY_2}
 _OWN, _SHARED = Row._fields[:FIRST_SHARED], Row._fields[FIRST_SHARED:]
 _TEMPLATE = "%s" + "".join(f',"{name}":%s' for name in Row._fields[FIRST_JSON:]) + "}\n"
 
@@ -44,8 +46,8 @@ def from_line(line: str) -> Record:
     except rows.MALFORMED:  # damaged, or written again by another program
         data, shared = files.parse(line), None
     match data:
-        case {"record_version": 1 | 2 as version}:
-            data = data | _OF_VERSION_1 if version == 1 else data
+        case {"record_version": 1 | 2 | 3 as version}:
+            data = data | _LACKED.get(version, {})
             record = rows.restore(Row(*[data[name] for name in _OWN], *(shared or _shared(data))))
             if trace := rows.stored_trace(record):
                 trace.checked()

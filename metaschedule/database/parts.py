@@ -1,6 +1,6 @@
 """The compact form of the data that ships: JSON, compressed with xz.
 
-A part is `{"version": 1, "batches": [...]}`. A batch holds records that share their workload,
+A part is `{"version": 2, "batches": [...]}`. A batch holds records that share their workload,
 target, environment, run and drift, as a column for each other field. Times keep four digits.
 
 Traces take most of the room, since in the wide space no two share a sketch. Their instructions
@@ -25,7 +25,7 @@ from metaschedule.database.files import replacing
 from metaschedule.database.rows import Row
 from metaschedule.database.stored_trace import to_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DRIFT = ("reference_kernel", "reference", "drift")
 _SHARED = ("workload", "target", "environment", "run", "lowering", *_DRIFT)
 _PLAIN = ("order", "status", "error", "key", "final")
@@ -56,6 +56,7 @@ class Batch:
                 **{name: data[name][place] for name in _PLAIN},
                 elapsed=elapsed,
                 timings=to_text(list(zip(points, data["timings"][place]))),
+                counted=to_text(data["counted"][place]) if "counted" in data else "[]",
                 phases=to_text(dict(zip(("build", "run"), data["phases"][place]))),
                 decisions=to_text(data["decisions"][place]),
                 samples=to_text(list(zip(sampled, data["samples"][place]))),
@@ -96,6 +97,7 @@ def _columns(pairs: Sequence[tuple[Record, Row]]) -> dict[str, Any]:
             [_rounded(each.timings[at], 4) for at in points if not each.failed] for each in records
         ],
         "phases": [_rounded([e.phases.get(p, 0) for p in ("build", "run")], 2) for e in records],
+        "counted": [json.loads(row.counted) for row in found],
         "decisions": [json.loads(row.decisions) for row in found],
         "samples": [[value for _, value in json.loads(row.samples)] for row in found],
         "instructions": list(known),

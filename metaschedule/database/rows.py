@@ -52,6 +52,7 @@ class Row(NamedTuple):
     lowering: int
     reference_kernel: str
     timings: str
+    counted: str
     phases: str
     decisions: str
     samples: str
@@ -92,6 +93,8 @@ def _check(record: Record) -> None:
         for number in numbers:
             if not 0 <= number < LARGEST:
                 raise FormatError(f"{number!r:.40} is not a time or a count")
+    if not all(0 <= each < LARGEST for own in record.counted.values() for each in own):
+        raise FormatError("`counted` must list positions among its final times")
     if not record.drift:
         raise FormatError("its drift is zero")
 
@@ -115,6 +118,7 @@ def _to_row(record: Record) -> Row:
         int(record.lowering),
         plain_text(record.reference_kernel),
         _numbers_to_text([[sizes, times] for sizes, times in record.timings.items()]),
+        _numbers_to_text(list(record.counted.items())),
         _numbers_to_text({name: _finite(seconds) for name, seconds in record.phases.items()}),
         _strictly_to_text(candidate.decisions),
         _numbers_to_text(trace.samples),
@@ -169,6 +173,7 @@ def restore(row: Any, workload: Any = None) -> Record:
         _environment(row.environment),
         _whole(row.lowering),
         plain_text(row.reference_kernel),
+        {tuple(map(_whole, at)): tuple(map(_whole, positions)) for at, positions in row.counted},
     )
     _check(record)
     return record

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import sqlite3
+import statistics
+import struct
+from collections.abc import Sequence
 from pathlib import Path
 
 from metaschedule.core.errors import DatabaseError
-from metaschedule.core.record import size_ranks
+from metaschedule.core.record import handicap
 from metaschedule.database.rows import MALFORMED
 
 APPLICATION_ID = int.from_bytes(b"MSch")
@@ -57,7 +60,8 @@ INSERT INTO settings VALUES ('identity', '"' || hex(randomblob(16)) || '"')
 """
 # `claims` has the last holder of each run of a task: see `DatabaseFile.claimed`.
 _VERSION_3 = """
-CREATE TABLE claims (claim INTEGER PRIMARY KEY, holder INTEGER NOT NULL)
+CREATE TABLE claims (claim INTEGER PRIMARY KEY, holder INTEGER NOT NULL);
+ALTER TABLE records ADD COLUMN counted TEXT NOT NULL DEFAULT '[]'
 """
 _STEPS = (_VERSION_1, _VERSION_2, _VERSION_3)
 SCHEMA_VERSION = len(_STEPS)
@@ -90,10 +94,22 @@ def upgrade(connection: sqlite3.Connection, version: int) -> None:
 
 def define_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("ranks_of", 3, _ranks_of)
+    connection.create_function("scaled_ranks", 2, _scaled_ranks)
+
+
+def pack_ranks(ranks: Sequence[float]) -> bytes:
+    """The column `size_ranks`: a record's rank at each size, in order of size."""
+    return struct.pack(f"<{len(ranks)}f", *ranks)
+
+
+def _scaled_ranks(packed: bytes | None, factor: float) -> bytes | None:
+    return packed and pack_ranks([rank * factor for (rank,) in struct.iter_unpack("<f", packed)])
 
 
 def _ranks_of(timings: str, final: int, drift: float) -> bytes | None:
+    """`size_ranks` for a record of version 1."""
     try:
-        return size_ranks((times for _, times in sorted(json.loads(timings))), final, drift)
+        medians = [statistics.median(times[-final:]) for _, times in sorted(json.loads(timings))]
+        return pack_ranks([each * handicap(final) / drift for each in medians])
     except MALFORMED:
         return None

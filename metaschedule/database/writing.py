@@ -10,13 +10,15 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, rank, size_ranks
-from metaschedule.database import rows
+from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, handicap, rank
+from metaschedule.database import rows, schema
 from metaschedule.database.foreign import ForeignCandidate, ForeignWorkload
 from metaschedule.database.rows import FIRST_SHARED, Row
 
 COLUMNS = ", ".join(f'"{name}"' for name in Row._fields)
-_MEASURED = "rank, size_ranks, status, error, final, reference, reference_kernel, drift, timings"
+_MEASURED = (
+    "rank, size_ranks, status, error, final, reference, reference_kernel, drift, timings, counted"
+)
 _UPSERT = f"""
 INSERT INTO records (task, identity, rank, size_ranks, {COLUMNS})
 VALUES (?, ?, ?, ?{", ?" * len(Row._fields)})
@@ -108,12 +110,12 @@ def _link(connection: sqlite3.Connection, head: tuple[Any, ...], record: Record)
 
 
 def _rescale(connection: sqlite3.Connection, kernel: tuple[Any, ...], ratio: float) -> None:
-    """Two baselines caught the machine at two paces. Move this one to the pace of the other."""
+    """Two baselines were timed at two speeds of the machine. Scale this one to the other's."""
     own = "(task, lowering, reference_kernel) = (?2, ?3, ?4)"
     connection.execute(f"UPDATE baselines SET seconds = seconds * ?1 WHERE {own}", (ratio, *kernel))
     connection.execute(
         "UPDATE records SET drift = drift / ?1, rank = rank * ?1, "
-        "size_ranks = CASE WHEN size_ranks NOT NULL THEN ranks_of(timings, final, drift / ?1) END "
+        "size_ranks = scaled_ranks(size_ranks, ?1) "
         f"WHERE {own} AND reference > 0",
         (ratio, *kernel),
     )
@@ -125,8 +127,8 @@ def _ranks(record: Record) -> tuple[float | None, bytes | None]:
         return None, None
     if not workload.size_names:
         return overall, None
-    times = (record.timings[sizes] for sizes in sorted(workload.tuning_sizes))
-    return overall, size_ranks(times, record.final, record.drift)
+    factor, points = handicap(record.final) / record.drift, sorted(workload.tuning_sizes)
+    return overall, schema.pack_ranks([record.seconds_at(sizes) * factor for sizes in points])
 
 
 def _identity(record: Record, row: Row) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import statistics
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,8 +25,6 @@ from metaschedule.measurement.interfaces import Build, Builder, Measurement, Run
 
 CUTOFF = 10.0  # times the best: in a search, a runner may cut a slower candidate short
 _BATCH = 32
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
-_CALM, _FEWEST_CALM = 1.1, 3  # a round that is slower than the fastest by more was disturbed
 _T = TypeVar("_T")
 
 
@@ -150,55 +147,6 @@ def check_not_all_failed(name: str, records: Sequence[Record]) -> None:
         raise TuningError(
             f"all {len(records)} trials of {name} failed; {count} of them with {status}: {cause}"
         )
-
-
-def confirm(finalists: Sequence[Record], builder: Builder, runner: Runner, budget: int) -> None:
-    """Measure records again in interleaved rounds, so that drift and luck hit them all alike.
-
-    There are as many rounds as `budget` measurements allow, within limits.
-    """
-    turns = min(max(budget // len(finalists), _FEWEST_ROUNDS), _MOST_ROUNDS)
-    builds = build_all([each.candidate for each in finalists], builder)
-    entrants = [(r, build) for r, build in zip(finalists, builds) if build.error is None]
-    rounds: dict[Record, list[Measurement]] = {record: [] for record, _ in entrants}
-    run = getattr(runner, "_run_together", runner.run)  # a cluster keeps a round on one machine
-    for turn in range(turns if entrants else 0):
-        order = entrants[::-1] if turn % 2 else entrants
-        built = [build for _, build in order]
-        for (record, _), found in zip(order, measurements(run(built), built)):
-            rounds[record].append(found)
-    for record, results_of in list(rounds.items()):
-        if failed := next((each for each in results_of if each.status not in TIMED), None):
-            record.status, record.error = failed.status, failed.error
-        if any(each.status != "ok" for each in results_of):
-            del rounds[record]
-    if rounds:
-        _keep(rounds)
-
-
-def _keep(rounds: dict[Record, list[Measurement]]) -> None:
-    """Add the rounds' times to their records, the calm ones last. Only those count."""
-    turns = list(zip(*rounds.values()))
-    paces = [
-        statistics.geometric_mean(
-            statistics.median(times) for each in turn for times in each.timings.values()
-        )
-        for turn in turns
-    ]
-    limit = max(_CALM * min(paces), sorted(paces)[_FEWEST_CALM - 1])
-    calm = [turn for turn, pace in zip(turns, paces) if pace <= limit]
-    disturbed = [turn for turn, pace in zip(turns, paces) if pace > limit]
-    referred = [each for turn in calm for each in turn if each.reference]
-    kernel = referred[-1].reference_kernel if referred else ""
-    references = [e.reference for e in referred if e.reference and e.reference_kernel == kernel]
-    for record, results in zip(rounds, zip(*disturbed, *calm)):
-        record.timings = {
-            sizes: (*times, *(statistics.median(each.timings[sizes]) for each in results))
-            for sizes, times in record.timings.items()
-        }
-        record.final = len(calm)
-        record.reference = statistics.median(references) if references else None
-        record.reference_kernel = kernel
 
 
 def _exactly(results: Iterable[_T], count: int, kind: str) -> Iterator[_T]:

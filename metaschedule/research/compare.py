@@ -25,9 +25,9 @@ from metaschedule.measurement.trials import load_runner, measured_on
 from metaschedule.research.arms import KINDS, Arm, expand, fingerprint, labelled
 from metaschedule.research.comparison import Comparison
 from metaschedule.research.experiment import DATABASE, KEPT, RUNS, Experiment
-from metaschedule.research.playoff import playoff
 from metaschedule.research.replay import ReplaySpace
 from metaschedule.research.runs import PHASES, Run, read, write
+from metaschedule.research.winners import time_winners
 from metaschedule.tuning.tune import tune
 from metaschedule.version import LOWERING, __version__
 
@@ -192,7 +192,7 @@ class _Study:
                     task = case.workload, case.options["target"], case.run_name(seed)
                     records[case.file(seed)] = self.database.records(*task)[: self.trials]
             _forget(runner)
-            return {"winners": playoff(records, builder, runner)}
+            return {"winners": time_winners(records, builder, runner)}
 
         # A run that is made again has other times, and so its block another playoff.
         key = digest([[file, self.runs[file].seconds] for file in sorted(records)])

@@ -1,8 +1,8 @@
 """Labels that repeat: a workload's programs are timed in several passes, each in another order.
 
-Runs in a row share the machine's mood. Across passes they do not, and since noise only adds time,
-a program's label is the mean of its fastest two passes. Which program is the very fastest is the
-hardest thing to tell and the most asked, so the leaders go on for more passes.
+A disturbance of the machine slows many runs in a row, but seldom the same program in every pass.
+Since noise only adds time, a program's label is the mean of its fastest two passes. Which program
+is the very fastest is hardest to tell and matters most, so the leaders get more passes.
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.core.record import Record
 from metaschedule.database.run_log import RunLog
 from metaschedule.database.stored_trace import StoredTrace
+from metaschedule.measurement.estimators import fastest_passes
+from metaschedule.measurement.final_timing import add_times, time_again
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
-from metaschedule.measurement.trials import build_all, measurements, run_builds
+from metaschedule.measurement.trials import build_all, run_builds
 
 _QUANTILE = 0.25  # of the reference kernel's times
 _LEADERS = 16  # one program in so many
@@ -78,12 +80,14 @@ class Passes:
         if lost := [each for each in due if each not in self._builds]:
             self._builds |= zip(lost, build_all([each.candidate for each in lost], self._builder))
         due = [due[i] for i in rng.permutation(len(due)) if self._builds[due[i]].error is None]
-        builds = [self._builds[each] for each in due]
+        builds = {each: self._builds[each] for each in due}
         try:
-            for record, found in zip(due, measurements(self._runner.run(builds), builds)):
-                if number <= (self._count or 1):  # what only the leaders meet is not shared
+            for record, found in time_again(builds, self._runner.run):
+                if number <= (self._count or 1):  # the leaders' passes leave the reference as it is
                     self._note(found)
-                _add(record, found)
+                add_times(record, [found])
+                record.final = _passes(record)
+                record.counted = {at: fastest_passes(each) for at, each in record.timings.items()}
         finally:
             self._store(due)
 
@@ -92,7 +96,10 @@ class Passes:
             self._references.setdefault(found.reference_kernel, []).append(found.reference)
 
     def _store(self, timed: Sequence[Record]) -> None:
-        """All share one reference: they met the same moods, and its own noise would part them."""
+        """These records were timed in the same passes, so they share one reference time.
+
+        Separate ones would add noise to their ratios.
+        """
         shared = {k: float(np.quantile(each, _QUANTILE)) for k, each in self._references.items()}
         shared |= self._settled
         changed = [
@@ -106,15 +113,3 @@ class Passes:
 
 def _passes(record: Record) -> int:
     return min(map(len, record.timings.values()))
-
-
-def _add(record: Record, found: Measurement) -> None:
-    """Put the fastest times last, and count the last two as final, or of few passes the last."""
-    if found.status == "ok":
-        record.timings = {
-            at: tuple(sorted((*times, statistics.median(found.timings[at])), reverse=True))
-            for at, times in record.timings.items()
-        }
-        record.final = 2 if _passes(record) >= 4 else 1
-    elif found.status != "slow":
-        record.status, record.error = found.status, found.error

@@ -15,9 +15,9 @@ from metaschedule.core.errors import MetaScheduleError, PluginError
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.run_log import RunLog
+from metaschedule.measurement.final_timing import time_finalists
 from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.pipeline import pipeline
-from metaschedule.measurement.trials import confirm
 from metaschedule.tuning.interfaces import Callback, CostModel, Task, TaskScheduler
 from metaschedule.tuning.search import Search, finalists
 from metaschedule.tuning.stopwatch import Stopwatch
@@ -163,7 +163,8 @@ class TuningLoop:
             if task not in self._changed and any(record.final for record in task.records):
                 continue
             if chosen := finalists(task):
-                confirm(chosen, self.builder, self.runner, len(task.records) // _TRIALS_A_FINAL)
+                budget = len(task.records) // _TRIALS_A_FINAL
+                time_finalists(chosen, self.builder, self.runner, budget)
                 task._leader = 0, None
                 self._log.update(chosen)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from metaschedule.compiler.codegen.entry import Rule, constant_copies
 from metaschedule.core.errors import ArgumentError
-from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, comparable
+from metaschedule.core.record import Record, comparable, handicap
 from metaschedule.database.ranking import Ranking
 
 # A further kernel must save this share at some size. Less is within the noise of a measurement.
@@ -70,7 +70,7 @@ def choose(
         raise ArgumentError("there is no successful record to choose from")
     weights = good[0].candidate.workload.tuning_sizes
     seconds = np.array([[each.seconds_at(at) / each.drift for at in weights] for each in good])
-    handicaps = np.array([[1.0 if each.final else UNCONFIRMED_HANDICAP] for each in good])
+    handicaps = np.array([[handicap(each.final)] for each in good])
     costs = np.log(np.maximum(seconds * handicaps, 1e-12))
     shares = np.array(list(weights.values()))
 

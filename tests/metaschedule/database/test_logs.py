@@ -49,8 +49,8 @@ def test_our_lines_give_the_same_records_in_any_layout(tmp_path):
 
 
 def test_a_newer_format_stops_the_import(tmp_path):
-    line = own_lines([record()])[0].replace('"record_version":2', '"record_version":3')
-    with pytest.raises(ms.FormatError, match=r"line 1: .*format 3\. Upgrade"):
+    line = own_lines([record()])[0].replace('"record_version":3', '"record_version":4')
+    with pytest.raises(ms.FormatError, match=r"line 1: .*format 4\. Upgrade"):
         read(write(tmp_path / "own.jsonl", line))
 
 

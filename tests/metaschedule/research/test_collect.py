@@ -172,3 +172,11 @@ def test_bad_arguments_leave_no_file(tmp_path, options, message):
     with pytest.raises(ms.ArgumentError, match=message):
         collect(**{"path": tmp_path / "data.db", "trials": 2} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_passes_are_kept_in_the_order_taken_and_the_fastest_two_count(tmp_path):
+    factors = [3.0, 1.0, 5.0, 2.0, 4.0]
+    runner = fakes.Runner(lambda *_: 1.0, slowdown=factors.__getitem__)
+    collect(tmp_path / "a.db", 1, SUITE[0], runner=runner, repeats=5)
+    (record,) = records_of(tmp_path / "a.db")
+    assert (record.run_secs, record.seconds, record.counted) == (factors, 1.5, {(): (1, 3)})

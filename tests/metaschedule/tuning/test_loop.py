@@ -280,7 +280,8 @@ def test_disturbed_final_rounds_do_not_count():
 
     result = fakes.tune(trials=2, space=fakes.tiles(2, 1), runner=Disturbed(noise=1e-6))
     assert result.best is result.records[0]
-    assert (result.best.seconds, result.best.final, len(result.best.run_secs)) == (1, 3, 6)
+    assert result.best.run_secs == [1, 1.05**2, 9, 1, 16, 1]
+    assert (result.best.seconds, result.best.final, result.best.counted) == (1, 5, {(): (0, 2, 4)})
 
 
 def test_a_wrong_correction_for_drift_does_not_keep_the_fastest_from_the_finals():

@@ -12,13 +12,13 @@ from typing import Any
 
 from metaschedule.compiler.measurement.runner import LocalRunner
 from metaschedule.core.record import Record, rank
+from metaschedule.measurement.final_timing import time_finalists
 from metaschedule.measurement.interfaces import Builder, Runner
-from metaschedule.measurement.trials import confirm
 
 _ROUNDS, _SAMPLES = 7, 3
 
 
-def playoff(
+def time_winners(
     runs: Mapping[str, Sequence[Record]], builder: Builder, runner: Runner
 ) -> dict[str, list[Any]]:
     """For each run with a working kernel: its winner's place, time, and the reference time.
@@ -35,7 +35,7 @@ def playoff(
     while winners := {name: own[0] for name, own in ranked.items() if own}:
         # Copies, since the runs' records stay as they were. Runs that agree share one.
         entrants = {each.candidate: dataclasses.replace(each, final=0) for each in winners.values()}
-        confirm(list(entrants.values()), builder, runner, _ROUNDS * len(entrants))
+        time_finalists(list(entrants.values()), builder, runner, _ROUNDS * len(entrants))
         results = {name: entrants[each.candidate] for name, each in winners.items()}
         failed = [name for name, each in results.items() if each.status != "ok" or not each.final]
         if not failed:
