@@ -34,6 +34,7 @@ class Record:
     `lowering` numbers the compiler that built it. Times compare only where that is equal.
     `elapsed` counts the seconds of the run so far; `phases` has this trial's share of them.
     `environment` holds the hardware, software and runtime configuration.
+    `metrics` has further named numbers that were measured, such as joules.
     """
 
     candidate: Candidate
@@ -52,6 +53,7 @@ class Record:
     lowering: int = field(default_factory=lambda: version.LOWERING)
     reference_kernel: str = ""
     counted: Mapping[tuple[int, ...], tuple[int, ...]] = field(default_factory=dict, repr=False)
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if isinstance(self.candidate, ForeignCandidate):  # no compiler of ours has touched it

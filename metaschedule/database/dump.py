@@ -24,6 +24,7 @@ from metaschedule.database.rows import Row
 CSV_COLUMNS = (
     "workload", "workload_key", "target", "run", "order", "status", "seconds", "drift", "spread",
     "elapsed", "timestamp", "error", "key", "decisions", "timings", "slower_than", "lowering",
+    "metrics",
 )  # fmt: skip
 _CHUNK = 256
 
@@ -56,7 +57,7 @@ def _cells(row: Row, record: Record) -> list[Any]:
     cells = (
         workload.name, workload.key, target.key, row.run, row.order, row.status, record.seconds,
         row.drift, record.spread, row.elapsed, row.timestamp, row.error, row.key, row.decisions,
-        row.timings, record.slower_than, row.lowering,
+        row.timings, record.slower_than, row.lowering, row.metrics,
     )  # fmt: skip
     return [as_text(each) if isinstance(each, str) else each for each in cells]
 

@@ -16,7 +16,7 @@ FORMAT_VERSION = 3
 VERSION_KEY = "record_version"
 
 # The fields that each earlier version lacks.
-_LACKED_BY_2: dict[str, Any] = {"counted": []}
+_LACKED_BY_2: dict[str, Any] = {"counted": [], "metrics": {}}
 _LACKED = {1: _LACKED_BY_2 | {"lowering": 1, "reference_kernel": ""}, 2: _LACKED_BY_2}
 _OWN, _SHARED = Row._fields[:FIRST_SHARED], Row._fields[FIRST_SHARED:]
 _TEMPLATE = "%s" + "".join(f',"{name}":%s' for name in Row._fields[FIRST_JSON:]) + "}\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -53,6 +54,7 @@ class Row(NamedTuple):
     reference_kernel: str
     timings: str
     counted: str
+    metrics: str
     phases: str
     decisions: str
     samples: str
@@ -89,8 +91,8 @@ def _check(record: Record) -> None:
         how = "succeeded" if record.status == "ok" else "was cut short"
         raise FormatError(f"it {how}, but lacks timings")
     own = record.order, record.final, record.reference or 0, record.elapsed, record.timestamp
-    for numbers in ((*own, record.drift, record.lowering), *record.timings.values()):
-        for number in numbers:
+    for group in ((*own, record.drift, record.lowering), *record.timings.values()):
+        for number in group:
             if not 0 <= number < LARGEST:
                 raise FormatError(f"{number!r:.40} is not a time or a count")
     if not all(0 <= each < LARGEST for own in record.counted.values() for each in own):
@@ -119,6 +121,7 @@ def _to_row(record: Record) -> Row:
         plain_text(record.reference_kernel),
         _numbers_to_text([[sizes, times] for sizes, times in record.timings.items()]),
         _numbers_to_text(list(record.counted.items())),
+        to_text(as_metrics(record.metrics)),
         _numbers_to_text({name: _finite(seconds) for name, seconds in record.phases.items()}),
         _strictly_to_text(candidate.decisions),
         _numbers_to_text(trace.samples),
@@ -174,6 +177,7 @@ def restore(row: Any, workload: Any = None) -> Record:
         _whole(row.lowering),
         plain_text(row.reference_kernel),
         {tuple(map(_whole, at)): tuple(map(_whole, positions)) for at, positions in row.counted},
+        as_metrics(row.metrics),
     )
     _check(record)
     return record
@@ -199,6 +203,21 @@ def amount(value: Any) -> float:
     if type(value) not in (float, int) or not 0 <= value < LARGEST:
         raise FormatError(f"{value!r:.40} is not a time")
     return float(value)
+
+
+def as_metrics(given: Any) -> dict[str, float]:
+    if isinstance(given, Mapping) and all(
+        isinstance(name, str) and is_finite_number(value) for name, value in given.items()
+    ):
+        return {name: float(value) for name, value in given.items()}
+    raise FormatError(f"metrics map names to finite numbers, unlike {given!r:.60}")
+
+
+def is_finite_number(value: Any) -> bool:
+    try:
+        return isinstance(value, numbers.Real) and math.isfinite(value)
+    except OverflowError:  # an integer beyond any float
+        return False
 
 
 def _finite(value: Any) -> float:

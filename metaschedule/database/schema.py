@@ -61,7 +61,8 @@ INSERT INTO settings VALUES ('identity', '"' || hex(randomblob(16)) || '"')
 # `claims` has the last holder of each run of a task: see `DatabaseFile.claimed`.
 _VERSION_3 = """
 CREATE TABLE claims (claim INTEGER PRIMARY KEY, holder INTEGER NOT NULL);
-ALTER TABLE records ADD COLUMN counted TEXT NOT NULL DEFAULT '[]'
+ALTER TABLE records ADD COLUMN counted TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE records ADD COLUMN metrics TEXT NOT NULL DEFAULT '{}'
 """
 _STEPS = (_VERSION_1, _VERSION_2, _VERSION_3)
 SCHEMA_VERSION = len(_STEPS)

@@ -17,7 +17,8 @@ from metaschedule.database.rows import FIRST_SHARED, Row
 
 COLUMNS = ", ".join(f'"{name}"' for name in Row._fields)
 _MEASURED = (
-    "rank, size_ranks, status, error, final, reference, reference_kernel, drift, timings, counted"
+    "rank, size_ranks, status, error, final, reference, reference_kernel, drift, timings, counted, "
+    "metrics"
 )
 _UPSERT = f"""
 INSERT INTO records (task, identity, rank, size_ranks, {COLUMNS})

@@ -68,6 +68,15 @@ def _keep(results: Mapping[Record, Sequence[Measurement]]) -> None:
         record.final, record.counted = len(rounds), dict.fromkeys(record.timings, calm)
         record.reference = statistics.median(references) if references else None
         record.reference_kernel = kernel
+        record.metrics = {**record.metrics, **_median_metrics([own[each] for each in calm])}
+
+
+def _median_metrics(results: Sequence[Measurement]) -> dict[str, float]:
+    names = dict.fromkeys(name for each in results for name in each.metrics)
+    return {
+        name: statistics.median(each.metrics[name] for each in results if name in each.metrics)
+        for name in names
+    }
 
 
 def _pace(results: Iterable[Measurement]) -> float:

@@ -38,6 +38,7 @@ class Measurement:
     seconds: float = 0.0
     environment: Mapping[str, Any] = field(default_factory=dict, repr=False)
     reference_kernel: str = ""
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 class Builder(ABC):

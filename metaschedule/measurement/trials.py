@@ -14,12 +14,12 @@ import numpy as np
 
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
-from metaschedule.core.errors import ArgumentError, PluginError, TuningError
+from metaschedule.core.errors import ArgumentError, FormatError, PluginError, TuningError
 from metaschedule.core.plugins import load_plugin
 from metaschedule.core.record import STATUSES, TIMED, Record
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.database.foreign import ForeignTarget
-from metaschedule.database.rows import LARGEST
+from metaschedule.database.rows import LARGEST, as_metrics
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
 
@@ -105,6 +105,7 @@ def run_builds(builds: Sequence[Build], runner: Runner, cutoff: float) -> Iterat
             timestamp=time.time(),
             environment=found.environment,
             reference_kernel=found.reference_kernel,
+            metrics=found.metrics,
         )
 
 
@@ -124,7 +125,11 @@ def measurements(results: Iterable[Measurement], builds: Sequence[Build]) -> Ite
                 f"a runner must give a status among {STATUSES}, and times for {list(wanted)}"
             )
         reference = None if found.reference is None else _times([found.reference])[0]
-        yield dataclasses.replace(found, timings=timings, reference=reference)
+        try:
+            metrics = as_metrics(found.metrics)
+        except FormatError as error:
+            raise PluginError(f"a runner gave a bad measurement: {error}") from None
+        yield dataclasses.replace(found, timings=timings, reference=reference, metrics=metrics)
 
 
 def _times(given: Any) -> tuple[float, ...]:
