@@ -39,8 +39,8 @@ _OfRows = Callable[[np.ndarray], np.ndarray]
 class Examples:
     """Rows to fit. `speed` is minus the log of the time, and `tasks` numbers them from 0.
 
-    A task is a workload, target, size and lowering. Only differences within one are learned, so
-    tasks of any length share a model, and one whose best is still poor does not mislead it.
+    A task is a workload, target, size, lowering and conditions. Only differences within one are
+    learned, so tasks of any length share a model, and one whose best is poor does not mislead it.
     Where a row is `cut`, its speed is a guess below its bound, and any lower speed is as right.
     """
 
@@ -329,7 +329,9 @@ def _problem(candidate: ms.Candidate, sizes: Sizes) -> str:
 def _task(record: ms.Record, sizes: Sizes) -> str:
     """Models saved before there were lowerings have the names of the first."""
     name = _problem(record.candidate, sizes)
-    return name if record.lowering == 1 else f"{name}{_LOWERING}{record.lowering}"
+    if record.lowering == 1 and not record.conditions:
+        return name
+    return f"{name}{_LOWERING}{record.lowering} {record.conditions}".rstrip()
 
 
 def records_by_workload(task_names: Sequence[str], tasks: np.ndarray) -> dict[str, int]:

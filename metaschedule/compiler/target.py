@@ -17,6 +17,7 @@ from metaschedule.core.errors import TargetError, suggest
 
 MAX_CORES = 256
 _MAX_TEXT = 2000
+_LEAST_CACHE = 16 << 20
 _MAX_SPIN_US = 10_000_000
 # The class of each kind of target, by the first word of its spec. TVM's tags start with "nvidia/".
 _KINDS = {
@@ -196,6 +197,10 @@ class Target:
     @property
     def _has_own_memory(self) -> bool:
         return False
+
+    def _runs_cold(self, weight_bytes: int) -> bool:
+        """Whether a model's other layers push each layer's weights out of the caches."""
+        return self.kind == "llvm" and 2 * weight_bytes > max(self.l3_bytes, _LEAST_CACHE)
 
     def _under(self, runtime: Runtime | None) -> Target:
         """What really runs the code, and so what a time belongs to."""

@@ -19,6 +19,8 @@ TIMED = ("ok", "slow")  # these have timings at every tuning size; the others ar
 # The fastest of many single measurements is partly the luckiest. It must lead by this much to
 # rank above a finalist that was measured again.
 UNCONFIRMED_HANDICAP = 1.15
+# The runtime options that change a program's time, with their usual values.
+_USUAL_CONDITIONS = {"cold": False, "emulate": False, "pin": False, "spin_us": 300}
 
 
 @dataclass(eq=False)
@@ -63,6 +65,11 @@ class Record:
     def failed(self) -> bool:
         """Whether something went wrong. Being cut short is no failure."""
         return self.status not in TIMED
+
+    @property
+    def conditions(self) -> str:
+        """How it was timed, such as "cold pin", or "" as usual. Unlike ones are ranked apart."""
+        return conditions_of(self.environment.get("runtime"))
 
     @property
     def run_secs(self) -> list[float]:
@@ -133,13 +140,48 @@ def preference(lowering: int) -> tuple[bool, int]:
     return lowering != version.LOWERING, -lowering
 
 
-def comparable(records: Iterable[Record]) -> list[Record]:
-    """Those of one lowering: the preferred one among the successful records."""
+def conditions_of(runtime: Any) -> str:
+    """`Record.conditions` for a mapping of runtime options: a word for each unusual one."""
+    if not isinstance(runtime, Mapping):
+        return ""
+    return " ".join(
+        name if isinstance(usual, bool) else f"{name}={runtime[name]}"
+        for name, usual in _USUAL_CONDITIONS.items()
+        if runtime.get(name) not in (None, usual)
+    )
+
+
+def is_conditions(text: Any) -> bool:
+    return isinstance(text, str) and all(
+        word.partition("=")[0] in _USUAL_CONDITIONS for word in text.split()
+    )
+
+
+def likeness(found: str, wanted: str) -> tuple[bool, int, str]:
+    """A sort key for conditions: the wanted ones, then those nearest. Cold or warm matters most."""
+    differences = set(found.split()) ^ set(wanted.split())
+    return "cold" in differences, len(differences), found
+
+
+def measured_under(record: Record, wanted: str) -> bool:
+    """Whether it has these conditions. A trial that never ran goes with any."""
+    return record.conditions == wanted or (record.failed and not record.environment)
+
+
+def comparable(records: Iterable[Record], wanted: str = "") -> list[Record]:
+    """Those of one lowering and one set of conditions: the preferred among the successful records.
+
+    That is today's lowering or else the newest, and the conditions nearest to `wanted`.
+    """
     listed = list(records)
-    lowerings = {r.lowering for r in listed if r.status == "ok"} or {r.lowering for r in listed}
-    chosen = min(lowerings, key=preference, default=None)
-    return [each for each in listed if each.lowering == chosen]
+    successful = [each for each in listed if each.status == "ok"]
+    kinds = {(each.lowering, each.conditions) for each in successful or listed}
+    if not kinds:
+        return []
+    lowering, chosen = min(kinds, key=lambda each: (preference(each[0]), likeness(each[1], wanted)))
+    return [each for each in listed if each.lowering == lowering and measured_under(each, chosen)]
 
 
-def best_of(records: Iterable[Record]) -> Record | None:
-    return min(comparable(each for each in records if each.status == "ok"), key=rank, default=None)
+def best_of(records: Iterable[Record], wanted: str = "") -> Record | None:
+    successful = (each for each in records if each.status == "ok")
+    return min(comparable(successful, wanted), key=rank, default=None)

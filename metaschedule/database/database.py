@@ -18,7 +18,7 @@ from typing import Any, Self, TypeAlias, overload
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.target import as_target
 from metaschedule.core.errors import ArgumentError, FormatError
-from metaschedule.core.record import Record
+from metaschedule.core.record import Record, is_conditions
 from metaschedule.database import rows, writing
 from metaschedule.database.connection import DatabaseFile
 from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
@@ -68,17 +68,25 @@ class Database:
                 raise usable.damage
         return found
 
-    def best(self, workload: Any, target: Any = None) -> Record | None:
+    def best(self, workload: Any, target: Any = None, *, conditions: str = "") -> Record | None:
         """The best record on `target`, by default this machine. None if none succeeded."""
-        return next(iter(self.top(workload, target, 1)), None)
+        return next(iter(self.top(workload, target, 1, conditions=conditions)), None)
 
-    def top(self, workload: Any, target: Any = None, k: int = 1) -> list[Record]:
+    def top(
+        self, workload: Any, target: Any = None, k: int = 1, *, conditions: str = ""
+    ) -> list[Record]:
         """The `k` best records on `target`, by default this machine, best first.
 
         They are all of one lowering: today's if it has a successful record, or else the newest.
+        And they were timed alike: under `conditions`, such as "cold", or else the nearest to those.
         """
+        if not is_conditions(conditions):
+            raise ArgumentError(
+                f"conditions are words like cold, pin and spin_us=0, not {conditions!r:.60}"
+            )
         with self._record_filter() as usable:
-            return Ranking(self, usable, workload, target).top(max(int(k), 0))
+            ranking = Ranking(self, usable, workload, target, wanted=conditions)
+            return ranking.top(max(int(k), 0))
 
     def _recent(
         self, target: Any, limit: int, exclude_workloads: Iterable[Any] = ()
@@ -94,7 +102,7 @@ class Database:
         with self._record_filter() as usable:
             return list(usable.records(self._rows([number for (number,) in reversed(found)])))
 
-    def nearest(self, workload: Any, target: Any = None) -> list[Record]:
+    def nearest(self, workload: Any, target: Any = None, *, conditions: str = "") -> list[Record]:
         """The best few records of the same computation at its nearest shapes, nearest first."""
         if not isinstance(workload, Workload):
             return []
@@ -113,7 +121,7 @@ class Database:
             other = None
             with self._skipping_task():
                 other = rows.parse_workload(text)
-            if other and (best := self.top(other, target, _NEAREST_RECORDS)):
+            if other and (best := self.top(other, target, _NEAREST_RECORDS, conditions=conditions)):
                 found.append(best)
             if len(found) == _NEAREST_WORKLOADS:
                 break

@@ -24,7 +24,7 @@ from metaschedule.database.rows import Row
 CSV_COLUMNS = (
     "workload", "workload_key", "target", "run", "order", "status", "seconds", "drift", "spread",
     "elapsed", "timestamp", "error", "key", "decisions", "timings", "slower_than", "lowering",
-    "metrics",
+    "conditions", "metrics",
 )  # fmt: skip
 _CHUNK = 256
 
@@ -57,7 +57,7 @@ def _cells(row: Row, record: Record) -> list[Any]:
     cells = (
         workload.name, workload.key, target.key, row.run, row.order, row.status, record.seconds,
         row.drift, record.spread, row.elapsed, row.timestamp, row.error, row.key, row.decisions,
-        row.timings, record.slower_than, row.lowering, row.metrics,
+        row.timings, record.slower_than, row.lowering, record.conditions, row.metrics,
     )  # fmt: skip
     return [as_text(each) if isinstance(each, str) else each for each in cells]
 
@@ -70,7 +70,7 @@ def as_text(cell: str) -> str:
 
 def write_arrays(rows: Iterable[Row], file: IO[bytes], extractor: Any) -> int:
     """An `.npz` file with a row for each record and size. Its features never are all in memory."""
-    tasks: dict[tuple[str, str, str, int], int] = {}
+    tasks: dict[tuple[str, str, str, int, str], int] = {}
     names: dict[str, str] = {}
     seconds, bounds, task, number = array("d"), array("d"), array("q"), array("q")
     count, width = 0, None
@@ -84,7 +84,7 @@ def write_arrays(rows: Iterable[Row], file: IO[bytes], extractor: Any) -> int:
                     bound = dict(zip(workload.size_names, sizes))
                     candidates.append(record.candidate.at(**bound) if bound else record.candidate)
                     where = " ".join(f"{name}={size}" for name, size in bound.items())
-                    about = workload.key, target.key, where, record.lowering
+                    about = workload.key, target.key, where, record.lowering, record.conditions
                     task.append(tasks.setdefault(about, len(tasks)))
                     seconds.append(_corrected(record, sizes, "ok"))
                     bounds.append(_corrected(record, sizes, "slow"))
@@ -100,7 +100,7 @@ def write_arrays(rows: Iterable[Row], file: IO[bytes], extractor: Any) -> int:
             spool.write(matrix.tobytes())
         if width is None:
             raise ArgumentError("there are no records to take features from")
-        keys, targets, sizes_of, lowerings = zip(*tasks)
+        keys, targets, sizes_of, lowerings, timed_under = zip(*tasks)
         arrays = {
             "labels": _labels(np.array(seconds), np.array(task)),
             "seconds": np.array(seconds),
@@ -113,6 +113,7 @@ def write_arrays(rows: Iterable[Row], file: IO[bytes], extractor: Any) -> int:
             "task_target": np.array(targets),
             "task_sizes": np.array(sizes_of),
             "task_lowering": np.array(lowerings),
+            "task_conditions": np.array(timed_under),
         }
         spool.seek(0)
         _write_archive(file, spool, (len(task), width), arrays)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from metaschedule import version
-from metaschedule.core.record import TIMED, Record, preference
+from metaschedule.core.record import TIMED, Record, likeness, preference
 from metaschedule.database.record_filter import RecordFilter
 from metaschedule.database.rows import Row
 from metaschedule.database.stored_trace import plain_text
@@ -25,32 +25,51 @@ class Store(Protocol):
     def _rows(self, ids: Sequence[int]) -> Iterator[Row]: ...
 
 
+class _Group(NamedTuple):
+    """What records must share to be ranked against each other."""
+
+    lowering: int
+    conditions: str
+
+
 class Ranking:
-    """The records of a workload on a target, or those of one `run`, lowering by lowering."""
+    """The records of a workload on a target, or those of one `run`, group by group.
+
+    Today's lowering comes first, and within a lowering the conditions nearest to `wanted`.
+    """
 
     def __init__(
-        self, store: Store, usable: RecordFilter, workload: Any, target: Any, run: str | None = None
+        self,
+        store: Store,
+        usable: RecordFilter,
+        workload: Any,
+        target: Any,
+        run: str | None = None,
+        wanted: str = "",
     ) -> None:
         self._store, self.usable, self._workload, self._run = store, usable, workload, run
         found = store._query(
-            "SELECT DISTINCT task, lowering FROM baselines JOIN tasks ON task = id "
+            "SELECT DISTINCT task, lowering, conditions FROM baselines JOIN tasks ON task = id "
             "WHERE workload_key = ? AND target_key = ?",
             store._keys(workload, target),
         )
         self._task = found[0][0] if found else None
-        self.lowerings = sorted((lowering for _, lowering in found), key=preference)
+        self._groups = sorted(
+            (_Group(lowering, str(own)) for _, lowering, own in found),
+            key=lambda each: (preference(each.lowering), likeness(each.conditions, wanted)),
+        )
 
     def top(self, count: int) -> list[Record]:
-        """The best that build, of the first lowering that has any."""
-        return next(filter(None, (self.top_of(each, count) for each in self.lowerings)), [])
+        """The best that build, of the first group that has any."""
+        return next(filter(None, (self._top_of(each, count) for each in self._groups)), [])
 
-    def top_of(self, lowering: int, count: int) -> list[Record]:
-        records = self._read(self._in_order(lowering, count))
+    def _top_of(self, group: _Group, count: int) -> list[Record]:
+        records = self._read(self._in_order(group, count))
         return list(itertools.islice(filter(self.usable.builds, records), count))
 
     def leaders(self, best: Record) -> list[Record]:
-        """`best`, and those of its lowering that are among the fastest overall or at some size."""
-        where, values = self._timed(best.lowering)
+        """`best`, and those of its group that are among the fastest overall or at some size."""
+        where, values = self._timed(_Group(best.lowering, best.conditions))
         among = f"id IN (SELECT id FROM records WHERE {where})"  # so the file is read in order
         found = self._store._query(
             f"SELECT id, rank, size_ranks FROM records WHERE {among}", values
@@ -69,8 +88,10 @@ class Ranking:
 
     def displaced(self, best: Record) -> Record | None:
         """Another lowering's best, if it looked faster than `best` and was not measured again."""
-        for lowering in self.lowerings[self.lowerings.index(best.lowering) + 1 :][:1]:
-            for other in self.top_of(lowering, 1):
+        alike = [each for each in self._groups if each.conditions == best.conditions]
+        earlier = [each for each in alike if preference(each.lowering) > preference(best.lowering)]
+        for group in earlier[:1]:
+            for other in self._top_of(group, 1):
                 statement = "SELECT 1 FROM records WHERE task = ? AND lowering = ? AND key = ?"
                 values = self._task, best.lowering, other.candidate.key
                 if other.cost < best.cost and not self._store._query(statement, values):
@@ -81,20 +102,22 @@ class Ranking:
         for ids in pages:
             yield from self.usable.records(self._store._rows(ids), self._workload)
 
-    def _in_order(self, lowering: int, size: int) -> Iterator[list[int]]:
-        where, values = self._timed(lowering)
+    def _in_order(self, group: _Group, size: int) -> Iterator[list[int]]:
+        where, values = self._timed(group)
         statement = f"SELECT id FROM records WHERE {where} ORDER BY rank, id LIMIT ? OFFSET ?"
         given = 0
         while page := self._store._query(statement, (*values, max(size, given), given)):
             yield [number for (number,) in page]
             given += len(page)
 
-    def _timed(self, lowering: int) -> tuple[str, list[Any]]:
-        where, values = "task = ? AND lowering = ? AND rank IS NOT NULL", [self._task, lowering]
+    def _timed(self, group: _Group) -> tuple[str, list[Any]]:
+        where = "task = ? AND lowering = ? AND conditions = ? AND rank IS NOT NULL"
+        values = [self._task, *group]
         if self._run is not None:
             where += " AND run = ?"
             values.append(plain_text(self._run))
-        if lowering != version.LOWERING and version.LOWERING in self.lowerings:
+        measured_today = any(each.lowering == version.LOWERING for each in self._groups)
+        if group.lowering != version.LOWERING and measured_today:
             # What has failed under today's compiler is no kernel, however well it once did.
             where += (
                 " AND key NOT IN (SELECT key FROM records WHERE task = ? AND lowering = ? "

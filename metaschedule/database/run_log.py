@@ -35,8 +35,9 @@ class RunLog:
             self._database._update(records)
 
     def _set_drift(self, record: Record) -> None:
-        """As a database does: against the first time of the same reference kernel."""
+        """As a database does: against the first time of the same kernel and conditions."""
         if record.reference:
             task = record.candidate.workload.key, record.candidate.target.key
-            first = self._baselines.setdefault((*task, record.reference_kernel), record.reference)
+            kernel = *task, record.conditions, record.reference_kernel
+            first = self._baselines.setdefault(kernel, record.reference)
             record.drift = record.reference / first

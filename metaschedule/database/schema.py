@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from metaschedule.core.errors import DatabaseError
-from metaschedule.core.record import handicap
+from metaschedule.core.record import conditions_of, handicap
 from metaschedule.database.rows import MALFORMED
 
 APPLICATION_ID = int.from_bytes(b"MSch")
@@ -58,11 +58,29 @@ DROP INDEX records_by_rank;
 CREATE INDEX records_by_rank ON records (task, lowering, rank);
 INSERT INTO settings VALUES ('identity', '"' || hex(randomblob(16)) || '"')
 """
-# `claims` has the last holder of each run of a task: see `DatabaseFile.claimed`.
+# `claims` has the last holder of each run of a task: see `DatabaseFile.claimed`. Unlike
+# conditions get baselines of their own. Each starts as the one they shared, so no cost changes.
 _VERSION_3 = """
 CREATE TABLE claims (claim INTEGER PRIMARY KEY, holder INTEGER NOT NULL);
 ALTER TABLE records ADD COLUMN counted TEXT NOT NULL DEFAULT '[]';
-ALTER TABLE records ADD COLUMN metrics TEXT NOT NULL DEFAULT '{}'
+ALTER TABLE records ADD COLUMN metrics TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE records ADD COLUMN conditions TEXT NOT NULL DEFAULT '';
+UPDATE records SET conditions = (SELECT conditions_of(json) FROM texts WHERE id = environment)
+WHERE environment IN (
+    SELECT id FROM texts WHERE id IN (SELECT environment FROM records) AND conditions_of(json) != ''
+);
+DROP INDEX records_by_rank;
+CREATE INDEX records_by_rank ON records (task, lowering, conditions, rank);
+ALTER TABLE baselines RENAME TO shared_baselines;
+CREATE TABLE baselines (
+    task INTEGER NOT NULL REFERENCES tasks, lowering INTEGER NOT NULL, conditions TEXT NOT NULL,
+    reference_kernel TEXT NOT NULL, seconds REAL,
+    PRIMARY KEY (task, lowering, conditions, reference_kernel)
+) WITHOUT ROWID;
+INSERT INTO baselines
+SELECT task, lowering, conditions, reference_kernel, CASE WHEN max(reference) THEN seconds END
+FROM records JOIN shared_baselines USING (task, lowering, reference_kernel) GROUP BY 1, 2, 3, 4;
+DROP TABLE shared_baselines
 """
 _STEPS = (_VERSION_1, _VERSION_2, _VERSION_3)
 SCHEMA_VERSION = len(_STEPS)
@@ -96,6 +114,7 @@ def upgrade(connection: sqlite3.Connection, version: int) -> None:
 def define_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("ranks_of", 3, _ranks_of)
     connection.create_function("scaled_ranks", 2, _scaled_ranks)
+    connection.create_function("conditions_of", 1, _conditions_of)
 
 
 def pack_ranks(ranks: Sequence[float]) -> bytes:
@@ -105,6 +124,13 @@ def pack_ranks(ranks: Sequence[float]) -> bytes:
 
 def _scaled_ranks(packed: bytes | None, factor: float) -> bytes | None:
     return packed and pack_ranks([rank * factor for (rank,) in struct.iter_unpack("<f", packed)])
+
+
+def _conditions_of(environment: str) -> str:
+    try:
+        return conditions_of(json.loads(environment).get("runtime"))
+    except MALFORMED:
+        return ""
 
 
 def _ranks_of(timings: str, final: int, drift: float) -> bytes | None:

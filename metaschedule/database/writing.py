@@ -8,7 +8,7 @@ import math
 import sqlite3
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, handicap, rank
 from metaschedule.database import rows, schema
@@ -21,8 +21,8 @@ _MEASURED = (
     "metrics"
 )
 _UPSERT = f"""
-INSERT INTO records (task, identity, rank, size_ranks, {COLUMNS})
-VALUES (?, ?, ?, ?{", ?" * len(Row._fields)})
+INSERT INTO records (task, identity, conditions, rank, size_ranks, {COLUMNS})
+VALUES (?, ?, ?, ?, ?{", ?" * len(Row._fields)})
 ON CONFLICT (task, timestamp, identity) DO UPDATE
 SET ({_MEASURED}) = ({", ".join(f"excluded.{name}" for name in _MEASURED.split(", "))})
 """
@@ -31,6 +31,8 @@ _IF_LATER = """
 WHERE status = 'ok' AND (excluded.status != 'ok' OR length(excluded.timings) > length(timings))
 """
 LAST_ID = "SELECT coalesce(max(id), 0) FROM records"  # nothing is ever deleted
+_BASELINE = "(task, lowering, conditions, reference_kernel)"
+_Baseline: TypeAlias = tuple[int, int, str, str]  # the values of those columns
 
 
 def write(connection: sqlite3.Connection, batch: Sequence[tuple[Record, Row]], force: bool) -> int:
@@ -38,21 +40,21 @@ def write(connection: sqlite3.Connection, batch: Sequence[tuple[Record, Row]], f
     texts = {text: hash_of(text) for text in {t for _, row in batch for t in row.shared}}
     connection.executemany("INSERT OR IGNORE INTO texts (json, id) VALUES (?, ?)", texts.items())
     tasks: dict[tuple[str, str], int] = {}
-    baselines: dict[tuple[int, int, str], float | None] = {}
+    baselines: dict[_Baseline, float | None] = {}
     values = []
-    links: dict[tuple[int, int, str], list[float]] = {}
+    links: dict[_Baseline, list[float]] = {}
     for record, row in batch:
         pair = record.candidate.workload.key, record.candidate.target.key
         if pair not in tasks:
             tasks[pair] = _task(connection, record, texts[row.workload], texts[row.target])
-        kernel = tasks[pair], row.lowering, row.reference_kernel
+        kernel = tasks[pair], row.lowering, record.conditions, row.reference_kernel
         if kernel not in baselines or (row.reference and not baselines[kernel]):
             baselines[kernel] = _baseline(connection, kernel, row)
         if row.reference and (baseline := baselines[kernel]):
             drift = min(max(row.reference / baseline, 1e-9), 1e9)
             if not math.isclose(drift, row.drift):
                 record.drift, row = drift, row._replace(drift=drift)
-        head = tasks[pair], _identity(record, row), *_ranks(record)
+        head = tasks[pair], _identity(record, row), record.conditions, *_ranks(record)
         if force and (ratio := _link(connection, head, record)):
             links.setdefault(kernel, []).append(ratio)
         values.append((*head, *row[:FIRST_SHARED], *(texts[text] for text in row.shared)))
@@ -86,15 +88,15 @@ def _task(connection: sqlite3.Connection, record: Record, *texts: int) -> int:
     return added.lastrowid or 0
 
 
-def _baseline(connection: sqlite3.Connection, kernel: tuple[Any, ...], row: Row) -> float | None:
+def _baseline(connection: sqlite3.Connection, kernel: _Baseline, row: Row) -> float | None:
     """The first time of a reference kernel, which `row` gives if none is known."""
     connection.execute(
-        "INSERT INTO baselines VALUES (?, ?, ?, ?) ON CONFLICT (task, lowering, reference_kernel) "
+        f"INSERT INTO baselines VALUES (?, ?, ?, ?, ?) ON CONFLICT {_BASELINE} "
         "DO UPDATE SET seconds = excluded.seconds WHERE seconds IS NULL",
         (*kernel, row.reference / row.drift if row.reference else None),
     )
     return connection.execute(  # type: ignore[no-any-return]
-        "SELECT seconds FROM baselines WHERE (task, lowering, reference_kernel) = (?, ?, ?)", kernel
+        f"SELECT seconds FROM baselines WHERE {_BASELINE} = (?, ?, ?, ?)", kernel
     ).fetchone()[0]
 
 
@@ -110,9 +112,9 @@ def _link(connection: sqlite3.Connection, head: tuple[Any, ...], record: Record)
     return found[0] / record.cost if found and timed else None
 
 
-def _rescale(connection: sqlite3.Connection, kernel: tuple[Any, ...], ratio: float) -> None:
+def _rescale(connection: sqlite3.Connection, kernel: _Baseline, ratio: float) -> None:
     """Two baselines were timed at two speeds of the machine. Scale this one to the other's."""
-    own = "(task, lowering, reference_kernel) = (?2, ?3, ?4)"
+    own = f"{_BASELINE} = (?2, ?3, ?4, ?5)"
     connection.execute(f"UPDATE baselines SET seconds = seconds * ?1 WHERE {own}", (ratio, *kernel))
     connection.execute(
         "UPDATE records SET drift = drift / ?1, rank = rank * ?1, "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from metaschedule.core.record import TIMED, Record
+from metaschedule.core.record import TIMED, Record, conditions_of
 from metaschedule.measurement.estimators import calm_rounds
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
 from metaschedule.measurement.trials import build_all, measurements
@@ -18,14 +18,18 @@ def time_again(
 ) -> Iterator[tuple[Record, Measurement]]:
     """Time each record once more, in order, and give those that got a time.
 
-    A record that fails this time has failed.
+    A record that fails this time has failed. A time under other conditions than its own is dropped.
     """
     listed = list(builds.values())
     for record, found in zip(builds, measurements(run(listed), listed), strict=True):
         if found.status not in TIMED:
             record.status, record.error = found.status, found.error
-        elif found.status == "ok":
+        elif found.status == "ok" and _alike(record, found):
             yield record, found
+
+
+def _alike(record: Record, found: Measurement) -> bool:
+    return record.conditions == conditions_of(found.environment.get("runtime"))
 
 
 def add_times(record: Record, results: Sequence[Measurement]) -> None:

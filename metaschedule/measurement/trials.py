@@ -16,7 +16,7 @@ from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
 from metaschedule.core.errors import ArgumentError, FormatError, PluginError, TuningError
 from metaschedule.core.plugins import load_plugin
-from metaschedule.core.record import STATUSES, TIMED, Record
+from metaschedule.core.record import STATUSES, TIMED, Record, conditions_of
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.database.foreign import ForeignTarget
 from metaschedule.database.rows import LARGEST, as_metrics
@@ -74,6 +74,14 @@ def measured_on(target: Any, runner: Runner) -> Any:
         return target
     runtime = getattr(runner, "runtime", None)
     return as_target(target)._under(runtime if isinstance(runtime, Runtime) else None)
+
+
+def conditions_for(runner: Runner, workload: Any, target: Any) -> str | None:
+    """The `conditions` that a runner's records of a task will have. None if it does not say."""
+    if hasattr(runner, "_conditions"):
+        return str(runner._conditions(workload, target))
+    runtime = getattr(runner, "runtime", None)
+    return conditions_of(runtime.as_json()) if isinstance(runtime, Runtime) else None
 
 
 def run_trials(

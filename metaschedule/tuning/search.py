@@ -99,6 +99,8 @@ def finalists(task: Task) -> list[Record]:
     good = [record for record in task.records if record.status == "ok" and is_current(record)]
     if not good:
         return []
+    timed_under = good[-1].conditions
+    good = comparable(good, timed_under)
     count = _FINALISTS + min(len(good) // 64, _MORE_FINALISTS)
     # A correction for drift can err too, so the raw times name every other finalist.
     rankings = [
@@ -114,6 +116,7 @@ def finalists(task: Task) -> list[Record]:
     # One unlucky time must not put the untuned kernel behind a slower one.
     chosen += [each for each in good if each.candidate.key == each.reference_kernel]
     earlier = [each for each in task.history if each.status == "ok" and is_current(each)]
+    earlier = [each for each in earlier if each.conditions == timed_under]
     chosen += filter(None, [best_of(good), best_of(earlier)])
     # What was timed beside two reference kernels lets the database put their baselines in step.
     bar = _CONTENDER * min(map(rank, good))

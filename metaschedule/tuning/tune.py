@@ -20,9 +20,14 @@ from metaschedule.compiler.target import Runtime, TargetLike
 from metaschedule.core.checks import whole, whole_or_none
 from metaschedule.core.errors import ArgumentError, TuningError
 from metaschedule.core.plugins import is_object, load_plugin, name_of, new_plugin, resolve
-from metaschedule.core.record import Record, is_current
+from metaschedule.core.record import Record, is_current, measured_under
 from metaschedule.database.database import Database, DatabaseLike, opened
-from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
+from metaschedule.measurement.trials import (
+    check_not_all_failed,
+    conditions_for,
+    load_runner,
+    measured_on,
+)
 from metaschedule.tuning.interfaces import Callback, SearchContext, Task
 from metaschedule.tuning.loop import TuningLoop
 from metaschedule.tuning.search import Search, outdated
@@ -111,6 +116,9 @@ def tune(
             budget = DEFAULT_TRIALS * len(tasks)
         model = load_plugin("cost model", cost_model)
         model.update(_recall(store, tasks, run, warm_start))
+        for task in tasks:  # the model learns from unlike conditions, but the search must not
+            if (timed_under := conditions_for(runner, task.workload, goal)) is not None:
+                task.history = [each for each in task.history if measured_under(each, timed_under)]
 
         def start(task: Task) -> Search:
             own = load_plugin("space", space, task.workload, goal)

@@ -26,6 +26,7 @@ from metaschedule.compiler.space.design import default_candidate
 from metaschedule.compiler.target import Runtime, Target, as_runtime, require_features
 from metaschedule.core.checks import whole_or_none
 from metaschedule.core.errors import ArgumentError, DeviceError, MetaScheduleError, TuningError
+from metaschedule.core.record import conditions_of
 from metaschedule.measurement.core_locks import own_cores
 from metaschedule.measurement.interfaces import Build, Measurement, Runner
 from metaschedule.measurement.worker import Failure, Worker, borrowed
@@ -38,7 +39,6 @@ _REFERENCE_CHEAP_SECONDS = 0.01
 _SETTLING_SECONDS = 0.03  # new threads may share a core for some milliseconds
 _GREATEST_DRIFT = 2.0  # a reference that is slower than this has stalled by itself
 _NEGLIGIBLE_SECONDS = 0.3e-3  # is added to the best, since a short run is not worth cutting
-_LEAST_CACHE = 16 << 20
 _CUT_SHORT = "cut short, far behind the best"
 
 
@@ -85,12 +85,16 @@ class LocalRunner(Runner):
 
     def _for_model(self, weight_bytes: int, target: Target) -> LocalRunner:
         """The runner for a model's tasks. Large weights are evicted between two runs of a layer."""
-        large = target.kind == "llvm" and 2 * weight_bytes > max(target.l3_bytes, _LEAST_CACHE)
-        if self.cold is not None or not large or not can_evict():
+        if self.cold is not None or not target._runs_cold(weight_bytes) or not can_evict():
             return self
         other = copy.copy(self)
         other.cold, other._tasks = True, {}
         return other
+
+    def _conditions(self, workload: Workload, target: Target) -> str:
+        """Those that its records of this task will have."""
+        cold = _is_cold(workload, target, bool(self.cold))
+        return conditions_of(self.runtime.as_json() | {"cold": cold})
 
     def _forget(self) -> None:
         """Time what follows without regard to the best candidates so far."""
@@ -143,6 +147,10 @@ def _checked_call(worker: Worker, timeout: float, job: Callable[..., Any], *argu
             worker.call(_ORACLE_SECONDS, examine_doubtful)
 
 
+def _is_cold(workload: Workload, target: Target, asked: bool) -> bool:
+    return asked and target.kind == "llvm" and bool(workload._program.constants)
+
+
 class _Task:
     """What a runner knows of one workload on one target."""
 
@@ -156,7 +164,7 @@ class _Task:
         target._require_runnable()
         self.workload, self._target, self._runtime = workload, target, runtime
         self.environment = {**target._describe(), "runtime": runtime.as_json()}
-        self._cold = cold and target.kind == "llvm" and bool(workload._program.constants)
+        self._cold = _is_cold(workload, target, cold)
         if self._cold:
             self.environment["runtime"]["cold"] = True
         if runtime.pin:

@@ -40,10 +40,13 @@ def compile_graph(
     max_kernels: int = 4,
 ) -> CompiledGraph:
     goal, options = as_target(target), as_runtime(runtime)
+    cold = goal._runs_cold(graph._weight_bytes)
     with opened(database, create=False) as store:
         graph = graph._resolve(store, goal)
         kernels = {
-            each: compile_workload(each, store, goal, options, max_kernels, one_copy=True)
+            each: compile_workload(
+                each, store, goal, options, max_kernels, one_copy=True, cold=cold
+            )
             for each in graph.tasks()
         }
     for kernel in kernels.values():  # nothing can ask a model for it

@@ -20,7 +20,7 @@ from metaschedule.compiler.space.design import default_candidate, design_space
 from metaschedule.compiler.target import Runtime, Target, supported_isas
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import BuildError
-from metaschedule.core.record import Record
+from metaschedule.core.record import Record, conditions_of
 from metaschedule.database.database import Database
 from metaschedule.database.ranking import Ranking
 from metaschedule.models.deploy import dispatch
@@ -45,8 +45,9 @@ def compile_workload(
     runtime: Runtime,
     max_kernels: int,
     one_copy: bool = False,
+    cold: bool = False,
 ) -> Kernel:
-    selection = select(workload, store, target, max_kernels, runtime, one_copy)
+    selection = select(workload, store, target, max_kernels, runtime, one_copy, cold)
     return kernel_of(workload, target, runtime, selection)
 
 
@@ -57,20 +58,23 @@ def select(
     max_kernels: int,
     runtime: Runtime,
     one_copy: bool = False,
+    cold: bool = False,
 ) -> Selection:
     """The workload's own best records, else a schedule of a nearby shape, else the default.
 
-    The emulator runs a GPU's records, and its own only where there are none.
+    The emulator runs a GPU's records, and its own only where there are none. Of records that were
+    timed under several conditions, it takes those nearest to `runtime` and `cold`.
     """
     whole("max_kernels", max_kernels)
     goals = dict.fromkeys([target, target._under(runtime)])
+    wanted = conditions_of(runtime.as_json() | {"cold": cold})
     for goal in goals:
-        if store is not None and (choice := _own(workload, store, goal, max_kernels, one_copy)):
+        if store and (choice := _own(workload, store, goal, max_kernels, one_copy, wanted)):
             plans = [record.candidate.plan for record in choice.records]
             return Selection(plans, choice.records, choice.rule, choice.describe())
     records = [] if store is None else [r for goal in goals for r in store.records(workload, goal)]
     default = default_candidate(workload, target)
-    if store is not None and (neighbours := store.nearest(workload, target)):
+    if store is not None and (neighbours := store.nearest(workload, target, conditions=wanted)):
         space, bar = design_space(workload, target), _TRUST_IN_NEIGHBOURS * default.plan.estimate()
         wrong = {each.candidate.key for each in records if each.status == "wrong_result"}
         if untuned_failures.cause_of(default, records):
@@ -95,10 +99,15 @@ def untuned(workload: Workload, target: Target, records: Sequence[Record] = ()) 
 
 
 def _own(
-    workload: Workload, store: Database, target: Target, max_kernels: int, one_copy: bool
+    workload: Workload,
+    store: Database,
+    target: Target,
+    max_kernels: int,
+    one_copy: bool,
+    wanted: str,
 ) -> dispatch.Dispatch | None:
     with store._record_filter() as usable:
-        ranking = Ranking(store, usable, workload, target)
+        ranking = Ranking(store, usable, workload, target, wanted=wanted)
         choice = dispatch.best_known(ranking, max_kernels, one_copy)
         if choice and (other := ranking.displaced(min(choice.records, key=lambda r: r.cost))):
             warnings.warn(
