@@ -65,7 +65,8 @@ def _import(log: Path, db: Path, report: dict[str, Any]) -> None:
     records = counted()
     first = next(records, None)  # a file that we cannot read leaves no empty database behind
     if first is None:
-        raise FormatError(f"{log} holds no record that can be read")
+        causes = "".join(f"; {each['message']}" for each in report["damage"][:1])
+        raise FormatError(f"{log} holds no record that can be read{causes}")
     with Database(db) as database:
         before = database._last_id()
         try:

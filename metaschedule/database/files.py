@@ -66,12 +66,13 @@ class _Expanding(io.RawIOBase):
 
 @contextlib.contextmanager
 def _text(path: PathLike) -> Iterator[IO[str]]:
+    """Bytes that are not UTF-8 are kept for `require_utf8`, so that they spoil only their line."""
     if not os.path.isfile(path):
         raise ArgumentError(f"there is no file {os.fspath(path)!r}")
     try:
         with open(path, "rb") as file:
             data = io.BufferedReader(_Expanding(file)) if is_gzip(path) else file
-            with io.TextIOWrapper(data, "utf-8-sig", "replace") as text:
+            with io.TextIOWrapper(data, "utf-8-sig", "surrogateescape") as text:
                 yield text
     except gzip.BadGzipFile:
         raise
@@ -79,8 +80,23 @@ def _text(path: PathLike) -> Iterator[IO[str]]:
         raise ArgumentError(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
 
 
+def require_utf8(text: str, subject: str = "it") -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        byte = ord(text[error.start]) & 0xFF
+        raise FormatError(
+            f"{subject} is not UTF-8 (byte {byte:#x} at character {error.start + 1}). "
+            "Save the file as UTF-8."
+        ) from None
+    return text
+
+
 def lines(path: PathLike) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers. Where gzip data breaks off, "" is last."""
+    """The lines that are not blank, with their numbers, for `parse`.
+
+    Where gzip data breaks off, "" is last.
+    """
     number = 0
     try:
         with _text(path) as text:
@@ -102,14 +118,14 @@ def sample(path: PathLike) -> Iterator[Any]:
         for _ in range(_SAMPLED_LINES):
             if len(line := text.readline(MAX_LINE + 1)) > MAX_LINE:
                 return
-            with contextlib.suppress(FormatError):
-                yield parse(line)
+            with contextlib.suppress(ValueError, RecursionError):
+                yield json.loads(line)
 
 
 def start(path: PathLike) -> str:
     """The first few pages of a file."""
     with contextlib.suppress(*_GZIP_ERRORS), _text(path) as text:
-        return text.read(1 << 16)
+        return require_utf8(text.read(1 << 16), os.fspath(path))
     raise FormatError(f"{os.fspath(path)}: its gzip data is damaged or cut short")
 
 
@@ -118,7 +134,7 @@ def whole(path: PathLike) -> str:
         try:
             with _text(path) as text:
                 if len(content := text.read(MAX_DOCUMENT + 1)) <= MAX_DOCUMENT:
-                    return content
+                    return require_utf8(content, os.fspath(path))
         except _GZIP_ERRORS:
             raise FormatError(f"{os.fspath(path)}: its gzip data is damaged or cut short") from None
     raise FormatError(
@@ -130,6 +146,7 @@ def parse(line: str) -> Any:
     """The value of one of `lines`."""
     if not line:
         raise FormatError("the gzip data is damaged or cut short from here on")
+    require_utf8(line)
     try:
         return json.loads(line)
     except json.JSONDecodeError as error:

@@ -40,7 +40,7 @@ def to_line(row: Row, record: Record) -> str:
 
 def from_line(line: str) -> Record:
     """Most of a line repeats in other lines. That part comes last, and is parsed once."""
-    head, _, tail = line.partition(',"workload":')
+    head, _, tail = files.require_utf8(line).partition(',"workload":')
     try:
         data, shared = json.loads(head + "}"), _shared_of_tail(tail)
     except rows.MALFORMED:  # damaged, or written again by another program

@@ -46,6 +46,8 @@ class MetaScheduleReader:
     def __init__(self, path: Path) -> None:
         self._file = companion(path, RECORDS, WORKLOADS)
         self._keys = [_workload_key(line) for _, line in files.lines(self._file)]
+        if not any(self._keys):
+            files.start(self._file)  # raises if the cause is its encoding
         self._workloads: dict[int, ForeignWorkload] = {}
 
     def __call__(self, line: str) -> Record:

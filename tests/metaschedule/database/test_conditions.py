@@ -96,9 +96,9 @@ def test_a_large_model_measures_anew_and_runs_what_was_timed_cold(db, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(ms.Graph, "_weight_bytes", 1 << 32)
         cold = ms.tune(graph, 1, db, run="cold", **how).best
-        (kernel,) = ms.compile(graph, db).kernels.values()
+        (kernel,) = ms.compile(graph, db)._kernels.values()
     assert cold.candidate == warm.candidate and kernel.records[0].conditions == "cold"
-    (kernel,) = ms.compile(graph, db).kernels.values()
+    (kernel,) = ms.compile(graph, db)._kernels.values()
     assert kernel.records[0].conditions == ""
 
 

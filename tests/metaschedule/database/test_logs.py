@@ -15,6 +15,7 @@ from sample_records import ansor_line, contents, record, tvm_line
 import metaschedule as ms
 from metaschedule.database import dump, files
 from metaschedule.database.logs import read_records
+from metaschedule.research import benchmark_log
 
 
 def write(path, *lines):
@@ -207,7 +208,7 @@ def test_damage_in_kernel_tuner_files(tmp_path):
         (b"", "is empty"),
         (b"m,n,k\n1,2,3\n", "We read"),
         (b"[" * 100_000, "We read"),
-        (pickle.dumps([1]), "We read"),
+        (pickle.dumps([1]), "not UTF-8"),
         (b"\x1f\x8b and no more", "gzip data is damaged"),
         (b'{"cache": {}}', "lacks 'tune_params'"),
         (b'{"schema_version": "2.0.0", "results": []}', "T4 version '2.0.0'"),
@@ -312,3 +313,34 @@ def test_published_logs(name, count, workloads, failed):
     assert (len(database.tasks()), count - len(times)) == (workloads, failed)
     if "A100" in name:
         assert [round(1e3 * f(times), 3) for f in (min, statistics.median)] == [0.554, 1.834]
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+@pytest.mark.parametrize("kind", ["own", "ansor", "tvm", "workloads", "cache", "t4", "bench"])
+def test_a_log_that_is_not_utf8_is_refused_as_such(tmp_path, kind, encoding, suffix):
+    text = {
+        "own": own_lines([record(run="cafe")])[0],
+        "ansor": ansor_line().replace("gemm", "cafe"),
+        "tvm": tvm_line().replace("product", "cafe"),
+        "workloads": '["cafe", "Zmlyc3Q="]',
+        "cache": samples.kernel_tuner_cache().replace("stencil", "cafe"),
+        "t4": json.dumps(samples.t4_results()).replace("row", "cafe"),
+        "bench": json.dumps(benchmark_log.entry("cafe", "w", [1.0])),
+    }[kind].replace("cafe", "café")
+    workloads = write(tmp_path / f"database_workload.json{suffix}", samples.TVM_WORKLOADS)
+    records = write(tmp_path / f"database_tuning_record.json{suffix}", tvm_line())
+    path, reader = workloads if kind == "workloads" else records, read_records
+    if kind == "bench":
+        reader = benchmark_log.read
+    assert list(reader(write(path, text)))
+    path.write_bytes((gzip.compress if suffix else bytes)(text.encode(encoding)))
+    with pytest.raises(ms.FormatError, match="not UTF-8"):
+        list(reader(path))
+
+
+def test_bad_bytes_spoil_only_their_line(tmp_path):
+    lines = [ansor_line().encode(), ansor_line().encode().replace(b"gemm", b"g\xe9mm")]
+    (tmp_path / "log").write_bytes(b"\n".join([lines[1], *lines, lines[0]]))
+    records, damaged = read(tmp_path / "log")
+    assert len(records) == 2 and damaged == [1, 3]
