@@ -167,12 +167,23 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     try:
         with open(partial, "xb") as file:
             yield file
+        _sync(partial, os.O_WRONLY)  # or a power cut could leave the name on an empty file
         partial.replace(goal)
+        with contextlib.suppress(OSError):  # not every system can sync a folder
+            _sync(goal.parent, os.O_RDONLY)
     except OSError as error:
         raise ArgumentError(f"cannot write {name!r}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager

@@ -243,3 +243,14 @@ def test_a_run_of_many_workloads_has_one_lock_file(tmp_path):
             with refused, database._claimed("a", workloads[-1:], TARGET):
                 pass
         assert list(tmp_path.iterdir()) == [database.path]
+
+
+def test_a_new_file_is_on_the_disk_before_it_replaces_the_old(tmp_path, monkeypatch):
+    path, synced = tmp_path / "model", []
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", lambda n: synced.append((os.fstat(n), path.read_bytes())))
+    with ms.replacing(path) as file:
+        file.write(b"newer")
+    (data, then), (folder, later) = synced
+    assert (data.st_size, then, later) == (5, b"old", b"newer")
+    assert os.path.samestat(folder, tmp_path.stat())
