@@ -7,7 +7,7 @@ import datetime
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from metaschedule.core.errors import FormatError
 from metaschedule.core.record import Record
 from metaschedule.database import files
 from metaschedule.database.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
-from metaschedule.database.rows import MALFORMED, amount
+from metaschedule.database.rows import MALFORMED, amount, is_finite_number
 from metaschedule.database.stored_trace import as_tuples
 
 SIGNATURE = re.compile(r'"(tune_params|tune_params_keys|cache|results)"\s*:')
@@ -31,8 +31,17 @@ _STATUSES = {
     "timeout": "timeout",
     "correctness": "wrong_result",
 }
-# Files of the benchmark hub spell it with one l.
-_UNITS = {"seconds": 1, "milliseconds": 1e-3, "miliseconds": 1e-3, "microseconds": 1e-6}
+_UNITS = {
+    **dict.fromkeys(["seconds", "s"], 1.0),
+    **dict.fromkeys(["milliseconds", "miliseconds", "ms"], 1e-3),  # the benchmark hub has one l
+    **dict.fromkeys(["microseconds", "us", "µs", "μs"], 1e-6),
+    **dict.fromkeys(["nanoseconds", "ns"], 1e-9),
+}
+# The numbers in an entry of a cache that are no metrics of the kernel.
+_BOOKKEEPING = {
+    "time", "compile_time", "benchmark_time", "verification_time", "strategy_time",
+    "framework_time", "timestamp",
+}  # fmt: skip
 
 
 class Document(NamedTuple):
@@ -57,7 +66,6 @@ def open_document(path: Path) -> Document:
                 _require_time(data.get("objective"), entries.values())
                 return Document("entry", enumerate(entries.values(), 1), _cache_reader(data))
             case {"results": list(results)}:
-                _require_time(_objectives_of(results), _measured(results))
                 return Document("entry", enumerate(results, 1), _t4_reader(data, path))
         raise FormatError('it has neither a "cache" object nor a "results" list')
     except MALFORMED as error:
@@ -102,13 +110,14 @@ def _listed(objective: Any) -> list[str]:
     ]
 
 
-def _require_time(objective: Any, entries: Iterable[Any]) -> None:
+def _require_time(objective: Any, entries: Iterable[Any], time: str = "time") -> None:
     """Records are ranked by time. That is right for a rate too, such as GFLOP/s, and no other."""
-    works: dict[str, list[float]] = {e: [] for e in _listed(objective) if e.lower() != "time"}
+    others = (each for each in _listed(objective) if each.lower() not in ("time", time.lower()))
+    works: dict[str, list[float]] = {each: [] for each in others}
     for entry in entries if works else ():
         for name, found in works.items():
             with contextlib.suppress(*MALFORMED):
-                found.append(amount(entry[name]) * amount(entry["time"]))
+                found.append(amount(entry[name]) * amount(entry[time]))
     for name, found in works.items():
         if not (found and 0 < min(found) >= max(found) * (1 - _ROUNDING)):
             raise FormatError(
@@ -147,18 +156,44 @@ def _cache_reader(data: Any) -> Callable[[Any], Record]:
         causes = [entry[name] for name in outcomes if isinstance(entry.get(name), str)]
         if causes or entry["time"] >= _FAILED_MILLISECONDS:
             return _failed(record, causes[0] if causes else "failed")
-        return _timed(record, entry.get("times") or [], entry["time"], 1e-3)
+        record.metrics = _numbers(entry, {*parameters, *_BOOKKEEPING})
+        repeats = [1e-3 * amount(each) for each in entry.get("times") or []]
+        return _timed(record, repeats, 1e-3 * amount(entry["time"]))
 
     return read
+
+
+def _numbers(values: dict[str, Any], but: Container[str]) -> dict[str, float]:
+    return {k: float(v) for k, v in values.items() if k not in but and is_finite_number(v)}
+
+
+def _time_of(results: list[Any]) -> tuple[str, Any]:
+    """The name and unit of the measurement that is the time: "time", or an objective in seconds."""
+    units: dict[str, Any] = {}
+    for result in results:
+        with contextlib.suppress(*MALFORMED):
+            for each in result["measurements"]:
+                units[str(each["name"])] = units.get(str(each["name"])) or each.get("unit")
+    named = [name for name in units if name.lower() == "time"]
+    named += [name for name in _objectives_of(results) if str(units.get(name)).lower() in _UNITS]
+    return (named[0], units[named[0]]) if named else ("time", None)
+
+
+def _seconds_in(unit: Any) -> float:
+    if str(unit).lower() not in _UNITS:
+        raise FormatError(f"its time unit {unit!r:.40} is none of {', '.join(_UNITS)}")
+    return _UNITS[unit.lower()]
 
 
 def _t4_reader(data: Any, path: Path) -> Callable[[Any], Record]:
     if str(data.get("schema_version", "1")).split(".")[0] != "1":
         raise FormatError(f"it has T4 version {data['schema_version']!r:.20}, not 1")
-    unit = (data.get("metadata") or {}).get("timeunit") or "milliseconds"
-    if unit.lower() not in _UNITS:
-        raise FormatError(f"its time unit {unit!r:.40} is none of {', '.join(_UNITS)}")
-    scale = _UNITS[unit.lower()]
+    # A measurement may state its unit, and the metadata that of `times`. Each serves for the other.
+    time, time_unit = _time_of(data["results"])
+    file_unit = (data.get("metadata") or {}).get("timeunit")
+    usual_unit = file_unit or time_unit or "milliseconds"
+    _seconds_in(usual_unit)  # an unknown one is a fault of the file, and not of each result
+    _require_time(_objectives_of(data["results"]), _measured(data["results"]), time)
     values: dict[str, dict[Any, None]] = {}
     first = None
     for result in data["results"]:
@@ -177,20 +212,23 @@ def _t4_reader(data: Any, path: Path) -> Callable[[Any], Record]:
     def read(result: Any) -> Record:
         taken = [result["configuration"][name] for name in parameters]
         record, times = Record(foreign_candidate(workload, target, taken)), result["times"]
-        repeats = [amount(each) for each in times.get("runtimes") or []]
+        measured = {each["name"]: each for each in result.get("measurements") or []}
+        unit = measured.get(time, {}).get("unit") or usual_unit
+        scale = _seconds_in(file_unit or unit)
+        repeats = [scale * amount(each) for each in times.get("runtimes") or []]
         building = times.get("compilation", times.get("compilation_time", 0))
-        record.phases = {"build": scale * amount(building), "run": scale * amount(sum(repeats))}
+        record.phases = {"build": scale * amount(building), "run": amount(sum(repeats))}
         record.timestamp = _timestamp(result.get("timestamp"))
         if result["invalidity"] != "correct":
             return _failed(record, str(result["invalidity"]))
         if result.get("correctness") == 0:
             return _failed(record, "correctness")
-        stated = [
-            each["value"] for each in result.get("measurements", []) if each["name"] == "time"
-        ]
-        if not stated and not repeats:
+        record.metrics = _numbers({str(k): v.get("value") for k, v in measured.items()}, {time})
+        if time in measured:
+            return _timed(record, repeats, _seconds_in(unit) * amount(measured[time]["value"]))
+        if not repeats:
             raise FormatError("it is correct, but has no time")
-        return _timed(record, repeats, stated[0] if stated else sum(repeats) / len(repeats), scale)
+        return _timed(record, repeats, sum(repeats) / len(repeats))
 
     return read
 
@@ -207,9 +245,9 @@ def _failed(record: Record, cause: str) -> Record:
     return record
 
 
-def _timed(record: Record, repeats: Any, verdict: Any, scale: float) -> Record:
+def _timed(record: Record, repeats: list[float], seconds: float) -> Record:
     """The tuner's own figure comes last and is final, so that `seconds` is the published time."""
-    record.timings = {(): tuple(scale * amount(each) for each in (*repeats, verdict))}
+    record.timings = {(): (*repeats, seconds)}
     record.final = 1
     return record
 
@@ -217,7 +255,7 @@ def _timed(record: Record, repeats: Any, verdict: Any, scale: float) -> Record:
 def _timestamp(text: Any) -> float:
     """Without a zone it is taken as UTC, so that a file gives the same records everywhere."""
     try:
-        moment = datetime.datetime.fromisoformat(text)
-    except (TypeError, ValueError):
+        moment = datetime.datetime.fromisoformat(text.removesuffix(" UTC"))
+    except (AttributeError, ValueError):
         return 0.0
     return max(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp(), 0.0)

@@ -344,3 +344,45 @@ def test_bad_bytes_spoil_only_their_line(tmp_path):
     (tmp_path / "log").write_bytes(b"\n".join([lines[1], *lines, lines[0]]))
     records, damaged = read(tmp_path / "log")
     assert len(records) == 2 and damaged == [1, 3]
+
+
+def t4_in(name, unit, factor, timeunit=None):
+    """The sample results, whose times are 2 and 4 ms, with the measurement in another unit."""
+    data = samples.t4_results() | {"metadata": {"timeunit": timeunit}}
+    data["results"][2]["measurements"] = []
+    for result in data["results"][:2]:
+        (time,) = result["measurements"]
+        time |= {"name": name, "unit": unit, "value": factor * time["value"]}
+        result["measurements"].append({"name": "joules", "value": 0.25, "unit": "J"})
+        result |= {"objectives": [name], "timestamp": "2024-01-01 00:00:00 UTC"}
+        if not timeunit:
+            result["times"]["runtimes"] = [factor * each for each in result["times"]["runtimes"]]
+    return json.dumps(data)
+
+
+@pytest.mark.parametrize("timeunit", [None, "milliseconds"])
+@pytest.mark.parametrize("name", ["time", "Time", "TotalDuration"])
+@pytest.mark.parametrize(("unit", "factor"), [("Microseconds", 1e3), ("ns", 1e6), ("s", 1e-3)])
+def test_the_unit_of_a_measurement_holds(tmp_path, name, unit, factor, timeunit):
+    (first, second, _), _ = read(write(tmp_path / "a.json", t4_in(name, unit, factor, timeunit)))
+    assert first.run_secs == pytest.approx([0.001, 0.001, 0.004, 0.002])
+    assert second.seconds == pytest.approx(0.004)
+    assert (first.metrics, first.timestamp) == ({"joules": 0.25}, 1704067200)
+
+
+def test_an_unknown_unit_is_refused(tmp_path):
+    with pytest.raises(ms.FormatError, match="time unit 'cycles'"):
+        read(write(tmp_path / "a.json", t4_in("time", "cycles", 1)))
+    with pytest.raises(ms.FormatError, match="its objective is 'Energy'"):
+        read(write(tmp_path / "a.json", t4_in("Energy", "J", 1)))
+
+
+def test_the_further_numbers_of_a_cache_are_metrics(tmp_path):
+    found, _ = read(write(tmp_path / "a.json", with_objective("cache", "GFLOP/s", (50.0, 25.0))))
+    assert [each.metrics for each in found] == [{"GFLOP/s": 50.0}, {"GFLOP/s": 25.0}, {}]
+
+
+def test_published_results_of_ktt():
+    records = list(read_records(samples.public_data() / "ktt/coulomb_RTX_2080_Ti_T4.json.gz"))
+    times = [each.seconds for each in records]
+    assert (len(times), times[0], min(times)) == pytest.approx((210, 3037.408e-6, 769.696e-6))
