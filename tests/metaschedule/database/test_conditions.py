@@ -15,6 +15,7 @@ from metaschedule import ops, te
 from metaschedule.cli import app
 from metaschedule.compiler.measurement import eviction
 from metaschedule.core.record import best_of, comparable
+from metaschedule.models.deploy import selection
 
 UNUSUAL = {"cold": {"cold": True}, "pin": {"pin": True}, "spin_us=0": {"spin_us": 0}}
 
@@ -92,14 +93,17 @@ def test_a_large_model_measures_anew_and_runs_what_was_timed_cold(db, monkeypatc
     weights = {each: np.ones(each.shape, "float32") for each in (w, bias)}
     graph = ms.Graph([x], [ms.Graph.apply(ops.dense(4, 16, 16), x, w, bias)], weights)
     how = {"strategy": "random", "cost_model": "random"}
+    how["space"] = fakes.tiles(1, 1)  # so that both runs can only measure the same program
     warm = ms.tune(graph, 1, db, run="warm", **how).best
+    chosen, kernel_of = [], selection.kernel_of
+    monkeypatch.setattr(selection, "kernel_of", lambda *a: chosen.append(a[3]) or kernel_of(*a))
     with monkeypatch.context() as patch:
         patch.setattr(ms.Graph, "_weight_bytes", 1 << 32)
         cold = ms.tune(graph, 1, db, run="cold", **how).best
-        (kernel,) = ms.compile(graph, db)._kernels.values()
-    assert cold.candidate == warm.candidate and kernel.records[0].conditions == "cold"
-    (kernel,) = ms.compile(graph, db)._kernels.values()
-    assert kernel.records[0].conditions == ""
+        ms.compile(graph, db)
+    ms.compile(graph, db)
+    assert (cold.candidate, cold.run) == (warm.candidate, "cold")
+    assert [each.records[0].conditions for each in chosen] == ["cold", ""]
 
 
 def test_a_released_database_is_ranked_apart_too(tmp_path):
