@@ -49,3 +49,14 @@ def test_a_negative_scale_is_refused_where_its_root_would_be_taken(model):
     x = m.input("x", 1, 1, 2, 4)
     with pytest.raises(ms.WorkloadError, match="a negative scale"):
         ms.from_onnx(m.finish(m.Attention(x, x, x, scale=-1.0, softcap=5.0)))
+
+
+def test_a_decoder_of_halves_keeps_its_cache_in_halves(model, untuned):
+    m = model(opset=23)
+    x = m.input("x", 1, 1, 1, 64, dtype="float16")
+    past = [m.input(name, 1, 1, "old", 64, dtype="float16") for name in "kv"]
+    proto = m.finish(*m.Attention(x, x, x, "", *past, outputs=3))
+    run = untuned(ms.from_onnx(proto, past=(0, 8)))
+    cache = run.new_cache()
+    for x in (LARGE, LARGE / 2):  # the second query attends to the first, larger key
+        np.testing.assert_array_equal(run(cache, x=x)[0], LARGE, strict=True)
