@@ -3,5 +3,5 @@
 __version__ = "0.2.0"
 
 # A time belongs to a trace and to the compiler that lowered it. Raise this number when a trace
-# leads to code of another speed; `tests/golden` tells when it leads to other code.
+# leads to other code: until then `tests/golden` fails, and refuses to be written again.
 LOWERING = 2
