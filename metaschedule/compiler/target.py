@@ -164,9 +164,7 @@ class Target:
             object.__setattr__(self, name, value)
         for key, fixed in (("vector-bytes", self.vector_bytes), ("registers", self.registers)):
             if options.get(key, fixed) != fixed:
-                raise TargetError(
-                    f"{self.isa} has {key}={fixed}. Choose another -isa to change it."
-                )
+                raise TargetError(f"{self.isa} has {key}={fixed}. Choose another -isa for that.")
 
     @property
     def vector_bytes(self) -> int:

@@ -12,6 +12,7 @@ from metaschedule.compiler.ir.expr import Expr, Reduction, Value
 from metaschedule.compiler.ir.nodes import Const, Node
 from metaschedule.compiler.ir.oracle import value_of
 from metaschedule.compiler.ir.reducers import operands
+from metaschedule.compiler.ir.reordering import absorbs
 from metaschedule.compiler.ir.untyped import Real
 from metaschedule.core.errors import WorkloadError
 from metaschedule.te.core import reduced_axes
@@ -52,7 +53,8 @@ def comm_reducer(
         if where is not None:
             held = expr.as_condition(where)
             parts = [nodes.op("select", held, *pair) for pair in zip(parts, identity)]
-            if not custom_reducer(starts, steps, parts, 0).reorders:
+            in_any_order = custom_reducer(starts, steps, parts, 0).reorders
+            if not (in_any_order and absorbs(steps, starts, identity)):
                 starts, steps, parts = _skipping(starts, steps, parts, held)
         axes = reduced_axes(name, axis)
         found: list[Expr | Reduction] = []

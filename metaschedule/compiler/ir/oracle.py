@@ -6,6 +6,7 @@ elements that are asked for, so a large result can be checked at a sample of poi
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from metaschedule.compiler.ir.dtypes import FLOATS, limits
-from metaschedule.compiler.ir.nodes import Const, Load, Node, Op, Var, is_op, loads
+from metaschedule.compiler.ir.nodes import Const, Load, Node, Op, Var, is_op, loads, walk
 from metaschedule.compiler.ir.program import Program, Stage
 from metaschedule.compiler.ir.reducers import Reducer, operands
 from metaschedule.core.errors import ArgumentError
@@ -72,19 +73,39 @@ def value_of(
         return np.asarray(read(node.buffer.name, args, live))
     assert isinstance(node, Op)
     with np.errstate(all="ignore"):
-        if node.name == "cast":
-            return _convert(args[0], np.dtype(node.dtype))
-        result = np.asarray(_OPERATIONS[node.name](*args))
+        result = np.asarray(_function(node)(*args))
         return result if alter is None else np.asarray(alter(node, result))
 
 
-def combined(
-    steps: Sequence[Node], earlier: Sequence[Any], later: Sequence[Any]
-) -> list[np.ndarray]:
-    """One step of a user's reducer."""
-    names = [var.name for side in operands([each.dtype for each in steps]) for var in side]
-    values = dict(zip(names, np.broadcast_arrays(*earlier, *later)))
-    return [np.broadcast_to(value_of(step, values), values[names[0]].shape) for step in steps]
+def step_function(
+    steps: Sequence[Node], variables: tuple[list[Var], list[Var]] | None = None
+) -> Callable[[Sequence[Any], Sequence[Any]], list[Any]]:
+    """One step of a user's reducer, given its earlier and later values. They are not broadcast.
+
+    The expressions are walked only once, since a fold in order calls this for each term.
+    """
+    earlier, later = variables or operands([each.dtype for each in steps])
+    parts = sorted({part for step in steps for part in walk(step)}, key=lambda part: part.depth)
+    numbers = [each for each in parts if isinstance(each, Const)]
+    operations = [each for each in parts if isinstance(each, Op)]
+    places = {node: n for n, node in enumerate([*earlier, *later, *numbers, *operations])}
+    constants = [np.asarray(each.value, each.dtype) for each in numbers]
+    calls = [(_function(each), [places[arg] for arg in each.args]) for each in operations]
+    results = [places[each] for each in steps]
+
+    def step(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+        values = [*first, *second, *constants]
+        for function, arguments in calls:
+            values.append(function(*[values[each] for each in arguments]))
+        return [values[each] for each in results]
+
+    return step
+
+
+def _function(node: Op) -> Callable[..., Any]:
+    if node.name == "cast":
+        return functools.partial(_convert, dtype=np.dtype(node.dtype))
+    return np.where if node.name == "select" else _OPERATIONS[node.name]
 
 
 def _convert(value: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
@@ -191,15 +212,15 @@ class Oracle:
     ) -> np.ndarray:
         """From left to right. Where order does not matter, halves are combined first, for speed."""
         starts, steps = reducer.define(stage.buffer.dtype)
+        step = step_function(steps)
         total: Sequence[Any] = [np.asarray(each.value, each.dtype) for each in starts]
         for terms in chunks:
             while reducer.reorders and (half := terms[0].shape[1] // 2):
-                pairs = combined(
-                    steps, *([e[:, at : at + half] for e in terms] for at in (0, half))
-                )
+                left, right = ([e[:, at : at + half] for e in terms] for at in (0, half))
+                pairs = [np.broadcast_to(each, left[0].shape) for each in step(left, right)]
                 terms = [np.hstack([new, old[:, 2 * half :]]) for new, old in zip(pairs, terms)]
-            for column in range(terms[0].shape[1]):
-                total = combined(steps, total, [each[:, column] for each in terms])
+            for column in zip(*[each.T for each in terms]):
+                total = step(total, column)
         return np.asarray(total[reducer.pick])
 
     def _fold(self, stage: Stage, chunks: Iterable[np.ndarray]) -> np.ndarray:

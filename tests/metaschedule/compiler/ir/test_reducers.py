@@ -143,12 +143,24 @@ def test_a_clamped_sum_is_folded_in_order(combine):
         (lambda a, b: (a + b).astype("float16"), "float32", False),
         (lambda a, b: (a + b).astype("int16"), "float32", False),
         (lambda a, b: (a + b) % 7, "int32", False),
-        (lambda a, b: (a + b).astype("int8"), "int32", True),
-        (lambda a, b: te.sqrt(a * a + b * b), "float32", True),
+        (lambda a, b: a * 0.9999997 + b, "float32", False),
+        (lambda a, b: (a + b) * 0.9999997, "float32", False),
+        (lambda a, b: a + b + 2.0**23 - 2.0**23, "float32", False),
+        (lambda a, b: te.min(a + b, 2**40), "int64", False),
+        (lambda a, b: te.max(a + b, -1e30), "float32", False),
+        (lambda a, b: te.if_then_else(b == 3e20, a, te.max(a, b)), "float32", False),
+        (lambda a, b: te.if_then_else(a > b, a, b), "float32", False),  # NaN shows the order
+        (lambda a, b: te.if_then_else(abs(a) > abs(b), a, b), "int32", False),  # so do 1 and -1
+        (lambda a, b: (a & ~(2**30)) | b, "int32", False),
+        (lambda a, b: te.if_then_else(a > b, a, b), "int32", True),
+        (lambda a, b: te.max(abs(a), abs(b)), "float32", True),
+        (lambda a, b: te.min(te.max(a, b), 6), "float32", True),
+        (lambda a, b: a ^ b, "uint32", True),
         (lambda a, b: a + b + a * b, "float64", True),
+        (lambda a, b: 1 - (1 - a) * (1 - b), "float32", True),
     ],
 )
-def test_fractions_and_large_values_can_show_the_order(combine, dtype, in_any_order):
+def test_only_a_proof_allows_another_order(combine, dtype, in_any_order):
     assert reorders(over_rows(te.comm_reducer(combine, lambda _: 0), dtype)) == in_any_order
 
 
@@ -199,3 +211,24 @@ def test_only_a_constant_weight_is_known_to_be_a_count():
     assert reorders(welford(True, first=2))
     assert not reorders(welford(True, weight=lambda x: x))
     assert not reorders(welford(True, weight=lambda _: -1.0))
+
+
+def test_a_slow_decay_is_folded_in_order():
+    decay = te.comm_reducer(lambda a, b: a * 0.9999997 + b, lambda _: 0)
+    workload, ones = over_rows(decay, m=1), np.ones((1, 2**20), "float32")
+    kernel = ms.build(workload)
+    np.testing.assert_allclose(kernel(ones), 900_549, rtol=2e-3)  # reordered, it is 1,047,926
+    start = ones[:, : 2**16]
+    np.testing.assert_allclose(workload.evaluate(start), kernel(start), rtol=1e-3)
+
+
+def test_parts_that_do_not_read_each_other_are_proved_apart():
+    both = te.comm_reducer(lambda a, b: (a[0] + b[0], te.max(a[1], b[1])), lambda *_: (0, -np.inf))
+    assert reorders(over_rows(lambda x, k: both((x, x), k)))
+
+
+def test_a_skipped_term_does_not_join_as_the_identity_after_init():
+    greatest = te.comm_reducer(te.max, lambda _: 0)
+    workload = over_rows(lambda x, k: greatest(x, k, where=k < 2, init=-9), m=1)
+    x = np.float32([[-5, -3, 7]])
+    assert ms.build(workload)(x) == workload.evaluate(x) == -3
