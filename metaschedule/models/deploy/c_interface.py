@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from metaschedule.compiler.codegen.entry import Lowered
 from metaschedule.compiler.codegen.frame import DRIVER_ERROR, TOO_MANY_BLOCKS
 from metaschedule.compiler.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
 from metaschedule.compiler.ir.dtypes import DTYPES
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.kernel import status_messages
 from metaschedule.compiler.runtime.pool import Options
-from metaschedule.compiler.target import Runtime, Target
+from metaschedule.compiler.target import ISAS, Runtime, Target
 from metaschedule.core.digest import digest
+from metaschedule.models.deploy.cpu_check import PLAIN, cpu_check
 
 HEADER_START = "/* Written by metaschedule"
 _ON_GPU = f"""
@@ -21,6 +23,7 @@ _ON_GPU = f"""
    CUstream or cudaStream_t, in the current context. A status from {DRIVER_ERROR:#x} on is that plus
    the driver's CUresult, and {TOO_MANY_BLOCKS:#x} means more blocks than a GPU can launch."""
 _LONGEST_NAME = 60
+_UNSUPPORTED_CPU = -1
 
 
 def distinct(names: Iterable[str]) -> list[str]:
@@ -48,7 +51,8 @@ def header(functions: Mapping[str, Workload], target: Target, streams: bool) -> 
 
    Arrays are contiguous and row-major, and an output must overlap no other argument.
    A float16 or bfloat16 is its 16 bits, and a bool is a byte that holds 0 or 1.
-   Each function gives 0 on success, and may be called from several threads.{_ON_GPU * streams} */
+   Each function gives 0 on success, and {_UNSUPPORTED_CPU} on a CPU that lacks its instructions.
+   It may be called from several threads.{_ON_GPU * streams} */
 #ifndef {guard}
 #define {guard}
 
@@ -68,9 +72,9 @@ extern "C" {{
 
 
 def wrapper(
-    function: str, symbol: str, workload: Workload, prepared: int, runtime: Runtime, streams: bool
+    function: str, symbol: str, workload: Workload, code: Lowered, runtime: Runtime, streams: bool
 ) -> str:
-    """A module in which `function` fills the slots of `symbol`, and calls it.
+    """A module in which `function` checks the CPU, fills the slots of `symbol`, and calls it.
 
     With `streams` it passes on a last argument of its own, and else it goes through the pool.
     """
@@ -87,7 +91,7 @@ def wrapper(
             value = f"%w{position}"
         cells.append(f"{wide} {value}")
     sizes = [cells[names.index(name)] for name in workload.size_names]
-    cells = [*cells[: len(workload.args_info)], *sizes, *["ptr null"] * prepared]
+    cells = [*cells[: len(workload.args_info)], *sizes, *["ptr null"] * len(code.prepared)]
     for index, cell in enumerate(cells):
         lines += [f"%c{index} = getelementptr i64, ptr %slots, i64 {index}"]
         lines += [f"store {cell}, ptr %c{index}"]
@@ -96,12 +100,17 @@ def wrapper(
     if streams:
         listed, call = f"{listed}, ptr %stream", f"@{symbol}(ptr %stream, ptr %slots)"
     options, body = Options.of(runtime), "\n  ".join(lines)
-    return f"""
+    return f"""{cpu_check(code.host.isa, code.features)}
 @options = private constant [3 x i64] [i64 {options.pin}, i64 {options.spin_us}, i64 0]
 declare i32 @{symbol}(ptr, ptr)
 declare i32 @metaschedule_call(ptr, ptr, ptr)
-define i32 @{function}({listed}) nounwind {{
+define i32 @{function}({listed}) {PLAIN[ISAS[code.host.isa].arch]} {{
   %slots = alloca [{len(cells)} x i64]
+  %suffices = call i1 @cpu_suffices()
+  br i1 %suffices, label %run, label %refuse
+refuse:
+  ret i32 {_UNSUPPORTED_CPU}
+run:
   {body}
   %status = call i32 {call}
   ret i32 %status

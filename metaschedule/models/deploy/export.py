@@ -76,15 +76,13 @@ def export(
                 warn_untuned(workload, goal, selection.description)
             symbol = f"metaschedule_{function}_{workload.key[:8]}"
             lowered = lower(symbol, selection.plans, selection.rule)
-            count = len(lowered.prepared)
             modules.append(lowered.text)
-            called = symbol
+            called = symbol, workload, lowered
             if on_gpu:  # `load` chooses between the two
-                modules.append(
-                    lower(symbol + _EMULATED, selection.plans, selection.rule, True).text
-                )
-                called += "" if streams else _EMULATED
-            modules.append(c_interface.wrapper(function, called, workload, count, options, streams))
+                emulated = lower(symbol + _EMULATED, selection.plans, selection.rule, True)
+                modules.append(emulated.text)
+                called = called if streams else (symbol + _EMULATED, workload, emulated)
+            modules.append(c_interface.wrapper(function, *called, options, streams))
             entries.append(
                 {
                     "name": name,

@@ -1,4 +1,6 @@
+import ctypes
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -8,7 +10,12 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
+from metaschedule.compiler import host
+from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.measurement.inputs import make_inputs
+from metaschedule.compiler.runtime.loader import Library
+from metaschedule.compiler.target import supported_isas
+from metaschedule.models.deploy.cpu_check import KNOWN, cpu_check
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 PROGRAM = """
@@ -142,3 +149,30 @@ def test_bad_destinations_lose_nothing(tmp_path):
     assert [each.read_text() for each in tmp_path.iterdir()] == ["{}"]
     with pytest.raises(ms.ArgumentError, match="cannot read"):
         ms.load(tmp_path / "k.so")
+
+
+@needs_cc
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
+@pytest.mark.parametrize(("cpu", "dtype"), [("alderlake", "int8"), ("cooperlake", "bfloat16")])
+def test_a_c_caller_gets_a_status_on_a_cpu_without_the_instructions(tmp_path, cpu, dtype):
+    target = ms.Target({"mcpu": cpu})
+    ms.export({"dot": ops.matmul(32, 32, 64, dtype=dtype)}, tmp_path / "k.so", target=target)
+    (features,) = (e["features"] for e in json.loads((tmp_path / "k.json").read_text())["kernels"])
+    a, c = np.ones(2048, dtype), np.zeros(1024, "int32")
+    pointers = [ctypes.c_void_p(each.ctypes.data) for each in (a, a, c)]
+    runs = target.isa in supported_isas() and host.features().issuperset(features)
+    for _ in range(2):
+        assert ctypes.CDLL(tmp_path / "k.so").ms_dot(*pointers) == (0 if runs else -1)
+    assert features and c.any() == runs
+
+
+def test_the_check_of_each_feature_agrees_with_llvm():
+    caller = "define i8 @ask() { %a = call i1 @cpu_suffices() %b = zext i1 %a to i8 ret i8 %b }"
+    for name in KNOWN[platform.machine()]:
+        library = Library(
+            object_code(cpu_check(supported_isas()[-1], [name]) + caller, ms.Target())
+        )
+        found = ctypes.CFUNCTYPE(ctypes.c_bool)(library.addresses["ask"])()
+        assert found == (name in host.features()), name
+    with pytest.raises(ms.TargetError, match="could not check"):
+        cpu_check("avx2", ["amx-int8"])
