@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from metaschedule.compiler.codegen import objects
 from metaschedule.compiler.codegen.cpu import CpuWriter
 from metaschedule.compiler.codegen.expressions import Expressions
+from metaschedule.compiler.codegen.finite_inputs import assumptions_hold, plan_without_skipping
 from metaschedule.compiler.codegen.frame import NEGATIVE_SIZE, Frame, Module
 from metaschedule.compiler.codegen.function import Value, constant
 from metaschedule.compiler.codegen.gpu.host import GpuWriter
@@ -88,7 +89,9 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = Fa
     module = Module(plans[0].workload, target.isa)
     writer = _BACKENDS[target.kind].writer(module, symbol, target, emulate or target._is_emulated)
     prepared: dict[object, Prepared] = {}
-    direct: set[str] = set()
+    direct = {name for plan in plans for each in plan._assumptions for name in each.inputs}
+    if direct:  # the last plan is for the calls in which those inputs are too large
+        plans = [*plans, plan_without_skipping(plans[0])]
     preparers = []
     for number, plan in enumerate(plans):
         cells, is_new = {}, False
@@ -107,7 +110,7 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = Fa
         if is_new:
             preparers.append(f"prepare.{number}")
             _define_plan(module, writer, preparers[-1], plan, cells, list(copies))
-    _define_entry(module, symbol, rule)
+    _define_entry(module, symbol, rule, plans)
     _define_prepare(module, f"{symbol}_prepare", preparers)
     more, device = writer.finish()
     for intrinsic in module.intrinsics.intersection(outside()):
@@ -196,7 +199,7 @@ def _define_plan(
     module.functions.append(fn.finish(f"internal i32 @{name}{_ARGUMENTS}", f"ret {status}"))
 
 
-def _define_entry(module: Module, symbol: str, rule: Rule) -> None:
+def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]) -> None:
     frame = Frame(module, {}, {})
     fn, e = frame.fn, Expressions(frame, {})
     (status,) = _status(0)
@@ -206,9 +209,15 @@ def _define_entry(module: Module, symbol: str, rule: Rule) -> None:
         negative = fn.compare("lt", frame.cell(module.cells[size.name], INDEX), constant(0))
         status = fn.select(negative, constant(NEGATIVE_SIZE, "int32"), status)
 
+    def call(number: int) -> list[Value]:
+        return [fn.here(f"call i32 @plan.{number}{_ARGUMENTS}", "int32")]
+
     def dispatch(rule: Rule) -> list[Value]:
         if isinstance(rule, int):
-            return [fn.here(f"call i32 @plan.{rule}{_ARGUMENTS}", "int32")]
+            if not plans[rule]._assumptions:
+                return call(rule)
+            holds = assumptions_hold(frame, plans[rule]._assumptions)
+            return fn.branch(holds, lambda: call(rule), lambda: call(len(plans) - 1))
         place, threshold, small, large = rule
         size = frame.cell(module.cells[module.workload.size_names[place]], INDEX)
         fits = fn.compare("le", size, constant(threshold))

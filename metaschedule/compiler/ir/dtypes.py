@@ -41,6 +41,8 @@ FLOATS = frozenset(name for name, each in DTYPES.items() if each.kind == "float"
 HALVES = frozenset(name for name, each in DTYPES.items() if each.compute != name)
 UNSIGNED = frozenset(name for name, each in DTYPES.items() if each.kind == "unsigned")
 INTEGERS = UNSIGNED | {name for name, each in DTYPES.items() if each.kind == "signed"}
+LARGEST = {name: float(np.finfo(name).max) for name in FLOATS - {"bfloat16"}}
+LARGEST["bfloat16"] = (2 - 2**-7) * 2.0**127
 
 
 @functools.cache

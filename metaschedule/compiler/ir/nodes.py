@@ -192,7 +192,9 @@ def loads(node: Node) -> tuple[Load, ...]:
 
 def can_fail(node: Node) -> bool:
     """Whether it checks an index that comes from data."""
-    return any(is_op(part, "fault") for part in walk(node))
+    if "can_fail" not in node.cache:
+        node.cache["can_fail"] = is_op(node, "fault") or any(map(can_fail, node.args))
+    return node.cache["can_fail"]  # type: ignore[no-any-return]
 
 
 _WORK = {

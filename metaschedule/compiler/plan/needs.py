@@ -19,15 +19,20 @@ def needs(state: State) -> dict[str, list[Linear]]:
             for reader in state.consumers(block)
             for access in reader.reads(block.buffer)
         ]
-        first, *others = uses if uses and block.buffer.name not in state.outputs else [[]]
+        is_whole = block.buffer.name in state.outputs or _can_fail(block)
+        first, *others = uses if uses and not is_whole else [[]]
         found[block.name] = [form for form in first if all(form in each for each in others)]
     return found
+
+
+def _can_fail(block: BlockState) -> bool:
+    return any(map(nodes.can_fail, filter(None, (block.body, block.finish))))
 
 
 def _used_where(
     block: BlockState, reader: BlockState, access: Load, needed: list[Linear]
 ) -> list[Linear]:
-    if any(map(nodes.can_fail, filter(None, (reader.body, reader.finish)))):
+    if _can_fail(reader):
         return []  # it might take what no one has written for an index
     at_the_end = reader.finish is not None and access in nodes.loads(reader.finish)
     renamed = {i: atom(axis) for i, axis in zip(access.args, block.axes) if i in reader.extents}

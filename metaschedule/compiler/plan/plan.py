@@ -61,6 +61,7 @@ class Plan:
     def __init__(self, state: State) -> None:
         self.workload, self.target = state.workload, state.target
         self._root_annotations, self._rewritten = state.annotations, state.rewritten
+        self._assumptions = state.assumptions
         self._machine, self._nests = MACHINES[state.target.kind], place_blocks(state)
         self._roots, self._storages = arrange(state, self._nests)
         points = list(self.workload._program.tuning_sizes)

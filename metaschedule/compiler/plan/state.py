@@ -117,6 +117,14 @@ def total(dtype: str) -> Var:
     return nodes.named("<total>", dtype)
 
 
+class Assumption(NamedTuple):
+    """`where` a condition on the sizes holds, no element of the `inputs` is NaN or past `limit`."""
+
+    where: Node
+    inputs: frozenset[str]
+    limit: float
+
+
 class State:
     """The blocks, producers first."""
 
@@ -128,6 +136,7 @@ class State:
         self.owners: dict[LoopId, str] = {}
         self.annotations: dict[str, Any] = {}  # of the root; replaced, never edited
         self.rewritten = False  # whether a plug-in has defined a block
+        self.assumptions: tuple[Assumption, ...] = ()  # which each call checks
         for stage in workload._checked.stages:
             buffer = stage.buffer
             block = BlockState(buffer.name, buffer, stage.axes, stage.extents, stage.body)
@@ -142,6 +151,7 @@ class State:
         other.blocks = {name: block.copy() for name, block in self.blocks.items()}
         other.names, other.owners = self.names, dict(self.owners)
         other.annotations, other.rewritten = self.annotations, self.rewritten
+        other.assumptions = self.assumptions
         return other
 
     def fresh_name(self, wish: str) -> str:

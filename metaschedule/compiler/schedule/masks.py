@@ -2,7 +2,8 @@
 
 A masked term of a maximum is minus infinity, and one of a sum is zero; either may also be NaN, as
 in a softmax over a row that is all masked. It is the same at all masked steps, so it joins the
-result once. What varies among those steps and is added or multiplied in is taken to be finite.
+result once. What varies among those steps and is added or multiplied in must be finite. That is an
+assumption on the inputs, which each call checks: see `codegen/finite_inputs.py`.
 """
 
 from __future__ import annotations
@@ -10,17 +11,27 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import ZERO, Linear, atom, inequalities, linear
+from metaschedule.compiler.ir.magnitudes import InputLimit, Operand, input_limit
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Op, Var, const, op
 from metaschedule.compiler.ir.prove import contradictory
 from metaschedule.compiler.ir.reducers import REDUCERS, SUM
 from metaschedule.compiler.plan.needs import needs
-from metaschedule.compiler.plan.state import BlockState, State, total
+from metaschedule.compiler.plan.state import Assumption, BlockState, State, total
 from metaschedule.core.errors import ScheduleError
 
-_MOST_TERMS = 1000  # of a reduction's term, with the blocks before it written in
+_MOST_TERMS = 1000  # of a reduction's term, with the blocks before it inlined
+_FORBIDDEN = {"add": (math.inf,), "sub": (-math.inf,), "mul": (-math.inf, math.inf)}
+
+
+class Masked(NamedTuple):
+    """The term that masked steps have, as long as the inputs keep to `needs`."""
+
+    term: Node
+    needs: InputLimit
 
 
 def skip_masked(state: State, name: str) -> None:
@@ -36,12 +47,12 @@ def skip_masked(state: State, name: str) -> None:
     (axis,), dtype = _reduced(block), block.body.dtype
     idle, extent = nodes.identity(str(block.reducer), dtype), block.extents[axis]
     result: Node = total(dtype)
-    for term in dict.fromkeys(masks.values()):
+    for term in dict.fromkeys(each.term for each in masks.values()):
         if term is not idle:
             least = [
                 form.substitute({axis: ZERO if form.terms[axis] > 0 else extent - 1})
                 for form, own in masks.items()
-                if own is term
+                if own.term is term
             ]
             fails: list[Node] = [op("lt", each.node(), const(0)) for each in least]
             some = op("and", op("lt", const(0), extent.node()), functools.reduce(_either, fails))
@@ -49,27 +60,38 @@ def skip_masked(state: State, name: str) -> None:
             result = op("add" if block.reducer is SUM else "max", result, joined)
     if result is not total(dtype):
         block.finish = nodes.substitute(block.finish or total(dtype), {total(dtype): result})
+    state.assumptions += tuple(
+        Assumption(op("lt", _least(form, block).node(), const(0)), *each.needs)
+        for form, each in masks.items()
+        if each.needs.names
+    )
     block.predicates, block.annotations = (*masks,), block.annotations | {"skips_masked": True}
     for each, needed in needs(state).items():
         _drop_tests(state.blocks[each], [*needed, *(masks if each == name else ())])
 
 
-def masks_of(state: State, block: BlockState) -> dict[Linear, Node]:
+def masks_of(state: State, block: BlockState) -> dict[Linear, Masked]:
     """Forms that are negative at masked steps, each with the term that those steps have."""
     if block.reducer not in (SUM, REDUCERS["max"]) or block.predicates or len(_reduced(block)) != 1:
         return {}
     (axis,), is_idle = _reduced(block), _is_zero if block.reducer is SUM else _is_lowest
-    term = _written_out(state, block.body, axis)
-    settle = functools.partial(_absorb, axis)
+    term = _inlined(state, block.body, axis)
     found = {}
     for test, outcome, form in _tests(term):
         opaque = form.without(block.extents.__contains__).variables()
         if axis in form.terms and block.extents.keys().isdisjoint(opaque):
             failing = nodes.substitute(term, {test: const(not outcome, "bool")})
-            masked = nodes.rewrite(failing, settle)
-            if axis not in nodes.variables(masked) and is_idle(masked):
-                found[form] = masked
+            absorbed: list[Operand] = []
+            masked = nodes.rewrite(failing, functools.partial(_absorb, axis, absorbed))
+            is_constant = axis not in nodes.variables(masked) and is_idle(masked)
+            if is_constant and (limit := input_limit(state.workload, absorbed)):
+                found[form] = Masked(masked, limit)
     return found
+
+
+def _least(form: Linear, block: BlockState) -> Linear:
+    ends = {a: ZERO if form.terms.get(a, 0) > 0 else n - 1 for a, n in block.extents.items()}
+    return form.substitute(ends)
 
 
 def _reduced(block: BlockState) -> list[Var]:
@@ -80,8 +102,8 @@ def _either(first: Node, second: Node) -> Node:
     return op("or", first, second)
 
 
-def _written_out(state: State, term: Node, axis: Var) -> Node:
-    """`term`, with the elementwise blocks that it reads along `axis` written in."""
+def _inlined(state: State, term: Node, axis: Var) -> Node:
+    """`term`, with the elementwise blocks that it reads along `axis` inlined."""
     for block in reversed(state.blocks.values()):
         if block.reducer is None:
             values = {
@@ -121,8 +143,11 @@ def _fold(node: Node) -> Node:
     return node
 
 
-def _absorb(axis: Var, node: Node) -> Node:
-    """Zero takes in a factor that varies along `axis`, and minus infinity an addend."""
+def _absorb(axis: Var, absorbed: list[Operand], node: Node) -> Node:
+    """Zero takes in a factor that varies along `axis`, and minus infinity an addend.
+
+    Those operands are added to `absorbed`, with the infinities that would give NaN instead.
+    """
     if (folded := _fold(node)) is not node or not isinstance(node, Op):
         return folded
     if node.name == "select" and node.args[1] is node.args[2]:
@@ -132,6 +157,7 @@ def _absorb(axis: Var, node: Node) -> Node:
         for kept, other in (node.args, node.args[::-1])[: 1 if node.name == "sub" else 2]:
             varies = axis in nodes.variables(other) and axis not in nodes.variables(kept)
             if varies and absorbs(kept):
+                absorbed.append(Operand(other, _FORBIDDEN[node.name]))
                 return kept
     return node
 

@@ -115,3 +115,55 @@ def test_rows_of_a_tile_do_not_share_a_load_that_each_masks_in_its_own_way():
     sch.vectorize(j1)
     found = ms.build(sch.workload, sch.trace)(np.ones((20, 20), "float32"), np.ones(20, "float32"))
     assert found.tolist() == list(range(1, 21))
+
+
+@pytest.mark.parametrize("name", ["causal", "added", "biased"])
+def test_what_is_masked_counts_as_in_evaluate_even_if_it_is_not_finite(name):
+    workload = VARIANTS[name](te.var("t", 1, 200))
+    sch = ms.Schedule(workload)
+    for block in ("y", "total", "peak"):
+        sch.skip_masked(block)
+    kernel, rng = ms.build(workload, sch.trace), np.random.default_rng(0)
+    for place, info in enumerate(workload.args_info[:-1]):
+        for value, last in ((np.nan, 1), (np.inf, 40), (-np.inf, 1), (3e38, 1), (-3e38, 40)):
+            infos = workload.args_info[:-1]
+            inputs = [
+                rng.uniform(2, 3, each.shape_at({"t": 9})).astype("float32") for each in infos
+            ]
+            inputs[place].flat[8 if info.name == "bias" else -last] = value
+            np.testing.assert_allclose(kernel(*inputs), workload.evaluate(*inputs), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_a_masked_factor_of_any_type_is_checked_also_once_it_is_frozen(dtype):
+    v, scale = te.placeholder((99,), dtype, "v", constant=True), te.scalar(name="scale")
+    j = te.reduce_axis(99, "j")
+
+    def term(i):
+        return te.if_then_else(j <= i, 1.0, 0.0) * (v[j].astype("float32") * scale)
+
+    sch = ms.Schedule(
+        ms.Workload([v, scale], [te.compute((3,), lambda i: te.sum(term(i), j), "y")])
+    )
+    sch.skip_masked("y")
+    kernel, values = ms.build(sch.workload, sch.trace), np.ones(99, dtype)
+    assert kernel(values, 2).tolist() == [2, 4, 6]
+    assert np.isnan(kernel(values, np.inf)).all()
+    values[50] = np.inf
+    assert np.isnan(kernel.freeze(v=values)(2)).all()
+
+
+def test_a_factor_that_small_inputs_can_make_infinite_is_not_skipped():
+    with pytest.raises(ms.ScheduleError, match="no steps to skip"):
+        triangle(lambda x, i, j: te.if_then_else(j <= i, 1.0, 0.0) * (1 / x)).skip_masked("y")
+
+
+def test_an_index_that_only_masked_positions_read_is_checked_as_in_evaluate():
+    table, at = te.placeholder((4,)), te.placeholder((8, 8), "int64")
+    picked, j = te.compute((8, 8), lambda i, j: table[at[i, j]], "picked"), te.reduce_axis(8)
+    y = te.compute((8,), lambda i: te.sum(picked[i, j], j, where=j <= i), "y")
+    sch = ms.Schedule(ms.Workload([table, at], [y]))
+    sch.skip_masked("y")
+    for run in (sch.workload.evaluate, ms.build(sch.workload, sch.trace)):
+        with pytest.raises(ms.ArgumentError, match="outside"):
+            run(np.ones(4, "float32"), np.triu(np.full((8, 8), 9), 7))

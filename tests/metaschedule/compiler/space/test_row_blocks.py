@@ -97,19 +97,10 @@ def test_infinities_and_nan(name):
     workload = VARIANTS[name](70)
     kernel = ms.build(workload, by_rows(ms.design_space(workload), 1).trace)
     for value in (np.nan, np.inf, -np.inf):
-        for place in (0, 1):
+        for place in range(3):
             inputs = arguments(workload)
             inputs[place][0, 40, 3] = value
             assert_right(kernel, workload, inputs)
-
-        # A value reaches only the rows that see its position.
-        q, k, v = arguments(workload)
-        before = workload.evaluate(q, k, v)
-        v[0, 40, 3] = value
-        expected = workload.evaluate(q, k, v)
-        expected[:, :41] = before[:, :41]
-        assert np.isnan(expected[:, 0]).all() and not np.isfinite(expected[0, 41, 3])
-        assert_right(kernel, workload, [q, k, v], expected)
 
 
 def _two_layers():
