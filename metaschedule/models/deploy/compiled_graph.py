@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +27,9 @@ from metaschedule.models.deploy import residency
 from metaschedule.models.deploy.cache import Cache
 from metaschedule.models.deploy.calls import Calls
 from metaschedule.models.deploy.selection import compile_workload
-from metaschedule.models.graph import memory, tensors
+from metaschedule.models.graph import memory, tensors, winograd
 from metaschedule.models.graph.graph import Graph
+from metaschedule.models.graph.steps import Network, Step
 
 _REMEMBERED_SIZES = 256
 _NAMED_IN_WARNING = 12
@@ -94,7 +97,8 @@ class _Layout(NamedTuple):
 class CompiledGraph:
     """Call it with the inputs by name, to get a list of the outputs.
 
-    `untuned` lists the workloads that had no records. It keeps nothing of the graph's own weights.
+    `untuned` lists the workloads that had no records. Of the graph's own weights it keeps only
+    those of convolutions in Winograd's form, for calls whose values are not finite.
     Calls from several threads take turns, since they share the buffers.
     """
 
@@ -104,26 +108,51 @@ class CompiledGraph:
         self._memory = kind._memory
         self.name, self.inputs, self.outputs = graph.name, graph.inputs, graph.outputs
         self.untuned = [workload for workload, kernel in kernels.items() if not kernel.records]
+        self._interface, self._kind = graph._interface, kind
         network = graph._network
-        self._interface, self._caches = graph._interface, network.caches
-        self._steps = [(step.label, step.workload) for step in network.steps]
-        self._results = [tensors.storage(each) for each in network.outputs]
-        frozen = []
-        unfrozen = list(network.outputs)
-        for step in network.steps:
-            kernel = kernels[step.workload]
+        self._result_count = len(network.outputs)
+        self._kernels = dict(kernels)
+        self._frozen: dict[object, Kernel] = {}  # by workload and weights
+        self._bind(winograd.watched(network) if graph._plain else network)
+        if graph._plain:
+            plain = graph._plain._network
+            steps = [step for step in plain.steps if _key(step) not in self._frozen]
+            needed = {*_unpacked(plain), *(each for step in steps for each in step.inputs)}
+            kept = {each: plain.constants[each].copy() for each in needed if each.constant}
+            self._plain_network = plain._replace(constants=kept)
+
+    @functools.cached_property
+    def _plain(self) -> CompiledGraph:
+        """The model without Winograd's form. It shares the other kernels and their weights."""
+        other = copy.copy(self)
+        other._bind(self._plain_network)
+        return other
+
+    def _freeze(self, step: Step, network: Network) -> Kernel:
+        if step.workload not in self._kernels:  # no task, so it has no records
+            any_other = next(iter(self._kernels.values()))
+            self._kernels[step.workload] = compile_workload(
+                step.workload, None, any_other.target, any_other.runtime, max_kernels=1
+            )
+        if (key := _key(step)) not in self._frozen:
+            kernel = self._kernels[step.workload]
             infos: Any = kernel.args_info
             weights = {
                 info.name: network.constants[tensor].reshape(info.shape)
                 for info, tensor in zip(infos, step.inputs)
                 if tensor.constant
             }
-            frozen.append(kernel.freeze(**weights))
-            unfrozen += [each for each in step.inputs if not each.constant]
+            self._frozen[key] = kernel.freeze(**weights)
+        return self._frozen[key]
+
+    def _bind(self, network: Network) -> None:
+        """Pack the weights, and plan the calls and their memory."""
+        self._caches = network.caches
+        self._steps = [(step.label, step.workload) for step in network.steps]
+        self._results = [tensors.storage(each) for each in network.outputs]
+        frozen = [self._freeze(step, network) for step in network.steps]
         self._constants = {
-            each: self._memory.copy(network.constants[each])
-            for each in map(tensors.storage, unfrozen)
-            if each.constant
+            each: self._memory.copy(network.constants[each]) for each in _unpacked(network)
         }
         whole_run = range(len(network.steps) + 1)
         lives = dict.fromkeys(self._interface.inputs.values(), whole_run)
@@ -136,7 +165,7 @@ class CompiledGraph:
             *self._constants,
             *self._interface.signature.sizes,
         ]
-        self._calls = Calls(network.steps, frozen, variables, kind)
+        self._calls = Calls(network.steps, frozen, variables, self._kind)
         self._alignment = VECTOR_BYTES if any(k.target.kind == "cuda" for k in frozen) else 1
         self._arena = self._memory.empty((0,), "uint8")
         self._layouts: dict[tuple[int, ...], _Layout] = {}
@@ -153,12 +182,19 @@ class CompiledGraph:
         with self._lock:
             cache = self._checked(cache)
             given, sizes = self._interface.accept(inputs, len(cache or ()))
-            arrays = self._load(given, sizes, cache)
-            self._calls.list.run()
-            results = [self._memory.read(arrays[each]) for each in self._results]
+            results = self._run(given, sizes, cache)
+            if not winograd.are_safe(results[self._result_count :]):
+                results = self._plain._run(given, sizes, cache)
             if cache is not None:
                 cache._length = self._length(sizes)
-            return self._interface.deliver(results, sizes)
+            return self._interface.deliver(results[: self._result_count], sizes)
+
+    def _run(
+        self, given: Mapping[Tensor, np.ndarray], sizes: dict[str, int], cache: Cache | None
+    ) -> list[np.ndarray]:
+        arrays = self._load(given, sizes, cache)
+        self._calls.list.run()
+        return [self._memory.read(arrays[each]) for each in self._results]
 
     def profile(self, cache: Cache | None = None, /, **inputs: Any) -> OperatorTimes:
         """Time each operator on these inputs, with the CPU's caches as the model leaves them.
@@ -235,6 +271,18 @@ class CompiledGraph:
 
     def __repr__(self) -> str:
         return f"CompiledGraph({self.name!r}, {len(self._steps)} kernel calls)"
+
+
+def _key(step: Step) -> object:
+    """The same for steps that can share one kernel with its packed weights."""
+    weights = [each if each.constant else None for each in step.inputs]
+    return step.workload, step.workload.size_names, *weights
+
+
+def _unpacked(network: Network) -> Sequence[Tensor]:
+    """The constants that are outputs, or that kernels read as plain inputs, under another shape."""
+    read = [each for step in network.steps for each in step.inputs if not each.constant]
+    return [each for each in map(tensors.storage, [*network.outputs, *read]) if each.constant]
 
 
 def _unlock_all() -> None:

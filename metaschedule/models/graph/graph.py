@@ -81,7 +81,14 @@ class Graph:
         outputs = weights.fold_scales(fusion.inline(layout.arrange(outputs, constants)), constants)
         for unused in constants.keys() - tensors.in_use(outputs, constants).keys():
             del constants[unused]
-        outputs = attention.simplify(use_winograd(outputs, constants) if winograd else outputs)
+        self._plain: Graph | None = None  # without Winograd's form, if it has that
+        if winograd and (faster := use_winograd(outputs, constants)) != outputs:
+            plain = copy.copy(self)
+            plain._finish(attention.simplify(outputs), constants)
+            self._plain, outputs = plain, faster
+        self._finish(attention.simplify(outputs), constants)
+
+    def _finish(self, outputs: list[Tensor], constants: Constants) -> None:
         self._outputs = fusion.inline(layout.arrange(outputs, constants))
         self._constants = tensors.in_use(self._outputs, constants)
 
@@ -105,10 +112,9 @@ class Graph:
         for each `group` of them. Parallel layers are combined first."""
         constants = dict(self._constants)
         outputs = (self._choice or Combination()).apply(self._outputs, constants)
-        outputs = quantize(outputs, constants, bits, group)
         other = self._with(None)
-        other._outputs = fusion.inline(layout.arrange(outputs, constants))
-        other._constants = tensors.in_use(other._outputs, constants)
+        other._finish(quantize(outputs, constants, bits, group), constants)
+        other._plain = self._plain and self._plain.quantized(bits, group)
         return other
 
     def tasks(self) -> dict[Workload, float]:
@@ -117,6 +123,8 @@ class Graph:
 
     def evaluate(self, /, **inputs: Any) -> list[np.ndarray]:
         """The outputs, computed slowly by NumPy. A decoder has no past."""
+        if self._plain:
+            return self._plain.evaluate(**inputs)
         arrays, sizes = self._interface.accept(inputs)
         network = self._network
         values = network.constants | arrays
@@ -143,7 +151,7 @@ class Graph:
 
     def _with(self, chosen: Combination | None) -> Graph:
         other = copy.copy(self)
-        other._choice = chosen
+        other._choice, other._plain = chosen, self._plain and self._plain._with(chosen)
         vars(other).pop("_network", None)
         return other
 

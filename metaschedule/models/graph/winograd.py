@@ -3,10 +3,14 @@
 A tile of m×m outputs is `Aᵀ ((G w Gᵀ) ⊙ (Bᵀ d B)) A`, where d holds its (m + 2)² inputs. The
 weights are transformed ahead of time. The other two transforms are written as products with one
 constant matrix each: that multiplies some zeros, but any schedule of a product suits them.
+
+The transforms mix a tile's inputs, so one infinity would spoil the whole tile. A compiled model
+therefore watches the products, and repeats a call with plain convolutions if one is not finite.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,16 +18,19 @@ import numpy as np
 
 from metaschedule import te
 from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.dtypes import LARGEST
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.compiler.ir.linear import linear
-from metaschedule.models.graph import tensors, weights
-from metaschedule.models.graph.tensors import Alias, Constants
+from metaschedule.models.graph import steps, tensors, weights
+from metaschedule.models.graph.steps import Network
+from metaschedule.models.graph.tensors import Alias, Appended, Constants
 from metaschedule.models.graph.weights import Layer
 from metaschedule.ops.stages import Indices, stage
 
 _POINTS = {4: (0, 1, -1, 2, -2), 2: (0, 1, -1)}  # and infinity
 _MIN_CHANNELS = 64  # with fewer, the transforms cost what the product saves
 _MIN_TILES = 36  # with fewer, reading the larger weights does
+_MOST_GAIN = 1024  # the last transform gives less than this many times its largest input
 
 
 def matrices(m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -37,6 +44,9 @@ def matrices(m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def use_winograd(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
+    """A decoder is left alone: its cache could not be shared with the plain form."""
+    if any(isinstance(each, Appended) for each in tensors.in_order(outputs)):
+        return list(outputs)
     replacements: dict[Tensor, Tensor] = {}
     for layer in weights.layers(outputs, constants):
         if m := _tile(layer):
@@ -45,6 +55,29 @@ def use_winograd(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor
             node = nodes.substitute(tensors.term(after), {layer.heads[0]: result})
             replacements[layer.end] = tensors.restage(after, node)
     return tensors.substitute(outputs, replacements)
+
+
+def watched(network: Network) -> Network:
+    """The network with further outputs: the greatest magnitudes in each Winograd product."""
+    made, peaks = [], []
+    for step in network.steps:
+        made.append(step)
+        if tensors.kind(step.output) == "winograd" and step.output.ndim > 1:
+            peaks.append(_peaks(step.output))
+            made.append(steps.make_step(peaks[-1:]))
+    return network._replace(steps=made, outputs=[*network.outputs, *peaks])
+
+
+def _peaks(product: Tensor) -> Tensor:
+    rows, *others = product.shape
+    flat = Alias(product, [rows, math.prod(others)])
+    k = te.reduce_axis(flat.shape[1], "k")
+    return stage([rows], lambda i: te.max(abs(flat[i[0], k]), axis=k), "winograd_check")
+
+
+def are_safe(peaks: Sequence[np.ndarray]) -> bool:
+    """Whether the further outputs of `watched` show that nothing was NaN or overflowed."""
+    return all((each <= LARGEST[each.dtype.name] / _MOST_GAIN).all() for each in peaks)
 
 
 def _tile(layer: Layer) -> int | None:

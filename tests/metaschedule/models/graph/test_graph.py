@@ -69,3 +69,31 @@ def test_winograd(model, untuned, height, width, points):
     assert products == [(points, 64, 64)] * bool(points)
     assert "winograd" not in str(ms.from_onnx(proto, {"n": 1}, winograd=False))
     model.check(proto, untuned(graph), x=m.random(2, 64, height, width))
+
+
+@pytest.mark.parametrize(("height", "width"), [(12, 48), (12, 14)])
+def test_winograds_form_keeps_what_is_not_finite_to_its_window(height, width):
+    rng = np.random.default_rng(0)
+    x, w = te.placeholder((height + 2, width + 2, 64), name="x"), te.placeholder((3, 3, 64, 64))
+    u, weight = te.placeholder((64, 8)), rng.standard_normal(w.shape, "float32") / 24
+    p, q, c = (te.reduce_axis(n) for n in (3, 3, 64))
+    y = te.compute(
+        (height, width, 64), lambda i, j, o: te.sum(x[i + p, j + q, c] * w[p, q, c, o], [p, q, c])
+    )
+    relu = te.compute(y.shape, lambda *at: te.if_then_else(y[at] > 0, y[at], 0))
+    outputs = [relu, te.einsum("ijc,co->ijo", relu, u)]
+    graph = ms.Graph([x], outputs, {w: weight, u: np.ones((64, 8), "float32")})
+    assert "winograd" in str(graph)
+    with pytest.warns(UserWarning, match="untuned"):
+        model = ms.compile(graph)
+    for value in (np.inf, -np.inf, np.nan, 3e38, 1):
+        image = rng.standard_normal(x.shape, "float32")
+        image[5, 6, 7] = value
+        windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (0, 1))
+        right = np.einsum("ijcpq,pqco->ijo", windows, weight)
+        right = np.where(right > 0, right, 0)
+        found, total = model(x=image)
+        np.testing.assert_allclose(found, right, rtol=1e-4, atol=1e-4)
+        assert np.isfinite(total).all(2).sum() >= height * width - 9
+        if value == np.inf and width == 14:
+            np.testing.assert_allclose(graph.evaluate(x=image)[0], right, rtol=1e-4, atol=1e-4)
