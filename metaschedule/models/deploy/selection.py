@@ -16,6 +16,7 @@ from metaschedule.compiler.runtime.gpu.kernel import kernel_class
 from metaschedule.compiler.runtime.gpu.launcher import unload_with
 from metaschedule.compiler.runtime.kernel import Code, Kernel
 from metaschedule.compiler.runtime.loader import Library
+from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.design import default_candidate, design_space
 from metaschedule.compiler.target import Runtime, Target, supported_isas
 from metaschedule.core.checks import whole
@@ -70,6 +71,8 @@ def select(
     wanted = conditions_of(runtime.as_json() | {"cold": cold})
     for goal in goals:
         if store and (choice := _own(workload, store, goal, max_kernels, one_copy, wanted)):
+            for record in choice.records:  # a race may have let it pass once
+                _refuse_if_wrong(record.candidate)
             plans = [record.candidate.plan for record in choice.records]
             return Selection(plans, choice.records, choice.rule, choice.describe())
     records = [] if store is None else [r for goal in goals for r in store.records(workload, goal)]
@@ -90,12 +93,16 @@ def select(
 def untuned(workload: Workload, target: Target, records: Sequence[Record] = ()) -> Selection:
     """The default schedule, unless this process or `records` have found its kernel wrong."""
     default = default_candidate(workload, target)
-    if cause := untuned_failures.cause_of(default, records):
-        raise BuildError(
-            f"the untuned kernel of {workload.name} failed its check: {cause}. Tune the workload "
-            "into a database, and give that to ms.compile: every candidate is checked."
-        )
+    _refuse_if_wrong(default, records)
     return Selection([default.plan])
+
+
+def _refuse_if_wrong(candidate: Candidate, records: Sequence[Record] = ()) -> None:
+    if cause := untuned_failures.cause_of(candidate, records):
+        raise BuildError(
+            f"the untuned kernel of {candidate.workload.name} failed its check: {cause}. Tune the "
+            "workload into a database, and give that to ms.compile: every candidate is checked."
+        )
 
 
 def _own(

@@ -124,6 +124,14 @@ def test_an_untuned_kernel_that_failed_is_not_handed_out(spoil_untuned, tmp_path
     assert ms.compile(workload, path).records
 
 
+def test_nor_is_one_that_passed_as_a_trial_before_it_failed(spoil_untuned, tmp_path):
+    untuned = ms.design_space(hand_written.doubling()).default()
+    ms.measure([untuned], tmp_path / "t.db")
+    untuned_failures.note(untuned, "y[0] is 9.0, not 1.0")
+    with pytest.raises(ms.BuildError, match="failed its check"):
+        ms.compile(untuned.workload, tmp_path / "t.db")
+
+
 def test_an_untuned_kernel_that_ran_out_of_time_is_not_known_to_be_wrong(spoil_untuned):
     untuned = ms.design_space(hand_written.doubling()).default()
     untuned_failures.note(untuned, "no result within 310 s")
