@@ -154,7 +154,7 @@ def _cache_reader(data: Any) -> Callable[[Any], Record]:
         }
         record.timestamp = _timestamp(entry.get("timestamp"))
         causes = [entry[name] for name in outcomes if isinstance(entry.get(name), str)]
-        if causes or entry["time"] >= _FAILED_MILLISECONDS:
+        if causes or (entry["time"] or 0) >= _FAILED_MILLISECONDS:
             return _failed(record, causes[0] if causes else "failed")
         record.metrics = _numbers(entry, {*parameters, *_BOOKKEEPING})
         repeats = [1e-3 * amount(each) for each in entry.get("times") or []]
