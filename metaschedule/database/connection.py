@@ -184,7 +184,9 @@ class DatabaseFile:
         files = filter(Path.exists, (self._real, Path(f"{self._real}-wal")))
         state = [(each.st_size, each.st_mtime_ns) for each in map(os.stat, files) if each.st_size]
         if self._private is None or state != self._copied:
-            self._private, self._copied = self._private or _connect(""), None
+            if self._private is not None:
+                self._private.close()  # and not filled anew: a forked child may still read it
+            self._private, self._copied = _connect(""), None
             connection.backup(self._private)
             with self._private:
                 self._private.execute("BEGIN")
