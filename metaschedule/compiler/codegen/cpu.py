@@ -13,6 +13,8 @@ from metaschedule.compiler.target import Target, supported_isas
 
 
 class CpuWriter:
+    """The module is compiled for `host`. `GpuWriter` has the same members."""
+
     def __init__(self, module: Module, symbol: str, target: Target, emulate: bool) -> None:
         module.portable = emulate
         self.host = Target() if emulate and target.isa not in supported_isas() else target
@@ -20,6 +22,7 @@ class CpuWriter:
     def run(
         self, frame: Frame, plan: Plan, roots: Sequence[Nest], is_due: Callable[[Nest], Value]
     ) -> Value:
+        """Run those of the outermost nests that are due, and give the status."""
         fn, size = frame.fn, frame.lay_out(plan.target.num_cores)
         if isinstance(size, Value) and not any(e.scope.reserved for e in plan._storages.values()):
             wanted = fn.compare("ne", size, constant(0))  # only for a long sum
@@ -37,4 +40,5 @@ class CpuWriter:
         return fn.branch(has_room, run_all, lambda: [constant(OUT_OF_MEMORY, "int32")])[0]
 
     def finish(self) -> tuple[list[str], str]:
+        """What the module needs besides, and the text of the device's own module, if any."""
         return [], ""

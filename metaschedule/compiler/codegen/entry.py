@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from metaschedule.compiler.codegen import objects
 from metaschedule.compiler.codegen.cpu import CpuWriter
@@ -29,29 +29,7 @@ Rule: TypeAlias = "int | tuple[int, int, Rule, Rule]"
 _ARGUMENTS = "(ptr %pool, ptr %slots)"
 
 
-class Writer(Protocol):
-    """What each kind of target writes in its own way. The module is compiled for `host`."""
-
-    host: Target
-
-    def run(
-        self, frame: Frame, plan: Plan, roots: Sequence[Nest], is_due: Callable[[Nest], Value]
-    ) -> Value:
-        """Run those of the outermost nests that are due, and give the status."""
-
-    def finish(self) -> tuple[list[str], str]:
-        """What the module needs besides, and the text of the device's own module, if any."""
-
-
-class _Backend(NamedTuple):
-    writer: Callable[[Module, str, Target, bool], Writer]
-    assembly: Callable[[str, Target], str]
-
-
-_BACKENDS = {
-    "llvm": _Backend(CpuWriter, objects.assembly),
-    "cuda": _Backend(GpuWriter, lambda text, target: ptx(text, target.isa)),
-}
+_WRITERS: dict[str, type[CpuWriter | GpuWriter]] = {"llvm": CpuWriter, "cuda": GpuWriter}
 
 
 class Prepared(NamedTuple):
@@ -77,7 +55,7 @@ class Lowered(NamedTuple):
 
 
 def assembly(text: str, target: Target) -> str:
-    return _BACKENDS[target.kind].assembly(text, target)
+    return ptx(text, target.isa) if target.kind == "cuda" else objects.assembly(text, target)
 
 
 def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = False) -> Lowered:
@@ -87,7 +65,7 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = Fa
     """
     target = plans[0].target
     module = Module(plans[0].workload, target.isa)
-    writer = _BACKENDS[target.kind].writer(module, symbol, target, emulate or target._is_emulated)
+    writer = _WRITERS[target.kind](module, symbol, target, emulate or target._is_emulated)
     prepared: dict[object, Prepared] = {}
     direct = {name for plan in plans for each in plan._assumptions for name in each.inputs}
     if direct:  # the last plan is for the calls in which those inputs are too large
@@ -172,7 +150,7 @@ def _status(code: int) -> list[Value]:
 
 def _define_plan(
     module: Module,
-    writer: Writer,
+    writer: CpuWriter | GpuWriter,
     name: str,
     plan: Plan,
     cells: dict[str, int],

@@ -1,12 +1,9 @@
-"""One step of a reduction: how the totals of a register tile take in their values.
-
-An update gets the whole tile, so an instruction that spans several points is one more `UPDATES`.
-"""
+"""One step of a reduction: how the accumulators of a register tile take in their values."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from metaschedule.compiler.codegen import packed_operands
@@ -31,62 +28,24 @@ class Step(NamedTuple):
     masked: bool
 
 
-def update(step: Step, totals: list[Value]) -> list[Value]:
-    return next(emit for fits, emit in UPDATES if fits(step))(step, totals)
-
-
-def _each_point(step: Step, totals: list[Value], advance: Callable[[Value], Value]) -> list[Value]:
+def update(step: Step, accumulators: list[Value]) -> list[Value]:
     e, updated = step.e, []
-    for point, old in zip(step.points, totals):
+    for point, old in zip(step.points, accumulators):
         if not e.move_to(point).width:
             updated.append(old)
             continue
-        new = advance(old)
+        new = _advance(e, step.reducer, step.body, old)
         if step.masked:
             new = each_part(e.fn, functools.partial(e.fn.select, e.condition(e.live)), new, old)
         updated.append(new)
     return updated
 
 
-def _sums_products(step: Step) -> bool:
-    return step.reducer is SUM and nodes.is_op(step.body, "mul") and nodes.is_float(step.body.dtype)
-
-
-def _multiply_add(step: Step, totals: list[Value]) -> list[Value]:
-    e, (left, right) = step.e, step.body.args
-    return _each_point(
-        step, totals, lambda old: e.fn.intrinsic("fmuladd", e.value(left), e.value(right), old)
-    )
-
-
-def _has_instruction(step: Step) -> bool:
-    intrinsic = intrinsic_of(step.body)
-    return bool(intrinsic and intrinsic._kind == "llvm" and not step.e.frame.module.portable)
-
-
-def _instruction(step: Step, totals: list[Value]) -> list[Value]:
-    e, intrinsic = step.e, intrinsic_of(step.body)
-    assert intrinsic is not None
-    e.frame.module.intrinsics.add(intrinsic)
-    return _each_point(
-        step,
-        totals,
-        lambda old: packed_operands.instruction(
-            e.fn, intrinsic, old, *map(e.value, step.body.args)
-        ),
-    )
-
-
-def _combine(step: Step, totals: list[Value]) -> list[Value]:
-    e = step.e
-    return _each_point(
-        step, totals, lambda old: combine(e.fn, step.reducer, old, e.value(step.body))
-    )
-
-
-# The first that fits a step writes it.
-UPDATES: list[tuple[Callable[[Step], bool], Callable[[Step, list[Value]], list[Value]]]] = [
-    (_sums_products, _multiply_add),
-    (_has_instruction, _instruction),
-    (lambda _: True, _combine),
-]
+def _advance(e: Expressions, reducer: Reducer, body: Node, old: Value) -> Value:
+    if reducer is SUM and nodes.is_op(body, "mul") and nodes.is_float(body.dtype):
+        return e.fn.intrinsic("fmuladd", *map(e.value, body.args), old)
+    intrinsic = intrinsic_of(body)
+    if intrinsic and intrinsic._kind == "llvm" and not e.frame.module.portable:
+        e.frame.module.intrinsics.add(intrinsic)
+        return packed_operands.instruction(e.fn, intrinsic, old, *map(e.value, body.args))
+    return combine(e.fn, reducer, old, e.value(body))

@@ -1,10 +1,10 @@
-"""Operations on the bits of integers: their simplest forms, and the values that they can give."""
+"""Operations on the bits of integers, in their simplest forms."""
 
 from __future__ import annotations
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import INTEGERS, limits
-from metaschedule.compiler.ir.nodes import BITWISE, INDEX, SHIFTS, Const, Node, Op, cast, const, op
+from metaschedule.compiler.ir.nodes import BITWISE, INDEX, SHIFTS, Const, Node, cast, const, op
 
 _LONGEST_LINEAR_SHIFT = 40
 
@@ -49,41 +49,3 @@ def before_widening(node: Node) -> Node:
 
 def uses_bits(node: Node) -> bool:
     return any(nodes.is_op(part, *BITWISE) for part in nodes.walk(node))
-
-
-def value_range(node: Node) -> tuple[int, int]:
-    """Bounds on an integer, whatever the data."""
-    if "range" not in node.cache:
-        (least, most), found = limits(node.dtype), _unwrapped_range(node)
-        node.cache["range"] = (
-            found if found and least <= found[0] <= found[1] <= most else (least, most)
-        )
-    return node.cache["range"]  # type: ignore[no-any-return]
-
-
-def _unwrapped_range(node: Node) -> tuple[int, int] | None:
-    if isinstance(node, Const):
-        return int(node.value), int(node.value)
-    if not isinstance(node, Op) or any(nodes.is_float(each.dtype) for each in node.args):
-        return None
-    (low, high), (least, most) = value_range(node.args[0]), value_range(node.args[-1])
-    match node.name:
-        case "cast":
-            return low, high
-        case "add":
-            return low + least, high + most
-        case "sub":
-            return low - most, high - least
-        case "mul" if min(low, least) >= 0:
-            return low * least, high * most
-        case "mod" if least > 0:
-            return 0, most - 1
-        case "bitand" if max(low, least) >= 0:
-            return 0, min(top for bottom, top in ((low, high), (least, most)) if bottom >= 0)
-        case "bitor" | "bitxor" if min(low, least) >= 0:
-            return 0, (1 << max(high, most).bit_length()) - 1
-        case "shl" if min(low, least) >= 0 and most < 64:
-            return low << least, high << most
-        case "shr":
-            return min(low, 0) >> max(least, 0), max(high, 0) >> max(least, 0)
-    return None

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from metaschedule.compiler.ir import bits, nodes
 from metaschedule.compiler.ir.linear import Linear, atom, inequalities, linear
 from metaschedule.compiler.ir.nodes import Node, Op
+from metaschedule.compiler.ir.ranges import value_range
 
 _MAX_FACTS = 400
 _MAX_CASES = 4
@@ -49,7 +50,7 @@ def _meaning(node: Node) -> list[list[Linear]]:
         return [value - linear(other), linear(other) - value]
 
     if node.name in ("cast", *nodes.BITWISE) and bits.uses_bits(node):
-        low, high = bits.value_range(node)
+        low, high = value_range(node, {})
         return [[value - low, Linear(high) - value]]
     if node.name == "floordiv" and (divisor := linear(node.args[1]).static or 0) > 0:
         rest = linear(node.args[0]).plus(value, -divisor)

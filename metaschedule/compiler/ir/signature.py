@@ -44,8 +44,10 @@ def as_scalar(value: Any, info: ArgInfo) -> Any:
     if is_float(info.dtype):
         if isinstance(value, float) or (isinstance(value, numbers.Real) and _fits_double(value)):
             return float(value)
-    elif isinstance(value, int | numbers.Integral) and value in _RANGES[info.dtype]:
-        return int(value)
+    elif isinstance(value, int | numbers.Integral):
+        low, high = _RANGES[info.dtype]
+        if low <= int(value) <= high:
+            return int(value)
     raise ArgumentError(f"{info.name!r} must be a number that fits {info.dtype}, not {value!r:.60}")
 
 
@@ -53,15 +55,7 @@ def _fits_double(value: Any) -> bool:
     return not isinstance(value, int) or value.bit_length() < 1024
 
 
-class _Range:
-    def __init__(self, dtype: str) -> None:
-        self.low, self.high = limits(dtype)
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(self.low <= value <= self.high)
-
-
-_RANGES = {dtype: _Range(dtype) for dtype in DTYPES if not is_float(dtype)}
+_RANGES = {dtype: limits(dtype) for dtype in DTYPES if not is_float(dtype)}
 
 
 class Signature:

@@ -7,12 +7,8 @@ costs of prefetches and crowded sets come from matrix-vector products of six sha
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from metaschedule.compiler.plan.kinds import SCRATCH
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.plan.profile import Access, Profile
+from metaschedule.compiler.plan.profile import Access, Profile
 
 _HERTZ = 3e9
 _CALL_CYCLES = 100

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -54,7 +55,7 @@ MACHINES = {
         SCRATCH,
         _allocate,
         _in_order,
-        profile.profile_nests,
+        functools.partial(profile.profile_nests, add_cycles=estimate.add_cycles),
         estimate.seconds,
     ),
     "cuda": Machine(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Node, Var
 from metaschedule.compiler.ir.reducers import SUM
-from metaschedule.compiler.plan.estimate import add_cycles
 from metaschedule.compiler.plan.kinds import PREPARED, SPREAD
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
 from metaschedule.compiler.plan.strides import term_strides
@@ -96,8 +95,13 @@ class Profile:
 
 
 def profile_nests(
-    roots: list[Nest], storages: dict[str, Storage], target: Target, sizes: Mapping[str, int]
+    roots: list[Nest],
+    storages: dict[str, Storage],
+    target: Target,
+    sizes: Mapping[str, int],
+    add_cycles: Callable[[Profile], None],
 ) -> list[Profile]:
+    """A nest that schedules share keeps its profiles, with the cycles that were added."""
     nests = [nest for root in roots for nest in root.tree()]
     shapes = {
         name: tuple([max(each.evaluate(sizes), 1) for each in storage.shape])

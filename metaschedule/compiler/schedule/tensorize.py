@@ -14,7 +14,7 @@ import math
 from typing import Any
 
 from metaschedule.compiler.intrinsics.base import INTRINSICS, Intrinsic, intrinsic_of
-from metaschedule.compiler.intrinsics.matching import Match, Range, factors_of, matches, value_range
+from metaschedule.compiler.intrinsics.matching import Match, factors_of, matches
 from metaschedule.compiler.intrinsics.nvidia import Mma
 from metaschedule.compiler.intrinsics.packed_operands import WORD, word
 from metaschedule.compiler.ir import nodes
@@ -22,6 +22,7 @@ from metaschedule.compiler.ir.dtypes import INTEGERS
 from metaschedule.compiler.ir.linear import Linear, atom, linear
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Var
 from metaschedule.compiler.ir.program import Buffer
+from metaschedule.compiler.ir.ranges import Range, value_range
 from metaschedule.compiler.ir.reducers import SUM
 from metaschedule.compiler.plan.state import BlockState, Digit, LoopId, State, total
 from metaschedule.compiler.schedule import blocks, loops, matrices, views

@@ -8,9 +8,10 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import te
-from metaschedule.compiler.ir import bits, nodes
+from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import INTEGERS, limits
 from metaschedule.compiler.ir.oracle import value_of
+from metaschedule.compiler.ir.ranges import value_range
 
 OPERATORS = (operator.lshift, operator.rshift, operator.and_, operator.or_, operator.xor)
 PAIRS = [(each, each) for each in sorted(INTEGERS)]
@@ -84,7 +85,7 @@ def test_ranges_hold_for_all_bytes(dtype):
         node = nodes.op(name, x, y)
         values, (low, high) = (
             value_of(node, {"a": every[:, None], "b": every}),
-            bits.value_range(node),
+            value_range(node, {}),
         )
         assert low <= values.min() and values.max() <= high, nodes.show(node)
 
