@@ -25,7 +25,7 @@ class _Operand(NamedTuple):
 
 
 def einsum(subscripts: str, *operands: Tensor, name: str = "einsum") -> Tensor:
-    """As in NumPy. Operands are contracted two at a time, from the left. Bytes total in int32."""
+    """As in NumPy. Operands are contracted two at a time, from the left. Bytes sum in int32."""
     if not isinstance(subscripts, str) or not all(isinstance(e, Tensor) for e in operands):
         raise WorkloadError('einsum takes subscripts such as "ij,jk->ik", and then tensors')
     given, arrow, wanted = "".join(subscripts.split()).partition("->")

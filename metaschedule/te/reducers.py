@@ -74,7 +74,7 @@ def comm_reducer(
 def _skipping(
     starts: list[Const], steps: list[Node], parts: list[Node], held: Node
 ) -> tuple[list[Const], list[Node], list[Node]]:
-    """With one more part, which says whether a term counts: the identity may change a total."""
+    """With one more part, which says whether a term counts: the identity may change a result."""
     absent = nodes.const(0, "int32")
     earlier, later = operands([each.dtype for each in (*starts, absent)])
     present = nodes.op("ne", later[-1], absent)

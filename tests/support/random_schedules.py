@@ -5,10 +5,10 @@ import math
 import random
 
 import metaschedule as ms
-from metaschedule.compiler.plan.kinds import WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import UNROLLED
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 16, 16, 17, 32)
-MAX_WRITTEN_OUT = 128  # elements of unrolled and vector loops, to keep compilation quick
+MAX_UNROLLED = 128  # elements of unrolled and vector loops, to keep compilation quick
 
 
 def random_schedule(workload, target, seed, steps, moves=None):
@@ -75,8 +75,8 @@ def tile(sch, block, rng):
 
 def write_out(sch, block, loop, kind):
     nest = sch.plan._nests[sch._resolve(block)]
-    size = math.prod(level.steps for level in nest.outer + nest.levels if level.kind in WRITTEN_OUT)
-    if size * sch.get(loop).largest > MAX_WRITTEN_OUT // (1 if kind == "vectorize" else 2):
+    size = math.prod(level.steps for level in nest.outer + nest.levels if level.kind in UNROLLED)
+    if size * sch.get(loop).largest > MAX_UNROLLED // (1 if kind == "vectorize" else 2):
         raise ms.ScheduleError("too large")
     getattr(sch, kind)(loop)
 

@@ -1,4 +1,4 @@
-"""The running total of a reduction. A tuple's is one LLVM structure, which loops carry whole."""
+"""The accumulator of a reduction. A tuple's is one LLVM structure, which loops carry whole."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from metaschedule.compiler.codegen.function import Function, Value, constant
 from metaschedule.compiler.ir.reducers import Reducer, operands
 
 
-def each_part(fn: Function, change: Callable[..., Value], *totals: Value) -> Value:
-    return fn.pack([change(*own) for own in zip(*map(fn.unpack, totals))])
+def each_part(fn: Function, change: Callable[..., Value], *accumulators: Value) -> Value:
+    return fn.pack([change(*own) for own in zip(*map(fn.unpack, accumulators))])
 
 
 def neutral(fn: Function, reducer: Reducer, dtype: str, lanes: int) -> Value:
@@ -18,11 +18,11 @@ def neutral(fn: Function, reducer: Reducer, dtype: str, lanes: int) -> Value:
     return fn.pack([fn.splat(constant(each.value, each.dtype), lanes) for each in starts])
 
 
-def combine(fn: Function, reducer: Reducer, total: Value, value: Value) -> Value:
-    ours, theirs = fn.unpack(total), fn.unpack(value)
+def combine(fn: Function, reducer: Reducer, accumulator: Value, value: Value) -> Value:
+    ours, theirs = fn.unpack(accumulator), fn.unpack(value)
     earlier, later = operands([each.dtype for each in ours])
     known = dict(zip([*earlier, *later], [*ours, *theirs]))
-    lanes, steps = max(total.lanes, value.lanes), reducer.define(ours[0].dtype)[1]
+    lanes, steps = max(accumulator.lanes, value.lanes), reducer.define(ours[0].dtype)[1]
     return fn.pack([fn.splat(evaluate(fn, step, known.__getitem__), lanes) for step in steps])
 
 

@@ -1,4 +1,4 @@
-"""The loops of a long sum: float32 blocks, added to wide totals. `plan/long_sums.py` says when."""
+"""The loops of a long sum: float32 blocks, added up in float64. See `plan/long_sums.py`."""
 
 from __future__ import annotations
 
@@ -20,11 +20,13 @@ def is_block(steps: Sequence[Level]) -> bool:
 
 
 def add_block(
-    fn: Function, totals: list[Value], block: Callable[[list[Value]], list[Value]]
+    fn: Function, accumulators: list[Value], block: Callable[[list[Value]], list[Value]]
 ) -> list[Value]:
-    """The wide `totals`, plus what `block` adds to zeros."""
-    sums = block([fn.splat(constant(0, "float32"), each.lanes) for each in totals])
-    return [fn.binary("fadd", old, cast(fn, new, old.dtype)) for old, new in zip(totals, sums)]
+    """The wide `accumulators`, plus what `block` adds to zeros."""
+    sums = block([fn.splat(constant(0, "float32"), each.lanes) for each in accumulators])
+    return [
+        fn.binary("fadd", old, cast(fn, new, old.dtype)) for old, new in zip(accumulators, sums)
+    ]
 
 
 def in_blocks(
@@ -32,7 +34,7 @@ def in_blocks(
     low: Value | int,
     high: Value | int,
     size: int,
-    totals: list[Value],
+    accumulators: list[Value],
     loop: Callable[[Value, Value, list[Value]], list[Value]],
 ) -> list[Value]:
     """Run `loop(start, stop, zeros)` over `low..high`, `size` steps at a time."""
@@ -44,4 +46,4 @@ def in_blocks(
         stop = fn.intrinsic("smin", fn.binary("add", start, constant(size)), last)
         return add_block(fn, carried, lambda zeros: loop(start, stop, zeros))
 
-    return fn.loop(0, fn.binary("sdiv", span, constant(size)), body, totals)
+    return fn.loop(0, fn.binary("sdiv", span, constant(size)), body, accumulators)

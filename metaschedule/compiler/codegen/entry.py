@@ -19,7 +19,7 @@ from metaschedule.compiler.intrinsics.base import outside
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.nodes import INDEX
 from metaschedule.compiler.plan.kinds import ARGUMENT, PREPARED
-from metaschedule.compiler.plan.long_sums import totals_name
+from metaschedule.compiler.plan.long_sums import accumulators_name
 from metaschedule.compiler.plan.nest import Nest
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.target import _CPUS, ISAS, Target
@@ -160,7 +160,7 @@ def _define_plan(
     storages = plan._all_storages
     if ahead is not None:
         needed = {nest.block.buffer.name for root in ahead for nest in root.tree()}
-        needed |= set(map(totals_name, needed))
+        needed |= set(map(accumulators_name, needed))
         storages = {k: v for k, v in storages.items() if k in needed or v.scope is ARGUMENT}
     frame = Frame(module, storages, cells)
     fn = frame.fn

@@ -10,7 +10,7 @@ from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import FALSE, TRUE, Value, constant, constants
 from metaschedule.compiler.codegen.memory import Address, Mask
 from metaschedule.compiler.intrinsics.base import intrinsic_of
-from metaschedule.compiler.intrinsics.packed_operands import WORD, neighbours, under_one_condition
+from metaschedule.compiler.intrinsics.packed_operands import PACKED, neighbours, under_one_condition
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import in_memory
 from metaschedule.compiler.ir.linear import Linear, atom, inequalities, linear
@@ -39,7 +39,7 @@ class Expressions:
 
     Where one of the `guards` fails nothing is read or written. With `prefetch`, a counter and a
     distance, each vector load asks for the line that it will need that many steps later. No guard
-    or condition cuts the written-out levels `whole`, so a load may take in neighbours along them.
+    or condition cuts the unrolled levels `whole`, so a load may take in neighbours along them.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Expressions:
         self._bases: dict[tuple[Load, object], tuple[Address, list[tuple[Var, int]]]] = {}
 
     def move_to(self, point: dict[Var, int]) -> Mask:
-        """Fix the counters of loops that are written out. Returns where all guards hold."""
+        """Fix the counters of loops that are unrolled. Returns where all guards hold."""
         self.counters.update(point)
         if self.guards:
             self._masks = [self.holds(guard) for guard, _ in self.guards]
@@ -239,7 +239,7 @@ class Expressions:
                 if any(var.count for var in gap.variables()):
                     return self.condition(self.holds(gap))
         if node.name == "word":
-            return self._word(node.args)
+            return self._packed(node.args)
         operands = [self.value(arg) for arg in node.args]
         if intrinsic := intrinsic_of(node):
             return packed_operands.portable(self.fn, intrinsic, *operands)
@@ -248,13 +248,15 @@ class Expressions:
     def _fail(self, status: Value, mask: Mask) -> None:
         memory.store(self.frame, Address(self.frame.status, "int32"), status, mask, self.lanes)
 
-    def _word(self, parts: Sequence[Node]) -> Value:
+    def _packed(self, parts: Sequence[Node]) -> Value:
         if choice := under_one_condition(parts):
             return self.value(choice)
         if (loads := neighbours(parts)) and (together := self._together(loads)):
-            is_word = together.dtype == WORD
+            is_packed = together.dtype == PACKED
             return (
-                together if is_word else packed_operands.widened(self.fn, together, loads[0].dtype)
+                together
+                if is_packed
+                else packed_operands.widened(self.fn, together, loads[0].dtype)
             )
         return packed_operands.joined(self.fn, [self.value(each) for each in parts])
 
@@ -357,7 +359,7 @@ def branches(node: Node) -> bool:
 def _uses(access: Load) -> tuple[dict[Var, int], list[Var] | None]:
     """The variables with a fixed stride, and the others.
 
-    The others are None if the index depends on what each point has of its own: a mask or a total.
+    The others are None if the index depends on what each point has of its own: a mask or a result.
     """
     if "uses" not in access.cache:
         terms = [(t, n, sizes) for form, sizes in layout(access) for t, n in form.terms.items()]

@@ -111,7 +111,7 @@ class _Scope:
 class Function:
     """Unless the target `converts_halves`, float16 is converted with integer instructions.
 
-    Unless it `links_c`, the C library's functions are written out.
+    Unless it `links_c`, the C library's functions are inlined.
     """
 
     def __init__(

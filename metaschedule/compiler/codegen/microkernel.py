@@ -1,8 +1,8 @@
 """The innermost part of a nest: a tile of values in registers, and the reduction into them.
 
 is the sum long? which case is this tile: full and interior, full, or one of the edges?
-    totals = identity
-    for the reduction loops: compute the blocks placed there, and update every total
+    accumulators = identity
+    for the reduction loops: compute the blocks placed there, and update every accumulator
     store them: merged with earlier passes, and finished in the last
 """
 
@@ -32,7 +32,7 @@ from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, inequalities
 from metaschedule.compiler.ir.nodes import Load, Node, Var
 from metaschedule.compiler.plan import long_sums
-from metaschedule.compiler.plan.kinds import SPREAD, WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import SPREAD, UNROLLED
 from metaschedule.compiler.plan.nest import Level, Nest
 from metaschedule.compiler.plan.state import total
 from metaschedule.compiler.plan.text import resolve
@@ -46,7 +46,7 @@ _INLINE_LANES = 1280  # that a nest moves one by one without a call; its full ti
 
 @dataclass(frozen=True)
 class _Case:
-    """One version of the micro-kernel. A `rare` one is kept short; a `wide` one has wide totals."""
+    """One version of the micro-kernel. A `rare` one is kept short; a `wide` one sums in float64."""
 
     frame: Frame
     body: Node
@@ -75,11 +75,11 @@ class MicroKernel:
         inner = nest.levels[nest.kernel :]
         self.steps = [e for e in inner if e.reduces and e.kind not in SPREAD]
         self.tile = [level for level in inner if level not in self.steps]
-        self.written = [level for level in self.tile if level is not self.vector]
+        self.unrolled = [level for level in self.tile if level is not self.vector]
         # The operand with fewer values waits in registers while the other one streams past.
-        stripes = [level for level in self.written if level.kind == "striped"]
-        if stripes and stripes[0].steps ** 2 > math.prod(level.steps for level in self.written):
-            self.written = stripes + [level for level in self.written if level not in stripes]
+        stripes = [level for level in self.unrolled if level.kind == "striped"]
+        if stripes and stripes[0].steps ** 2 > math.prod(level.steps for level in self.unrolled):
+            self.unrolled = stripes + [level for level in self.unrolled if level not in stripes]
 
     def emit(
         self, frame: Frame, counters: Counters, spatial: list[Linear], reducing: list[Linear]
@@ -104,7 +104,7 @@ class MicroKernel:
 
     def _by_edges(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
         e = Expressions(case.frame, counters)
-        updates = math.prod(level.steps for level in self.written)
+        updates = math.prod(level.steps for level in self.unrolled)
         most = 1 if case.rare else max(min(_MAX_CASES, _MAX_UPDATES // updates), 2)
         cases = tile_cases(e, self.tile, case.guards, most)
 
@@ -153,13 +153,13 @@ class MicroKernel:
 
     def _run(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
         e = self._expressions(case, counters)
-        names = [level.var for level in self.written]
-        grid = itertools.product(*[range(level.steps) for level in self.written])
+        names = [level.var for level in self.unrolled]
+        grid = itertools.product(*[range(level.steps) for level in self.unrolled])
         points = [point for values in grid if e.move_to(point := dict(zip(names, values))).width]
         case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
         if self.reducer is None:
             cut = {var for guard in case.guards for var in guard.variables()}
-            e.whole = [] if branches(case.body) else [v for v in self.written if v.var not in cut]
+            e.whole = [] if branches(case.body) else [v for v in self.unrolled if v.var not in cut]
             for point in points:
                 e.move_to(point)
                 memory.store(
@@ -168,8 +168,10 @@ class MicroKernel:
             return
         dtype = long_sums.WIDE if case.wide else self.body.dtype
         start = neutral(e.fn, self.reducer, dtype, e.lanes)
-        totals = self._reduce(case, self.steps, counters, reducing, [start] * len(points), None)
-        self._store(case, counters, totals)
+        accumulators = self._reduce(
+            case, self.steps, counters, reducing, [start] * len(points), None
+        )
+        self._store(case, counters, accumulators)
 
     def _reduce(
         self,
@@ -177,7 +179,7 @@ class MicroKernel:
         steps: list[Level],
         counters: Counters,
         guards: Sequence[Linear],
-        totals: list[Value],
+        accumulators: list[Value],
         stepper: Var | None,
     ) -> list[Value]:
         """`stepper` counts the innermost real loop so far."""
@@ -186,24 +188,26 @@ class MicroKernel:
         if closed := [guard for guard in guards if open_counters.isdisjoint(guard.variables())]:
             others = [guard for guard in guards if guard not in closed]
             holds = functools.reduce(fn.both, [e.condition(e.holds(guard)) for guard in closed])
-            go_on = functools.partial(self._reduce, case, steps, counters, others, totals, stepper)
-            return fn.branch(holds, go_on, lambda: totals)
+            go_on = functools.partial(
+                self._reduce, case, steps, counters, others, accumulators, stepper
+            )
+            return fn.branch(holds, go_on, lambda: accumulators)
         if case.wide and blocked.is_block(steps):
             narrow = replace(case, wide=False)
             return blocked.add_block(
                 fn,
-                totals,
+                accumulators,
                 lambda zeros: self._reduce(narrow, steps, counters, guards, zeros, stepper),
             )
         if not steps:
-            return self._update(case, counters, guards, totals, stepper)
+            return self._update(case, counters, guards, accumulators, stepper)
         level, *rest = steps
         low, high, left = loop_limits(e, level, rest + self.tile, guards)
         depth = self.nest.levels.index(level) + 1
         hosts = depth <= self.nest.floor
 
         def run(
-            low: Value | int, high: Value | int, guards: list[Linear], totals: list[Value]
+            low: Value | int, high: Value | int, guards: list[Linear], accumulators: list[Value]
         ) -> list[Value]:
             def body(counter: Value | int, carried: list[Value], case: _Case = case) -> list[Value]:
                 inside = counters | {level.var: counter}
@@ -219,23 +223,23 @@ class MicroKernel:
                 and (high - low == 1 or (level.kind == "unrolled" and not case.rare))
             ):
                 for step in range(low, high):
-                    totals = body(step, totals)
-                return totals
+                    accumulators = body(step, accumulators)
+                return accumulators
             if not (case.wide and blocked.is_block(rest)):
-                return fn.loop(low, high, body, totals, hoists=not hosts)
+                return fn.loop(low, high, body, accumulators, hoists=not hosts)
             size = max(long_sums.BLOCK // math.prod(each.steps for each in rest), 1)
             narrow = functools.partial(body, case=replace(case, wide=False))
             return blocked.in_blocks(
-                fn, low, high, size, totals,
+                fn, low, high, size, accumulators,
                 lambda start, stop, zeros: fn.loop(start, stop, narrow, zeros, hoists=not hosts),
             )  # fmt: skip
 
         # The steps at which everything inside is full get a loop of their own.
-        real = {each.var for each in rest if each.kind not in WRITTEN_OUT}
+        real = {each.var for each in rest if each.kind not in UNROLLED}
         tails = [g for g in left if level.var in g.terms and real.isdisjoint(g.variables())]
         tails = [guard for guard in tails if extreme(guard, [level, *rest, *self.tile], True)]
         if not tails or level.kind == "unrolled":
-            return run(low, high, left, totals)
+            return run(low, high, left, accumulators)
         settled = [guard for guard in guards if guard not in left]
         start, full, _ = loop_limits(e, level, rest + self.tile, tails + settled, best=False)
         if isinstance(full, int) and isinstance(high, int):
@@ -244,16 +248,18 @@ class MicroKernel:
             full = fn.intrinsic("smin", as_value(full), as_value(high))
         if start or low:
             start = pick(e, "min", pick(e, "max", start, low), high)
-            totals, full = run(low, start, left, totals), pick(e, "max", full, start)
-        totals = run(start, full, [guard for guard in left if guard not in tails], totals)
-        return totals if full == high else run(full, high, left, totals)
+            accumulators, full = run(low, start, left, accumulators), pick(e, "max", full, start)
+        accumulators = run(
+            start, full, [guard for guard in left if guard not in tails], accumulators
+        )
+        return accumulators if full == high else run(full, high, left, accumulators)
 
     def _update(
         self,
         case: _Case,
         counters: Counters,
         guards: Sequence[Linear],
-        totals: list[Value],
+        accumulators: list[Value],
         stepper: Var | None,
     ) -> list[Value]:
         assert self.reducer is not None
@@ -264,25 +270,27 @@ class MicroKernel:
             e.prefetch = stepper, -(-distance // math.prod(unrolled))
         if self.lookahead:
             self.lookahead.emit(e)
-        updated = update(Step(e, self.reducer, body, case.points, masked), totals)
+        updated = update(Step(e, self.reducer, body, case.points, masked), accumulators)
         # No instruction, but LLVM would else load the next step's operands early, and spill.
         fn.write('fence syncscope("singlethread") acq_rel')
         return updated
 
-    def _store(self, case: _Case, counters: Counters, totals: list[Value]) -> None:
+    def _store(self, case: _Case, counters: Counters, accumulators: list[Value]) -> None:
         frame, fn, reducer = case.frame, case.frame.fn, self.reducer
         assert reducer is not None
         lanes_reduce = bool(self.vector and self.vector.reduces)
         merged: dict[tuple[tuple[Var, int], ...], Value] = {}
-        for point, value in zip(case.points, totals):
-            key = tuple([(each.var, point[each.var]) for each in self.written if not each.reduces])
+        for point, value in zip(case.points, accumulators):
+            key = tuple([(each.var, point[each.var]) for each in self.unrolled if not each.reduces])
             merged[key] = combine(fn, reducer, merged[key], value) if key in merged else value
         if lanes_reduce:
             merged = {key: across_lanes(fn, reducer, each) for key, each in merged.items()}
 
         merged = {key: fn.unpack(each)[reducer.pick] for key, each in merged.items()}
-        partial = self.result  # where the totals wait between passes
-        if case.wide and (wide := frame.storages.get(long_sums.totals_name(partial.buffer.name))):
+        partial = self.result  # where the accumulators wait between passes
+        if case.wide and (
+            wide := frame.storages.get(long_sums.accumulators_name(partial.buffer.name))
+        ):
             partial = nodes.load(wide, (nodes.const(0), *partial.args))
 
         def write(first: bool, last: bool) -> None:

@@ -1,4 +1,4 @@
-"""Words of narrow values, and the instructions that take them."""
+"""Packed operands, and the instructions that take them."""
 
 from __future__ import annotations
 
@@ -8,51 +8,55 @@ from collections.abc import Sequence
 from metaschedule.compiler.codegen import arithmetic
 from metaschedule.compiler.codegen.function import Function, Value, constant
 from metaschedule.compiler.intrinsics.base import GIVEN, LOCAL, Intrinsic
-from metaschedule.compiler.intrinsics.packed_operands import WORD
+from metaschedule.compiler.intrinsics.packed_operands import PACKED
 from metaschedule.compiler.ir.nodes import ITEM_BYTES
 
 
 def joined(fn: Function, parts: Sequence[Value]) -> Value:
     bits = 8 * ITEM_BYTES[parts[0].dtype]
-    first, *rest = [fn.convert("zext", each, WORD) for each in parts]
+    first, *rest = [fn.convert("zext", each, PACKED) for each in parts]
     for place, each in enumerate(rest, 1):
-        first = fn.binary("or", first, fn.binary("shl", each, constant(bits * place, WORD)))
+        first = fn.binary("or", first, fn.binary("shl", each, constant(bits * place, PACKED)))
     return first
 
 
 def widened(fn: Function, pairs: Value, source: str) -> Value:
-    """From two bytes of the type `source` in each lane, a word of two 16-bit values."""
+    """From two bytes of the type `source` in each lane, a packed pair of 16-bit values."""
     apart = fn.pure(f"bitcast {pairs} to <{2 * pairs.lanes} x i8>", source, 2 * pairs.lanes, pairs)
     wide = arithmetic.cast(fn, apart, "int16")
-    return fn.pure(f"bitcast {wide} to {pairs._replace(dtype=WORD).type}", WORD, pairs.lanes, wide)
+    return fn.pure(
+        f"bitcast {wide} to {pairs._replace(dtype=PACKED).type}", PACKED, pairs.lanes, wide
+    )
 
 
-def portable(fn: Function, intrinsic: Intrinsic, *words: Value) -> Value:
+def portable(fn: Function, intrinsic: Intrinsic, *packed: Value) -> Value:
     """What an instruction adds, computed from its program."""
     bits, terms = 32 // intrinsic._steps, []
     for step in range(intrinsic._steps):
         parts = {
             operand: fn.convert(
-                "trunc", fn.binary("lshr", each, constant(bits * step, WORD)), operand.dtype
+                "trunc", fn.binary("lshr", each, constant(bits * step, PACKED)), operand.dtype
             )
-            for operand, each in zip(intrinsic._operands, words)
+            for operand, each in zip(intrinsic._operands, packed)
         }
         terms.append(arithmetic.evaluate(fn, intrinsic._term, parts.__getitem__))
     return functools.reduce(lambda a, b: arithmetic.apply(fn, "add", [a, b], a.dtype), terms)
 
 
-def instruction(fn: Function, intrinsic: Intrinsic, total: Value, a: Value, b: Value) -> Value:
-    """The new totals, of any number of lanes."""
-    lanes, own = total.lanes, intrinsic._lanes
+def instruction(
+    fn: Function, intrinsic: Intrinsic, accumulator: Value, a: Value, b: Value
+) -> Value:
+    """The new accumulators, of any number of lanes."""
+    lanes, own = accumulator.lanes, intrinsic._lanes
 
     def part(value: Value, first: int) -> Value:
         if value.lanes in (1, own):
             return fn.splat(value, own)
         return fn.shuffle(value, value, [min(first + n, lanes - 1) for n in range(own)])
 
-    result = total
+    result = accumulator
     for first in range(0, lanes, own):
-        new = _written(fn, intrinsic, [part(each, first) for each in (total, a, b)])
+        new = _written(fn, intrinsic, [part(each, first) for each in (accumulator, a, b)])
         if lanes in (1, own):
             return new if lanes == own else fn.extract(new, 0)
         new = fn.shuffle(new, new, [(n - first) % own for n in range(lanes)])

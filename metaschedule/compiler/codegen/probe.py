@@ -27,9 +27,9 @@ machine.emit_object(module)
 
 @functools.lru_cache(maxsize=256)
 def require_compiles(isa: str, intrinsic: Intrinsic) -> None:
-    total, words = (type_of(each, intrinsic._lanes) for each in (intrinsic._dtype, "int32"))
+    total, packed = (type_of(each, intrinsic._lanes) for each in (intrinsic._dtype, "int32"))
     lines = [f"{name} = {text}" for name, text in intrinsic._lines]
-    head = f"define {total} @f({total} %total, {words} %a, {words} %b) {{"
+    head = f"define {total} @f({total} %total, {packed} %a, {packed} %b) {{"
     text = "\n".join(
         [*intrinsic._declarations, head, *lines, f"ret {total} {intrinsic._lines[-1][0]}", "}"]
     )

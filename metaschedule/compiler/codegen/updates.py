@@ -19,7 +19,7 @@ Point: TypeAlias = dict[Var, int]
 
 
 class Step(NamedTuple):
-    """Each of `points` has a total. If `masked`, it must stay as it is where a guard fails."""
+    """Each of `points` has an accumulator. If `masked`, it keeps its value where a guard fails."""
 
     e: Expressions
     reducer: Reducer

@@ -29,7 +29,7 @@ class Intrinsic:
     """An instruction that adds a short sum to each lane of a vector. Making one registers it.
 
     `program` says what it adds: `sum(term(a[lane, step], b[lane, step]))` over the steps, which
-    fill 32 bits. `llvm` has lines `%name = ...`, of which the last gives the new totals from
+    fill 32 bits. `llvm` has lines `%name = ...`, of which the last gives the new sums from
     `%total`, `%a` and `%b`. The operands come as `<lanes x i32>`, the first step in the lowest
     bits. `features` are LLVM's names of what a target needs.
     """
@@ -37,8 +37,8 @@ class Intrinsic:
     _kind = "llvm"  # of target
 
     def __init__(self, name: str, program: Workload, llvm: str, features: Sequence[str]) -> None:
-        words = [name, *features] if isinstance(features, list | tuple) else [None]
-        if not all(isinstance(e, str) and re.fullmatch(r"\w[\w.-]{0,99}", e, re.A) for e in words):
+        names = [name, *features] if isinstance(features, list | tuple) else [None]
+        if not all(isinstance(e, str) and re.fullmatch(r"\w[\w.-]{0,99}", e, re.A) for e in names):
             raise PluginError(
                 "an intrinsic has a plain name and a list of plain features, "
                 f"not {name!r:.60} and {features!r:.60}"
@@ -47,7 +47,7 @@ class Intrinsic:
             raise PluginError(f"{name} is a built-in intrinsic. Choose another name.")
         self.name, self.program, self.llvm, self.features = name, program, llvm, tuple(features)
         self._read_program()
-        # A plan names its instruction, and has laid out its words for that one's program.
+        # A plan names its instruction, and has packed its operands for that one's program.
         if name in INTRINSICS and INTRINSICS[name].program.key != program.key:
             raise PluginError(
                 f"the intrinsic {name} exists, with another program. Choose another name: "
@@ -99,7 +99,7 @@ class Intrinsic:
         return nodes.is_op(self._term, "mul") and set(self._term.args) == factors
 
     def _applied(self, a: Node, b: Node) -> Node:
-        """What it adds for two words."""
+        """What it adds for two packed operands."""
         return nodes.op(_MARK + self.name, a, b, dtype=self._dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,4 +1,7 @@
-"""A word is two or four narrow values in 32 bits, the first lowest: an instruction's operand."""
+"""A packed operand holds two or four narrow values in 32 bits, the first in the lowest.
+
+Its operation is named "word", which is a part of stored keys.
+"""
 
 from __future__ import annotations
 
@@ -11,22 +14,22 @@ from metaschedule.compiler.ir.dtypes import numpy_type
 from metaschedule.compiler.ir.linear import Linear, linear
 from metaschedule.compiler.ir.nodes import Const, Load, Node
 
-WORD = "uint32"
+PACKED = "uint32"
 
 
-def word(parts: Sequence[Node]) -> Node:
+def pack(parts: Sequence[Node]) -> Node:
     values = [each.value for each in parts if isinstance(each, Const)]
     if len(values) == len(parts):
-        return nodes.const(np.array(values, numpy_type(parts[0].dtype)).view(WORD)[0], WORD)
-    return nodes.op("word", *parts, dtype=WORD)
+        return nodes.const(np.array(values, numpy_type(parts[0].dtype)).view(PACKED)[0], PACKED)
+    return nodes.op("word", *parts, dtype=PACKED)
 
 
 def under_one_condition(parts: Sequence[Node]) -> Node | None:
-    """The word as a choice between two, if one condition chooses all its parts."""
+    """The operand as a choice between two, if one condition chooses all its parts."""
     chosen = [_choice(each) for each in parts]
     if not all(nodes.is_op(e, "select") and e.args[0] is chosen[0].args[0] for e in chosen):
         return None
-    then, otherwise = (word([each.args[side] for each in chosen]) for side in (1, 2))
+    then, otherwise = (pack([each.args[side] for each in chosen]) for side in (1, 2))
     return nodes.op("select", chosen[0].args[0], then, otherwise)
 
 
@@ -73,10 +76,10 @@ def runs(body: Node) -> dict[Node, int]:
 
 
 def assembling(body: Node) -> int:
-    """The instructions that words take beyond the one that `nodes.work` counts for each."""
+    """The instructions that packing takes beyond the one that `nodes.work` counts for each."""
     if "assembling" not in body.cache:
-        words = [each for each in nodes.walk(body) if nodes.is_op(each, "word")]
+        packed = [each for each in nodes.walk(body) if nodes.is_op(each, "word")]
         body.cache["assembling"] = sum(
-            -1 if runs(each) else 3 * len(each.args) - 3 for each in words
+            -1 if runs(each) else 3 * len(each.args) - 3 for each in packed
         )
     return body.cache["assembling"]  # type: ignore[no-any-return]

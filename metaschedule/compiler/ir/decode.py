@@ -55,15 +55,17 @@ def _at(items: Sequence[_T], position: Any) -> _T:
     return items[position]
 
 
-def _distinct(names: list[Any], words: bool) -> None:
-    valid = all(isinstance(name, str) and (name.isidentifier() or not words) for name in names)
+def _distinct(names: list[Any], identifiers: bool) -> None:
+    valid = all(
+        isinstance(name, str) and (name.isidentifier() or not identifiers) for name in names
+    )
     if not valid or len(set(names)) != len(names):
-        raise ValueError(f"the names {names} are not distinct words")
+        raise ValueError(f"the names {names} are not distinct identifiers")
 
 
 class _Decoder:
     def __init__(self, definition: Any, names: Any) -> None:
-        _distinct(names["symbols"] + names["tensors"], words=False)
+        _distinct(names["symbols"] + names["tensors"], identifiers=False)
         self.symbols: list[Var] = []
         self.sizes: dict[Var, Domain] = {}
         for name, (dtype, domain) in zip(names["symbols"], definition["symbols"], strict=True):
@@ -79,7 +81,7 @@ class _Decoder:
         constants = set()
         entries = zip(names["tensors"], names["axes"], definition["tensors"], strict=True)
         for name, axes, entry in entries:
-            _distinct(axes + names["symbols"], words=True)
+            _distinct(axes + names["symbols"], identifiers=True)
             buffer = Buffer(
                 name, tuple(map(self._size, entry["shape"])), check_dtype(entry["dtype"])
             )
@@ -121,7 +123,7 @@ class _Decoder:
         body = nodes.limited(self._node(entry["body"], axes))
         reducers = tuple(REDUCERS) if reduced else (None,)
         if reduced and body.dtype in (*HALVES, "bool"):
-            raise ValueError(f"stage {buffer.name!r} keeps a total in {body.dtype}")
+            raise ValueError(f"stage {buffer.name!r} accumulates in {body.dtype}")
         if len(axes) < rank or body.dtype != buffer.dtype or entry["reducer"] not in reducers:
             raise ValueError(f"stage {buffer.name!r} does not match its tensor")
         return Stage(buffer, axes[:rank], reduced, entry["reducer"], body)

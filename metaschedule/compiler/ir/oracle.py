@@ -213,15 +213,15 @@ class Oracle:
         """From left to right. Where order does not matter, halves are combined first, for speed."""
         starts, steps = reducer.define(stage.buffer.dtype)
         step = step_function(steps)
-        total: Sequence[Any] = [np.asarray(each.value, each.dtype) for each in starts]
+        accumulator: Sequence[Any] = [np.asarray(each.value, each.dtype) for each in starts]
         for terms in chunks:
             while reducer.reorders and (half := terms[0].shape[1] // 2):
                 left, right = ([e[:, at : at + half] for e in terms] for at in (0, half))
                 pairs = [np.broadcast_to(each, left[0].shape) for each in step(left, right)]
                 terms = [np.hstack([new, old[:, 2 * half :]]) for new, old in zip(pairs, terms)]
             for column in zip(*[each.T for each in terms]):
-                total = step(total, column)
-        return np.asarray(total[reducer.pick])
+                accumulator = step(accumulator, column)
+        return np.asarray(accumulator[reducer.pick])
 
     def _fold(self, stage: Stage, chunks: Iterable[np.ndarray]) -> np.ndarray:
         dtype = stage.buffer.dtype

@@ -12,11 +12,11 @@ from metaschedule.compiler.ir.nodes import Const, Node, Var
 
 @dataclass(frozen=True)
 class Reducer:
-    """`define(dtype)` gives a total's start, and its next value as an expression of `operands`.
+    """`define(dtype)` gives the first value, and the next as an expression of `operands`.
 
     Both have several parts where the body is a tuple, and the result is then part `pick`.
     Unless it `reorders`, a schedule must feed it the values in the order of the program. Unless it
-    `resumes`, a total cannot wait in memory. `operations` counts the instructions of one step.
+    `resumes`, its accumulator must stay in registers. `operations` counts those of one step.
     """
 
     name: str

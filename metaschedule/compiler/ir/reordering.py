@@ -48,9 +48,9 @@ def reorders(starts: Sequence[Const], steps: Sequence[Node], units: Mapping[int,
     )
 
 
-def absorbs(steps: Sequence[Node], total: Sequence[Const], term: Sequence[Const]) -> bool:
-    """Whether taking in `term` leaves `total` as it is."""
-    before, added = ([np.asarray(e.value, e.dtype) for e in side] for side in (total, term))
+def absorbs(steps: Sequence[Node], accumulator: Sequence[Const], term: Sequence[Const]) -> bool:
+    """Whether taking in `term` leaves `accumulator` as it is."""
+    before, added = ([np.asarray(e.value, e.dtype) for e in side] for side in (accumulator, term))
     with np.errstate(all="ignore"):
         return _are_same(step_function(steps)(before, added), before)
 

@@ -44,7 +44,7 @@ THREADS = frozenset(name for name, kind in LOOP_KINDS.items() if kind.across == 
 BOUND = BLOCKS | THREADS
 COPIED = frozenset(name for name, kind in LOOP_KINDS.items() if kind.copied)
 SPREAD = frozenset(name for name, kind in LOOP_KINDS.items() if kind.spread)
-WRITTEN_OUT = COPIED | SPREAD
+UNROLLED = COPIED | SPREAD  # no loop is left in the code: it is unrolled or vectorised
 MATRIX = frozenset(name for name, kind in LOOP_KINDS.items() if kind.matrix)
 
 

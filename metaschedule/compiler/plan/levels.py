@@ -7,7 +7,7 @@ import math
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import Node, Var
-from metaschedule.compiler.plan.kinds import BOUND, COPIED, MATRIX, SPREAD, WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import BOUND, COPIED, MATRIX, SPREAD, UNROLLED
 from metaschedule.compiler.plan.nest import UNBOUNDED, Level, Nest
 from metaschedule.compiler.plan.state import Digit, LoopId
 from metaschedule.compiler.target import Target
@@ -104,14 +104,14 @@ def _vector_digits(nest: Nest, digits: tuple[Digit, ...], lanes: int) -> _Loop:
 
 
 def _unroll_steps(nest: Nest, loops: list[_Loop], budget: int, hosts: set[LoopId | None]) -> None:
-    """Write out up to `budget` of the innermost reduction steps."""
+    """Unroll up to `budget` of the innermost reduction steps."""
     for state, loop in zip(reversed(nest.block.loops), reversed(loops)):
         for place in reversed(range(len(loop))):
             digit, kind = loop[place]
             steps = _steps(nest, digit)
             if state.id in hosts or budget < 2:
                 return
-            if kind in WRITTEN_OUT or kind in BOUND or steps <= 1:
+            if kind in UNROLLED or kind in BOUND or steps <= 1:
                 continue
             if digit.axis in nest.block.axes:
                 return
@@ -186,16 +186,16 @@ def settle_kinds(nest: Nest, target: Target, stops: set[int]) -> None:
 
 
 def tile_start(nest: Nest) -> int:
-    """Where the innermost levels begin that are written out. Refuses too many copies."""
-    written = [e.steps for e in nest.outer + nest.levels if e.kind in COPIED]
-    if math.prod(written) > MAX_UNROLLED:
+    """Where the innermost levels begin that are unrolled or vectorised. Refuses too many copies."""
+    copies = [e.steps for e in nest.outer + nest.levels if e.kind in COPIED]
+    if math.prod(copies) > MAX_UNROLLED:
         why = (
             "its extent is symbolic"
-            if UNBOUNDED in written
+            if UNBOUNDED in copies
             else f"the limit is {MAX_UNROLLED} copies"
         )
         raise ScheduleError(f"cannot unroll a loop of {nest.block.name!r}: {why}. Split it first.")
     depth = len(nest.levels)
-    while depth > nest.floor and nest.levels[depth - 1].kind in WRITTEN_OUT:
+    while depth > nest.floor and nest.levels[depth - 1].kind in UNROLLED:
         depth -= 1
     return depth

@@ -1,8 +1,8 @@
-"""Which float32 sums need wider totals.
+"""Which float32 sums need wider accumulators.
 
-A float32 total loses more of each term as it grows, and stops growing at 2**24 times a term. So a
-sum of over `LONG` terms adds only short blocks in float32, and adds the blocks in float64. Shorter
-sums pay nothing: where the sizes decide, the code has both versions.
+A float32 accumulator loses more of each term as it grows, and stops growing at 2**24 times a term.
+So a sum of over `LONG` terms adds only short blocks in float32, and adds the blocks in float64.
+Shorter sums pay nothing: where the sizes decide, the code has both versions.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ WIDE = "float64"
 
 
 def excess(nest: Nest) -> Linear | None:
-    """Positive at the sizes where a nest needs wide totals. None if it never does."""
+    """Positive at the sizes where a nest needs wide accumulators. None if it never does."""
     inner = nest.levels[nest.kernel :]
     chain = math.prod(e.steps for e in inner if e.reduces and e.kind not in SPREAD)
     if chain <= BLOCK and _passes(nest) <= _PASSES:
@@ -40,18 +40,21 @@ def surplus(block: BlockState) -> Linear | None:
     return over if over.terms or over.offset > 0 else None
 
 
-def totals_name(buffer: str) -> str:
-    return f"<totals of {buffer}>"
+def accumulators_name(buffer: str) -> str:
+    return f"<accumulators of {buffer}>"
 
 
 def wide_storages(nests: Iterable[Nest], storages: dict[str, Storage]) -> dict[str, Storage]:
-    """Where totals wait between many passes. The first dimension is 0 unless the sum is long."""
+    """Where accumulators wait between many passes. Each is empty unless its sum is long."""
     found = {}
     for nest in nests:
         if _passes(nest) > _PASSES and (over := excess(nest)) is not None:
             result = storages[nest.block.buffer.name]
             needed = linear(nodes.op("min", over.node(), nodes.const(1)))
-            name, scope = totals_name(result.name), THREAD if result.scope is THREAD else SCRATCH
+            name, scope = (
+                accumulators_name(result.name),
+                THREAD if result.scope is THREAD else SCRATCH,
+            )
             found[name] = Storage(name, WIDE, (needed, *result.shape), scope)
     return found
 

@@ -42,7 +42,7 @@ def _in_order(roots: list[Nest], storages: dict[str, Storage], target: Target) -
     for nest in [nest for root in roots for nest in root.tree()]:
         if (reducer := nest.block.reducer) and not reducer.resumes and nest.takes_passes:
             raise ScheduleError(
-                f"the totals of block {nest.block.name!r} cannot wait in memory. "
+                f"the accumulators of block {nest.block.name!r} cannot wait in memory. "
                 "Put its reduction loops innermost, or unroll the loops inside them."
             )
     return roots

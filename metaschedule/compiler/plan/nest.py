@@ -83,8 +83,8 @@ class Nest:
     `before[n]` and `after[n]` are the nests that run inside the first `n` levels; none does so
     beyond `floor`. A nest that runs after others reads the `finished` tile of each.
 
-    The levels from `kernel` on are the micro-kernel, whose totals stay in registers: reduction
-    loops, which may host other nests, and from `tile` on, those written out or vectorised.
+    The levels from `kernel` on are the micro-kernel, whose accumulators stay in registers:
+    reduction loops, which may host other nests, and from `tile` on, unrolled or vector ones.
 
     `borders` are the guards that fail only where the region reaches beyond the tensor. On a GPU,
     `thread_group` names the nest that shares the work among threads: this one, or one around it.
@@ -135,7 +135,7 @@ class Nest:
 
     @property
     def takes_passes(self) -> bool:
-        """Whether its totals wait in memory between the turns of a reduction loop."""
+        """Whether its accumulators wait in memory between the turns of a reduction loop."""
         return any(level.reduces for level in self.levels[: self.kernel])
 
     @property

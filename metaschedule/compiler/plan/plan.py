@@ -27,7 +27,7 @@ _NOT_KEYED = {
 
 class PlanLoop(NamedTuple):
     """`kind` is "serial", "parallel", "unrolled", "striped" (over registers) or "vectorized".
-    On a GPU it may be what the loop is bound to, or "dealt" out to a block's threads.
+    On a GPU it may be what the loop is bound to, or "dealt": distributed over a block's threads.
 
     `strides` gives, for each buffer that the block touches, the elements that one step moves by.
     """

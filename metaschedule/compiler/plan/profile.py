@@ -183,7 +183,7 @@ def _profile(
     for name, indices, conditional, run in (*touched, (block.buffer.name, block.axes, False, 1)):
         storage = storages[name]
         forms = nest.index(indices, storage)
-        # Totals stay in registers, so the result takes no room inside the micro-kernel.
+        # Accumulators stay in registers, so the result takes no room inside the micro-kernel.
         crowded = kernel if name == block.buffer.name and block.reducer else len(levels)
         strides, footprints = _walk(forms, shapes[name], storage, levels, trips, pressure, crowded)
         item, moving, rivals = ITEM_BYTES[storage.dtype], 1.0, 1.0

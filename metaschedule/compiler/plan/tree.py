@@ -39,7 +39,7 @@ def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str,
             )
     for nest in nests.values():
         buffer = nest.block.buffer
-        _check_room_for_totals(nest)
+        _check_room_for_accumulators(nest)
         if buffer.name in state.outputs:
             storages[buffer.name] = Storage(buffer.name, buffer.dtype, buffer.shape, ARGUMENT)
             continue
@@ -93,11 +93,11 @@ def _order(nests: dict[str, Nest], producers: dict[Nest, list[Nest]]) -> list[Ne
     return order
 
 
-def _check_room_for_totals(nest: Nest) -> None:
+def _check_room_for_accumulators(nest: Nest) -> None:
     block = nest.block
     if block.buffer.dtype != block.body.dtype and nest.takes_passes:
         raise ScheduleError(
-            f"block {block.name!r} cannot keep partial {block.body.dtype} totals in its "
+            f"block {block.name!r} cannot keep partial {block.body.dtype} accumulators in its "
             f"{block.buffer.dtype} result. Put its reduction loops innermost, or use "
             "reverse_compute_at in place of reverse_compute_inline."
         )

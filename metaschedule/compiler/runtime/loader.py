@@ -65,7 +65,10 @@ def _resolve(name: str) -> int:
 
 
 def _global_symbols(code: bytes) -> Iterator[tuple[str, bool]]:
-    """The name of each global symbol of a 64-bit ELF object, and whether it is defined there."""
+    """The name of each global symbol of a 64-bit ELF object, and whether it is defined there.
+
+    pyelftools would take twice as long for this as all the rest of loading a kernel.
+    """
     magic, start, count = struct.unpack_from("<4s36xQ12xH", code)
     if magic != b"\x7fELF":
         raise ValueError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.nodes import Load, Var
-from metaschedule.compiler.plan.kinds import WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import UNROLLED
 from metaschedule.compiler.plan.state import INLINE, ROOT, BlockState, LoopId, LoopState, State
 from metaschedule.compiler.schedule import loops
 from metaschedule.compiler.schedule.blocks import why_not_inline
@@ -219,9 +219,9 @@ def _shared_loops(state: State, block: BlockState) -> list[tuple[BlockState, Loo
 def _outer_loops(block: BlockState) -> tuple[LoopState, ...]:
     kinds = [loop.kind for loop in block.loops]
     count = len(kinds)
-    if not WRITTEN_OUT.isdisjoint(kinds):
+    if not UNROLLED.isdisjoint(kinds):
         while count and (
-            kinds[count - 1] in WRITTEN_OUT or loops.reduces(block, block.loops[count - 1])
+            kinds[count - 1] in UNROLLED or loops.reduces(block, block.loops[count - 1])
         ):
             count -= 1
     return block.loops[: min(count, [*kinds, "vectorized"].index("vectorized"))]

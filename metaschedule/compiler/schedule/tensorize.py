@@ -1,4 +1,4 @@
-"""`tensorize`: rewrite a sum of narrow values as a shorter one of words.
+"""`tensorize`: rewrite a sum of narrow values as a shorter one of packed operands.
 
     c[i, j] = sum(a[i, k] * b[k, j])   ->   a_words[i, k] = word(a[i, 4k], ..., a[i, 4k + 3])
                                             b_words[k, j] = word(b[4k, j], ..., b[4k + 3, j])
@@ -16,7 +16,7 @@ from typing import Any
 from metaschedule.compiler.intrinsics.base import INTRINSICS, Intrinsic, intrinsic_of
 from metaschedule.compiler.intrinsics.matching import Match, factors_of, matches
 from metaschedule.compiler.intrinsics.nvidia import Mma
-from metaschedule.compiler.intrinsics.packed_operands import WORD, word
+from metaschedule.compiler.intrinsics.packed_operands import PACKED, pack
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import INTEGERS
 from metaschedule.compiler.ir.linear import Linear, atom, linear
@@ -29,7 +29,7 @@ from metaschedule.compiler.schedule import blocks, loops, matrices, views
 from metaschedule.compiler.target import Target
 from metaschedule.core.errors import ScheduleError, TargetError, suggest
 
-_HIGHEST_BITS = nodes.const(0x80808080, WORD)
+_HIGHEST_BITS = nodes.const(0x80808080, PACKED)
 
 
 def lacking(intrinsic: Intrinsic, target: Target) -> list[str]:
@@ -139,7 +139,7 @@ def _rewrite(state: State, block: BlockState, axis: Var, intrinsic: Intrinsic, w
         sign = 1 if intrinsic._operands[way.flipped].dtype == "uint8" else -1
         _correct(state, block, way.operands[way.flipped == 0], 128 * sign)
     a, b = (
-        _words(state, block, axis, steps, each, place == way.flipped)
+        _packed(state, block, axis, steps, each, place == way.flipped)
         for place, each in enumerate(way.operands)
     )
     block.body = intrinsic._applied(a, b)
@@ -160,7 +160,7 @@ def _name(state: State, operand: Node, ending: str) -> str:
 
 
 def _correct(state: State, block: BlockState, other: Node, shift: int) -> None:
-    """Take from the total what a shift of one operand has added to it."""
+    """Take from the sum what a shift of one operand has added to it."""
     used = nodes.variables(other)
     axes = tuple([axis for axis in block.axes if axis in used])
     extents = {axis: block.extents[axis] for axis in axes}
@@ -200,10 +200,10 @@ def _or_zero(condition: Node, value: Node) -> Node:
     return nodes.op("select", condition, value, nodes.const(0, value.dtype))
 
 
-def _words(
+def _packed(
     state: State, block: BlockState, axis: Var, steps: int, operand: Node, flipped: bool
 ) -> Load:
-    """Add the block of an operand's words, and give the one that a step of `block` reads."""
+    """Add the block of a packed operand, and give the element that a step of `block` reads."""
     name = _name(state, operand, "words")
     index: tuple[Node, ...]
     if window := _window(state, block, axis, steps, operand):
@@ -219,9 +219,9 @@ def _words(
         rest = (length % steps).static
         exists = step == 0 or rest == 0 or (rest is not None and step < rest)
         parts.append(part if exists else _or_zero(nodes.op("lt", place, length.node()), part))
-    body = nodes.op("bitxor", word(parts), _HIGHEST_BITS) if flipped else word(parts)
+    body = nodes.op("bitxor", pack(parts), _HIGHEST_BITS) if flipped else pack(parts)
     extents[axis] = length.ceildiv(steps)
-    buffer = Buffer(name, tuple(extents.values()), WORD)
+    buffer = Buffer(name, tuple(extents.values()), PACKED)
     state.add(BlockState(name, buffer, tuple(extents), extents, body), block)
     return nodes.load(buffer, index)
 
@@ -236,10 +236,10 @@ def _in_order(operand: Node, block: BlockState) -> list[Var]:
 def _window(
     state: State, block: BlockState, axis: Var, steps: int, operand: Node
 ) -> tuple[Node, dict[Var, Linear], Var, tuple[Node, ...]] | None:
-    """Where windows overlap, as in a convolution, the words keep the shape of their tensor.
+    """Where windows overlap, as in a convolution, a packed operand keeps the shape of its tensor.
 
-    Gives the operand over that tensor's axes, their extents, the one that words run along, and
-    the index of the word for a step of the block.
+    Gives the operand over that tensor's axes, their extents, the one that is packed, and
+    the index of the packed element for a step of the block.
     """
     moving = [e for e in nodes.loads(operand) if block.extents.keys() & nodes.variables(e)]
     if len(moving) != 1 or any(path for _, path in nodes.guarded_loads(operand)):

@@ -27,7 +27,7 @@ from metaschedule.compiler.ir.nodes import Var
 from metaschedule.compiler.plan import long_sums
 from metaschedule.compiler.plan.gpu import launches
 from metaschedule.compiler.plan.gpu.thread_groups import across
-from metaschedule.compiler.plan.kinds import BOUND, COPIED, WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import BOUND, COPIED, UNROLLED
 from metaschedule.compiler.plan.nest import Nest
 from metaschedule.compiler.plan.state import total
 from metaschedule.compiler.plan.text import resolve
@@ -258,7 +258,7 @@ class _Reduction:
         if depth < self.nest.floor:
             return go_on(guards, rare)
         e, levels = ThreadExpressions(self.frame, counters), [*steps, *self.tile.levels]
-        looping = {level.var for level in steps if level.kind not in WRITTEN_OUT}
+        looping = {level.var for level in steps if level.kind not in UNROLLED}
         closed = [g for g in guards if {each.var for each in levels}.isdisjoint(g.variables())]
         left = [guard for guard in guards if guard not in closed]
         cutting = [] if rare else [guard for guard in left if looping.isdisjoint(guard.variables())]
@@ -301,7 +301,7 @@ class _Reduction:
             narrow = in_blocks or not wide
             return self._reduce(depth + 1, inside, limits.guards, carried, not narrow, rare)
 
-        unrolled = level.kind in WRITTEN_OUT and not (rare or hosts or wide)
+        unrolled = level.kind in UNROLLED and not (rare or hosts or wide)
         size = max(long_sums.BLOCK // launches.volume(rest), 1) if in_blocks else 0
         return writer.loop(depth, limits, counters, body, accumulators, unrolled, size)
 

@@ -24,7 +24,7 @@ from metaschedule.compiler.plan.kinds import (
     LOCAL,
     MATRIX,
     SHARED,
-    WRITTEN_OUT,
+    UNROLLED,
 )
 from metaschedule.compiler.plan.levels import MAX_UNROLLED
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
@@ -212,7 +212,7 @@ def _check_tile(nest: Nest, threads: int, resident: int) -> None:
             f"more steps than the {most} registers of each of {threads} threads hold. "
             "Bind them, make them shorter, or move them outside the reduction."
         )
-    written = [e for e in nest.outer + nest.levels if e.kind in WRITTEN_OUT and e not in tile]
+    written = [e for e in nest.outer + nest.levels if e.kind in UNROLLED and e not in tile]
     if points * volume([e for e in written if e.kind not in MATRIX]) > _MOST_UPDATES:
         raise ScheduleError(
             f"cannot unroll the loops of {block.name!r}: the limit is {_MOST_UPDATES} copies"

@@ -34,7 +34,7 @@ from metaschedule.compiler.plan.kinds import (
     PREPARED,
     SHARED,
     TOGETHER,
-    WRITTEN_OUT,
+    UNROLLED,
 )
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
 from metaschedule.compiler.plan.profile import count_trips
@@ -198,7 +198,7 @@ class LaunchCounter:
         block, trips, launch = nest.block, self.trips, self.launch
         tile = launches.tile_of(nest)
         steps = launches.steps_of(nest.levels[nest.floor :])
-        unrolled = [level for level in steps if level.kind in WRITTEN_OUT]
+        unrolled = [level for level in steps if level.kind in UNROLLED]
         entries = self.turns[nest.host][self._depth(nest)] if nest.host else 1.0
         reached, distributed = [entries], 1.0
         for level in nest.levels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from metaschedule.compiler.plan.kinds import WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import UNROLLED
 from metaschedule.compiler.plan.state import BlockState, LoopState
 from metaschedule.compiler.schedule.loops import reduces
 from metaschedule.compiler.schedule.schedule import Schedule
@@ -53,7 +53,7 @@ class Unroll(WideRule):
     name = "unroll"
 
     def edit(self, sch: Schedule, block: Block, state: BlockState) -> None:
-        inner = [loop for loop in state.loops if loop.kind not in WRITTEN_OUT][-1:]
+        inner = [loop for loop in state.loops if loop.kind not in UNROLLED][-1:]
         if not inner or not reduces(state, inner[0]):
             return
         info = sch.get(block)
@@ -76,7 +76,7 @@ class Unroll(WideRule):
 
 
 def _copies(loop: LoopState, lanes: int) -> int:
-    if loop.kind not in WRITTEN_OUT:
+    if loop.kind not in UNROLLED:
         return 1
     steps = math.prod((digit.span or digit.stride) // digit.stride for digit in loop.digits)
     return -(-steps // lanes) if loop.kind == "vectorized" else steps

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from metaschedule.compiler.plan.kinds import WRITTEN_OUT
+from metaschedule.compiler.plan.kinds import UNROLLED
 from metaschedule.compiler.plan.state import BlockState, LoopState, State
 from metaschedule.compiler.schedule.blocks import why_not_inline
 from metaschedule.compiler.schedule.loops import reduces
@@ -58,7 +58,7 @@ class Location(WideRule):
 
 
 def _hosts(loop: LoopState) -> bool:
-    return loop.kind not in WRITTEN_OUT
+    return loop.kind not in UNROLLED
 
 
 def _feeder(whole: State, block: BlockState) -> BlockState | None:
