@@ -12,10 +12,9 @@ import numpy as np
 from common import machine, publish, save_figure, state, table
 
 import metaschedule as ms
-from metaschedule.research import figures
+from metaschedule.research import calls, figures
 from metaschedule.research.comparison import show, spanned
 from metaschedule.research.estimates import censored_quantile, geometric_interval
-from metaschedule.research.experiment import Experiment
 from metaschedule.research.runs import PHASES
 
 
@@ -138,7 +137,7 @@ def main():
                 out=out,
                 progress=progress,
             )
-            experiment = Experiment.load(out)
+            experiment = calls.load(out)
             text = results(comparison, experiment, count)
             minutes = (time.perf_counter() - started) / 60
             print(f"\n{count} of {seeds} seeds, after {minutes:.1f} min\n{text}")

@@ -3,9 +3,8 @@
 from common import publish, save_figure, state, table
 
 import metaschedule as ms
-from metaschedule.research import figures
+from metaschedule.research import calls, figures
 from metaschedule.research.comparison import arms_table
-from metaschedule.research.experiment import Experiment
 
 SPACE, SEEDS, TRIALS = "stencil", 20, 100  # the space that is hardest for random search
 STRATEGIES = ["random", "annealing", "droplet", "mcts", "bayesian", "evolutionary"]
@@ -14,7 +13,7 @@ STRATEGIES = ["random", "annealing", "droplet", "mcts", "bayesian", "evolutionar
 def main():
     out = state("strategies")
     rows = ms.compare(ms.ReplaySpace(SPACE), STRATEGIES, seeds=SEEDS, trials=TRIALS, out=out)
-    experiment = Experiment.load(out)
+    experiment = calls.load(out)
     header, lines = arms_table(rows, experiment.threshold)
     shown = ["Arm", "Score", "Best, µs", "p", "Within 5%", "At trial"]
     cells = [[line[header.index(name)] for name in shown] for line in lines]

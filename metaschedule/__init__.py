@@ -66,7 +66,8 @@ from metaschedule.tuning.interfaces import (
     Task,
     TaskScheduler,
 )
-from metaschedule.tuning.tune import TuneResult, tune
+from metaschedule.tuning.tune import tune
+from metaschedule.tuning.tuner import TuneResult
 from metaschedule.version import __version__
 
 __all__ = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import shlex
 import sys
@@ -15,6 +16,8 @@ from metaschedule.cli import experiment_file, options, output
 from metaschedule.core.errors import ArgumentError
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison, arms_table, spaces_table, summary_table
+from metaschedule.research.folder import INDEX
+from metaschedule.research.repeat import repeat
 from metaschedule.research.replay import ReplaySpace
 
 
@@ -26,8 +29,9 @@ def command(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[WORKLOAD [NAME=VALUE]... | FILE.toml]",
-            help="Workloads as for tune, or an experiment file, whose settings flags override.",
+            metavar="[WORKLOAD [NAME=VALUE]... | FILE.toml | FOLDER]",
+            help="Workloads as for tune; an experiment file, whose settings flags override; or "
+            "the folder of a comparison, to repeat or extend it.",
         ),
     ] = None,
     strategy: Annotated[
@@ -70,8 +74,9 @@ def command(
     ] = False,
 ) -> None:
     """Compare strategies, cost models and spaces over several seeds, live or replayed."""
-    settings: dict[str, Any] = {"out": "comparison", "threshold": 1.05}
+    settings: dict[str, Any] = {}
     words = list(words or ())
+    folder = Path(words.pop(0)) if words and _is_folder(words[0]) else None
     if words and words[0].lower().endswith(".toml"):
         settings |= experiment_file.read(Path(words.pop(0)))
     flags = {
@@ -97,22 +102,38 @@ def command(
     if not isinstance(live, list):
         live = list(live.tasks())
     replayed = [ReplaySpace(path) for path in settings.pop("replay", ())]
-    if not live and not replayed:
+    if not (live or replayed or folder):
         raise ArgumentError(
-            "name a workload, a --suite, a space to --replay, or an experiment file"
+            "name a workload, a --suite, a space to --replay, an experiment file or a folder"
         )
-    if live:
+    chosen = cluster or pin or emulate or spin_us != options.DEFAULT_SPIN_US
+    if chosen if folder else live:
         settings |= options.measurement_options(cluster, pin, spin_us, emulate)
+    settings.setdefault("out", str(folder or "comparison"))
+    settings["workloads"], progress = [*live, *replayed], output.counter("runs")
     # What a plug-in prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        rows = compare([*live, *replayed], progress=output.counter("runs"), **settings)
+        if folder:
+            rows = repeat(folder, settings, functools.partial(_announce, folder), progress)
+        else:
+            rows = compare(progress=progress, **settings)
     if as_json and summary:
         output.print_json({"rows": rows, "summary": rows.summary(), "spaces": rows.spaces()})
     elif as_json:
         output.print_json(rows)
     else:
-        _show(rows, settings["threshold"])
+        _show(rows)
         print(f"For the curves: metaschedule report {shlex.quote(settings['out'])}")
+
+
+def _is_folder(word: str) -> bool:
+    """An operator's name stays that, unless a comparison is stored under it."""
+    return Path(word, INDEX).is_file() or (Path(word).is_dir() and not word.isidentifier())
+
+
+def _announce(folder: Path, code: list[str]) -> None:
+    lines = [f"About to run Python code that came with {folder}:", *code]
+    print(output.printable("\n  ".join(lines)), file=sys.stderr, flush=True)
 
 
 def _split(specs: list[str] | None) -> list[str] | None:
@@ -139,7 +160,7 @@ def _arms(texts: list[str]) -> dict[str, dict[str, Any]]:
     return arms
 
 
-def _show(comparison: Comparison, threshold: float) -> None:
+def _show(comparison: Comparison) -> None:
     """Tables that are narrow enough for a terminal: each workload's, the spaces, and the whole."""
     console = output.open_console()
 
@@ -149,7 +170,7 @@ def _show(comparison: Comparison, threshold: float) -> None:
             header, *cells = ([*line[:names], *line[low:high]] for line in lines)
             console.print(output.table(header, cells, names), "")
 
-    header, rows = arms_table(comparison, threshold)
+    header, rows = arms_table(comparison, comparison.threshold)
     workloads = dict.fromkeys(row[0] for row in rows)
     for workload in workloads:
         lines = [line[1:] for line in (header, *(row for row in rows if row[0] == workload))]

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from metaschedule.core.errors import FormatError, suggest
+from metaschedule.core.plugins import relocated
 
+_PATH = re.compile(r"[^:=~][^:=]*\.\w+")
 _PLUGINS = ("strategies", "cost_models", "spaces")
 _LISTS = ("workloads", "suites", "replay", *_PLUGINS)
 _TEXTS = ("shapes", "out", "target")
@@ -46,7 +50,26 @@ def read(path: Path) -> dict[str, Any]:
         elif key == "arms" and isinstance(value, list):
             value = [_arm(arm, path) for arm in value]
         settings[key] = " ".join(value).split() if key == "workloads" else value
-    return settings
+    return {key: _located(key, value, path.parent) for key, value in settings.items()}
+
+
+def _located(key: str, value: Any, folder: Path) -> Any:
+    """A setting with its paths taken from the experiment file's folder."""
+
+    def place(text: str) -> Path | None:
+        """A word is a path if it is a file's name, or if it is written like one."""
+        written = key == "replay" or text.lower().endswith((".py", ".onnx")) or "/" in text
+        if os.path.isfile(folder / text) or os.path.isfile(text):
+            return folder / text
+        return folder / text if written and _PATH.fullmatch(text) else None
+
+    if isinstance(value, dict):
+        return {name: _located(key, each, folder) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_located(key, each, folder) for each in value]
+    if key in ("shapes", "out"):
+        return str(folder / value)
+    return relocated(value, place) if isinstance(value, str) and key != "target" else value
 
 
 def _plain(key: str) -> str:

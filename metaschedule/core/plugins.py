@@ -18,9 +18,9 @@ import json
 import re
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
 from metaschedule.core.digest import digest
@@ -91,14 +91,46 @@ def new_plugin(kind: str, spec: Any) -> Any:
         ) from None
 
 
+def unshared(spec: Any) -> Any:
+    """A spec from which `new_plugin` makes a cost model of its own each time.
+
+    A factory may hand out one object, which would carry one run's records into the next.
+    """
+    model = load_plugin("cost model", spec)
+    return model if model is load_plugin("cost model", spec) else spec
+
+
 def is_object(kind: str, spec: Any) -> bool:
     return not isinstance(spec, type) and all(hasattr(spec, name) for name in _KINDS[kind][1])
+
+
+class Relocated(str):
+    """A plug-in's name with other paths, which is still called as it was written."""
+
+    name: str
+
+
+def relocated(spec: str, place: Callable[[str], Path | None]) -> str:
+    """`spec` with each path where `place(text)` puts it. None says that the text is no path."""
+    name, options = parse(spec)
+    file = user_file(spec)
+    if moved := place(str(file or spec)):
+        name, options = (
+            (f"{moved}:{name.rpartition(':')[2]}", options) if file else (str(moved), {})
+        )
+    changed = {k: relocated(v, place) if isinstance(v, str) else v for k, v in options.items()}
+    if not moved and changed == options:
+        return spec
+    written = ",".join(f"{key}={json.dumps(value)}" for key, value in changed.items())
+    result = Relocated(f"{name}:{written}" if written else name)
+    result.name = name_of(spec)
+    return result
 
 
 def name_of(spec: Any) -> str:
     """What a plug-in is called in the name of a run."""
     if isinstance(spec, str):
-        return spec
+        return getattr(spec, "name", spec)
     if isinstance(spec, functools.partial):
         options = ",".join(f"{key}={value}" for key, value in sorted(spec.keywords.items()))
         return f"{name_of(spec.func)}:{options}"
@@ -107,8 +139,31 @@ def name_of(spec: Any) -> str:
 
 def user_file(spec: str) -> Path | None:
     """The file that a name such as `my_search.py:Annealer` refers to."""
-    source = _parse(spec)[0].rpartition(":")[0]
+    source = parse(spec)[0].rpartition(":")[0]
     return Path(source) if source.endswith(".py") else None
+
+
+def modules_named(name: str) -> list[str]:
+    """The modules that a name without options could refer to, as a plug-in of any kind."""
+    entries = (_entry_points(group).get(name) for group, _ in _KINDS.values())
+    written = re.fullmatch(r"([\w.]+)(?<!\.py):\w+", name)
+    return [written[1]] if written else [each.module for each in entries if each]
+
+
+def pinned(kind: str, spec: Any, /, *args: Any) -> Any:
+    """The plug-in as it is now, whatever becomes of its file during a long run."""
+    found, options = resolve(kind, spec, *args)
+    return functools.partial(found, **options) if options else found
+
+
+def ingredients(kind: str, spec: Any, /, *args: Any) -> list[Any]:
+    """What a plug-in's identity is made of. A name and the factory that it names give the same."""
+    found, options = resolve(kind, spec, *args)
+    if isinstance(found, functools.partial) and not found.args:
+        options = found.keywords | options
+        found = found.func
+    file = user_file(spec) if isinstance(spec, str) else None
+    return [found, sorted(options.items()), file and f"{file}:_"]
 
 
 def load_file(path: str | Path) -> ModuleType:
@@ -117,9 +172,9 @@ def load_file(path: str | Path) -> ModuleType:
     if not file.is_file():
         raise PluginError(f"there is no Python file {str(path)!r}")
     source = file.read_bytes()
-    name = f"_metaschedule_file_{digest([str(file), source.hex()])}"
+    edits = _Siblings.add(file.parent)
+    name = f"_metaschedule_file_{digest([str(file), source.hex(), edits])}"
     if name not in sys.modules:
-        _Siblings.add(file.parent)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)
         try:
@@ -128,6 +183,11 @@ def load_file(path: str | Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def import_from(folder: Path) -> None:
+    """Let the modules in a folder be imported, where nothing installed has their name."""
+    _Siblings.add(folder)
 
 
 def load_primitives(spec: str) -> None:
@@ -165,16 +225,41 @@ class _Siblings:
     """Lets a user's file import the modules beside it, when nothing installed has their name."""
 
     folders: ClassVar[list[str]] = []
+    sources: ClassVar[dict[str, tuple[Path, bytes]]] = {}  # by module, as they were imported
+    edits: ClassVar[int] = 0
 
     @classmethod
-    def add(cls, folder: Path) -> None:
-        if not cls.folders:
+    def add(cls, folder: Path) -> int:
+        """Look here first. Gives the number of times that an edit has made modules stale."""
+        if cls not in sys.meta_path:
             sys.meta_path.append(cls)
-        cls.folders.insert(0, str(folder))
+        cls.folders[:] = dict.fromkeys([str(folder), *cls.folders])
+        loaded = cls.sources.items()
+        if any(cls._origin(n) != file or file.read_bytes() != text for n, (file, text) in loaded):
+            for name in [each for each in sys.modules if each.partition(".")[0] in cls.sources]:
+                del sys.modules[name]
+            cls.sources.clear()
+            cls.edits += 1
+        return cls.edits
+
+    @classmethod
+    def _origin(cls, name: str) -> Path | None:
+        endings = f"{name}.py", f"{name}/__init__.py"
+        return next((p for f in cls.folders for e in endings if (p := Path(f, e)).is_file()), None)
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return None if path else PathFinder.find_spec(name, cls.folders)
+        if path or (file := cls._origin(name)) is None:
+            return None if path else PathFinder.find_spec(name, cls.folders)
+        cls.sources[name] = file, file.read_bytes()
+        return importlib.util.spec_from_file_location(name, file, loader=_Uncached(name, str(file)))
+
+
+class _Uncached(SourceFileLoader):
+    """Python's cache of compiled code misses an edit that keeps a file's size and second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
 
 
 def attribute(module: ModuleType, name: str) -> Any:
@@ -195,7 +280,8 @@ def _entry_points(group: str) -> dict[str, importlib.metadata.EntryPoint]:
     }
 
 
-def _parse(spec: str) -> tuple[str, dict[str, Any]]:
+def parse(spec: str) -> tuple[str, dict[str, Any]]:
+    """A plug-in's name and its options."""
     match = re.fullmatch(r"(.*?)(?::(\w+=.*))?", spec, re.DOTALL)
     assert match
     options = {}
@@ -211,7 +297,7 @@ def _parse(spec: str) -> tuple[str, dict[str, Any]]:
 def _find(
     kind: str, spec: str, known: dict[str, importlib.metadata.EntryPoint]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
-    name, options = _parse(spec)
+    name, options = parse(spec)
     if name in known:
         _check_not_hidden(known[name].module)
         return known[name].load(), options

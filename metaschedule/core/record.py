@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -119,6 +120,16 @@ def _variation(times: Sequence[float]) -> float:
     """`statistics.stdev` works in exact fractions, which is too slow for a million records."""
     total, count = math.fsum(times), len(times)
     return math.sqrt(sum((each / total * count - 1) ** 2 for each in times) / (count - 1))
+
+
+def copies(records: Iterable[Record]) -> list[Record]:
+    """What a plug-in is handed, so that nothing that it does to them changes a result."""
+    found = [copy.copy(each) for each in records]
+    for each in found:
+        each.timings = {sizes: tuple(times) for sizes, times in each.timings.items()}
+        each.phases, each.metrics = dict(each.phases), dict(each.metrics)
+        each.counted, each.environment = dict(each.counted), dict(each.environment)
+    return found
 
 
 def rank(record: Record) -> float:

@@ -27,6 +27,7 @@ from metaschedule.database.record_filter import RecordFilter
 from metaschedule.database.rows import FIRST_SHARED, Row
 from metaschedule.database.stored_trace import plain_text
 
+RUN_IDENTITY = "run_identity"  # in a record's environment, so that it survives a dump and a merge
 _BATCH = 2000
 _NEAREST_WORKLOADS = 4
 _NEAREST_RECORDS = 4
@@ -142,6 +143,16 @@ class Database:
             run for (run,) in self._query("SELECT run FROM records GROUP BY 1 ORDER BY min(id)")
         ]
 
+    def _run_identities(self, workload: Any, target: Any) -> list[tuple[str, str | None]]:
+        """Each run of a task, with each identity that its records have."""
+        return self._query(
+            f"SELECT DISTINCT run, CASE WHEN json_valid(json) THEN json_extract(json, "
+            f"'$.{RUN_IDENTITY}') END FROM (SELECT DISTINCT run, environment FROM records "
+            "WHERE task = (SELECT id FROM tasks WHERE workload_key = ? AND target_key = ?)) "
+            "LEFT JOIN texts ON id = environment",
+            self._keys(workload, target),
+        )
+
     def add(self, records: Iterable[Record]) -> int:
         """Store and commit records, and count those that were new.
 
@@ -177,11 +188,11 @@ class Database:
             connection.execute("REPLACE INTO settings VALUES (?, ?)", (key, json.dumps(value)))
 
     def _claimed(
-        self, run: str, workloads: Iterable[Any], target: Any
+        self, run: str, workloads: Iterable[Any], target: Any, key: str = ""
     ) -> AbstractContextManager[None]:
         """Be the only one to extend `run` on these tasks, since its trials follow from its past."""
         claims = {
-            writing.hash_of(json.dumps([str(run), *self._keys(each, target)])): (
+            writing.hash_of(json.dumps([key or str(run), *self._keys(each, target)])): (
                 f"run {run!r} of {each.name} is already under way in {str(self.path)!r}. "
                 "Wait for it, or give this one another seed or run name."
             )

@@ -6,18 +6,23 @@ import time
 from collections.abc import Sequence
 
 from metaschedule.core.record import Record
-from metaschedule.database.database import Database
+from metaschedule.database.database import RUN_IDENTITY, Database
 
 
 class RunLog:
     """`origin` is the `time.perf_counter()` at which the run's `elapsed` was zero."""
 
-    def __init__(self, run: str, database: Database | None, origin: float) -> None:
+    def __init__(
+        self, run: str, database: Database | None, origin: float, identity: str = ""
+    ) -> None:
         self._run, self._database, self._origin = run, database, origin
+        self._identity = identity
         self._baselines: dict[tuple[object, ...], float] = {}
 
     def add(self, record: Record, records: list[Record]) -> None:
         """Store a new trial, and append it to `records`, the trials that it is numbered among."""
+        if self._identity:
+            record.environment = {**record.environment, RUN_IDENTITY: self._identity}
         record.run, record.order = self._run, len(records)
         record.elapsed = time.perf_counter() - self._origin
         if self._database is None:

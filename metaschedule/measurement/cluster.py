@@ -40,6 +40,9 @@ class DaskBuilder(Builder):
         for candidate, result in zip(candidates, results):
             yield Build(candidate, *result)
 
+    def ingredients(self) -> list[Any]:
+        return [self._timeout]
+
 
 class DaskRunner(Runner):
     """Times on the workers of `cluster` that match each candidate's target.
@@ -79,6 +82,9 @@ class DaskRunner(Runner):
 
     def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
         return self._measure(builds, spread=True)
+
+    def ingredients(self) -> list[Any]:
+        return list(self._settings[1:])
 
     def _forget(self) -> None:
         self._settings = uuid.uuid4().hex, *self._settings[1:]

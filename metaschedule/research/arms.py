@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError, suggest
-from metaschedule.core.plugins import name_of, user_file
+from metaschedule.core.plugins import name_of
 from metaschedule.research.replay import ReplaySpace
 
 KINDS = {"strategy": "strategy", "cost_model": "cost model", "space": "space"}
@@ -113,29 +111,17 @@ def labelled(workloads: Any) -> dict[str, Any]:
         raise ArgumentError("a workload is given twice")
     if isinstance(workloads, Mapping):
         return {str(label): each for label, each in workloads.items()}
-    for labels in ([each.name for each in inner], [repr(each) for each in inner]):
+    forms = [[each.name, *other_labels(each.name, item)] for each, item in zip(inner, items)]
+    for labels in zip(*forms):
         if len(set(labels)) == len(labels):
             return dict(zip(labels, items))
     return {f"{each.name} {n}": item for n, (each, item) in enumerate(zip(inner, items), 1)}
 
 
-def fingerprint(spec: Any) -> Any:
-    """The code and plain settings of a user's plug-in, so that an edited one runs again."""
-    if isinstance(spec, str):
-        file = user_file(spec)
-        return [spec, file.read_bytes().hex() if file and file.is_file() else None]
-    if isinstance(spec, functools.partial):
-        return [fingerprint(spec.func), _plain(dict(enumerate(spec.args)) | spec.keywords)]
-    made = not (inspect.isclass(spec) or inspect.isroutine(spec))
-    code = type(spec) if made else spec
-    settings = _plain(getattr(spec, "__dict__", {})) if made else {}
-    try:
-        ours = code.__module__.startswith(("metaschedule.", "search.", "cost_model."))
-        return [code.__qualname__, settings, None if ours else inspect.getsource(code)]
-    except (OSError, TypeError):  # typed at a prompt
-        return [code.__qualname__, settings]
-
-
-def _plain(settings: Mapping[Any, Any]) -> dict[str, Any]:
-    public = {str(name): value for name, value in settings.items() if not str(name).startswith("_")}
-    return {name: value for name, value in public.items() if isinstance(value, str | int | float)}
+def other_labels(label: str, subject: Any, target: Any = None) -> list[str]:
+    """Longer labels, for a workload or a replayed space that has a namesake."""
+    if isinstance(subject, ReplaySpace):
+        subject, target = subject.workload, subject.target
+    device = f" on {target}" if target else ""
+    spelled = repr(subject) if hasattr(subject, "args_info") else label
+    return [label + device, spelled, spelled + device]

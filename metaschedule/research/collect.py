@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from metaschedule import version
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.target import Runtime, TargetLike
+from metaschedule.core import plugins
 from metaschedule.core.checks import whole, whole_or_none
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.identity import Identity
 from metaschedule.core.plugins import load_plugin, name_of
-from metaschedule.core.record import Record, is_current
+from metaschedule.core.record import Record
 from metaschedule.core.space import Space
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.database.run_log import RunLog
@@ -26,7 +29,8 @@ from metaschedule.measurement.interfaces import Runner
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
 from metaschedule.research.passes import LONGER, Passes
 from metaschedule.research.splits import costs
-from metaschedule.tuning.interfaces import SearchContext
+from metaschedule.tuning.interfaces import SearchContext, Task
+from metaschedule.tuning.resuming import Label, claimed
 
 DEFAULT_REPEATS, DEFAULT_CUTOFF = 5, 50.0
 _BATCH = 64
@@ -75,22 +79,26 @@ def collect(
     for workload, own in zip(suite, spaces):
         if own.workload.key != workload.key or own.target.key != goal.key:
             raise ArgumentError(f"the space is not one of {workload.name} on {goal}")
-    run = run or f"collect/{name_of(space)}/seed={seed}"
+    ingredients = *plugins.ingredients("space", space, None, None), builder, runner, seed
+    scope = str(getattr(database, "path", database)), *(each.key for each in suite)
+    identity = Identity(*ingredients, repr(run), cutoff, version.LOWERING, scope=scope)
+    identity.warn_of_doubt()
+    label = Label(run or f"collect/{name_of(space)}/seed={seed}", identity.key)
+    tasks = [Task(each, goal) for each in suite]
 
     rows: list[dict[str, Any]] = []
     hopeless: dict[Workload, list[Record]] = {}
-    rng = np.random.default_rng([seed, zlib.crc32(str(run).encode(errors="replace"))])
     together = max(_HELD // trials, 1)
-    with opened(database) as store, store._claimed(run, suite, goal):
+    with identity.running(), opened(database) as store, claimed(store, tasks, label) as run:
+        rng = np.random.default_rng([seed, zlib.crc32(run.encode(errors="replace"))])
         for first in range(0, len(suite), together):
             # A pass goes through many workloads, so that it is long before a program's next.
             group: dict[Workload, Passes] = {}
             for place, workload in list(enumerate(suite))[first : first + together]:
-                # Another compiler's times cannot be ranked with new ones, so all are taken anew.
-                records = list(filter(is_current, store.records(workload, goal, run)))
+                records, own = store.records(workload, goal, run), label.on(tasks[place])
                 origin = time.perf_counter() - max((each.elapsed for each in records), default=0.0)
                 group[workload] = Passes(
-                    records, count, RunLog(run, store, origin), builder, runner
+                    records, count, RunLog(run, store, origin, own), builder, runner
                 )
                 for batch in _unmeasured(spaces[place], records, trials, seed):
                     for _ in group[workload].first(batch, float(cutoff)):

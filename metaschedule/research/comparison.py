@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from metaschedule.research import calls
 from metaschedule.research.experiment import Experiment
 from metaschedule.research.runs import PHASES
 
@@ -23,8 +24,8 @@ class Comparison(list[Row]):
 
     @staticmethod
     def load(folder: str | os.PathLike[str]) -> Comparison:
-        """The comparison that finished last in `folder`."""
-        return Comparison(Experiment.load(folder))
+        """Every run that has finished in `folder`, of all the calls that were made on it."""
+        return Comparison(calls.load(folder))
 
     def summary(self, baseline: str | None = None) -> list[Row]:
         """A row for each arm, across the workloads, against the arm `baseline` or the first."""
@@ -33,6 +34,14 @@ class Comparison(list[Row]):
     def spaces(self) -> list[Row]:
         """A row for each workload and space: its size, valid share and distribution of times."""
         return self._experiment.space_rows()
+
+    def runs(self) -> list[Row]:
+        """A row for each workload, arm and seed, with each trial's decisions and time."""
+        return self._experiment.run_rows()
+
+    @property
+    def threshold(self) -> float:
+        return self._experiment.threshold
 
 
 def arms_table(rows: Sequence[Row], threshold: float) -> Table:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,31 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.core.plugins import load_plugin, new_plugin
-from metaschedule.core.record import Record
+from metaschedule.core.plugins import new_plugin
+from metaschedule.core.record import copies
 from metaschedule.research import metrics
 from metaschedule.research.score_table import Scores
 from metaschedule.research.splits import Fold, Group, Item, costs, grouped
 
 LEAST_TESTED = 3
 _PLOTTED_POINTS = 3000
-
-
-def unshared(spec: Any) -> Any:
-    """A spec from which `new_plugin` makes a model of its own each time.
-
-    A factory may hand out one object, which would carry one fold's records into the next.
-    """
-    model = load_plugin("cost model", spec)
-    return model if model is load_plugin("cost model", spec) else spec
-
-
-def copies(records: Iterable[Record]) -> list[Record]:
-    """What a model learns from, so that it cannot change the times that it is tested on."""
-    return [
-        dataclasses.replace(each, timings={at: tuple(times) for at, times in each.timings.items()})
-        for each in records
-    ]
 
 
 @dataclass

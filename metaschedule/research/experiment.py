@@ -1,17 +1,9 @@
-"""The results of a comparison, as stored in a folder and as curves and summaries.
-
-experiment.json   the threshold, the runs that belong, and what is known of each space
-runs/*.json       one finished run each
-kept/*.json       playoffs and surveys of spaces, so that a resumed comparison does not repeat them
-records.db        the records of live runs, finished or not
-"""
+"""The runs of a comparison, as curves and summaries."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,14 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metaschedule.core.errors import ArgumentError, FormatError, suggest
+from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.research import estimates
 from metaschedule.research.estimates import expected_random, geometric_interval, interval, p_values
-from metaschedule.research.runs import PHASES, Run, read, write
+from metaschedule.research.runs import PHASES, Run
 
-INDEX, RUNS, KEPT, DATABASE = "experiment.json", "runs", "kept", "records.db"
 _AXES = ("strategy", "cost_model", "space")
-_SHOWN = ("workload", "budget", "winner", "playoff")  # of a run: these depend on the call
 _QUANTILES = {"p10": 0.1, "median": 0.5, "p90": 0.9}
 _TIME_STEPS = 200
 
@@ -75,38 +65,13 @@ class _Arm(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiment:
-    """Runs by file name, and the times of each replayed workload's candidates (None: no time)."""
+    """Runs by any key, and the times of each replayed workload's candidates (None: no time)."""
 
     runs: dict[str, Run]
     replayed: dict[str, list[float | None]]
     threshold: float
     database: Path | None = None
     spaces: list[dict[str, Any]] = field(default_factory=list)
-
-    def save(self, folder: Path) -> None:
-        """Write the index. The runs were saved as they finished."""
-        index = {"threshold": self.threshold, "runs": list(self.runs), "replayed": self.replayed}
-        shown = {name: [getattr(run, key) for key in _SHOWN] for name, run in self.runs.items()}
-        write(folder / INDEX, index | {"shown": shown, "spaces": self.spaces})
-
-    @staticmethod
-    def load(folder: str | os.PathLike[str]) -> Experiment:
-        folder = Path(folder)
-        if not (folder / INDEX).is_file():
-            raise FormatError(f"{folder} holds no finished comparison: it has no {INDEX}")
-        index: dict[str, Any] = {"shown": {}, "spaces": [], **read(folder / INDEX)}
-        try:
-            runs = {name: Run.load(folder / RUNS / Path(name).name) for name in index["runs"]}
-            for name, shown in index["shown"].items():
-                own = dict(zip(_SHOWN, shown))
-                runs[name] = dataclasses.replace(runs[name].first(own["budget"]), **own)
-            database = folder / DATABASE if (folder / DATABASE).exists() else None
-            replayed, spaces = dict(index["replayed"]), list(map(dict, index["spaces"]))
-            return Experiment(runs, replayed, float(index["threshold"]), database, spaces)
-        except (TypeError, ValueError, KeyError, AttributeError):
-            raise FormatError(
-                f"{folder / INDEX} is damaged. Run the comparison again to rewrite it."
-            ) from None
 
     def curves(self) -> list[Curve]:
         found = []
@@ -128,7 +93,8 @@ class Experiment:
             recorded = [each for each in self.replayed.get(workload, ()) if each is not None]
             goal = self.threshold * min(recorded or np.concatenate(finals))
             tests = [None, *p_values(finals[0], finals[1:])]
-            for arm, p_value, paired in zip(arms, tests, _paired([arms], 0)):
+            pairs = _paired([[(arms[0], arm)] for arm in arms], 0)
+            for arm, p_value, paired in zip(arms, tests, pairs):
                 runs = arm.runs
                 best, low, high = geometric_interval(arm.best[:, -1])
                 spent = {p: statistics.fmean(sum(run.phases[p]) for run in runs) for p in PHASES}
@@ -150,7 +116,7 @@ class Experiment:
                     {"workload": workload, "arm": arm.name}
                     | {axis: getattr(runs[0], axis) for axis in _AXES}
                     | {"seeds": len(runs), "pretrained_on": runs[0].pretrained_on}
-                    | {"seen": runs[0].seen}
+                    | {"seen": runs[0].seen, "options": runs[0].options}
                     | {name: _finite(value) for name, value in numbers.items()}
                 )
         return rows
@@ -159,38 +125,50 @@ class Experiment:
         """A row for each arm, over all workloads."""
         from scipy.stats import rankdata
 
-        grid = list(self._workloads.values())
-        if not grid:
-            return []
-        names = [arm.name for arm in grid[0]]
+        grid = [{arm.name: arm for arm in arms} for arms in self._workloads.values()]
+        names = list(dict.fromkeys(name for arms in grid for name in arms))
         if baseline is not None and baseline not in names:
             raise ArgumentError(f"there is no arm {baseline!r}. {suggest(str(baseline), names)}")
-        base = 0 if baseline is None else names.index(baseline)
-        # By workload and arm. Rounded, so that arms with the same winners tie.
-        ends = np.array([[arm.logs[:, -1].mean() for arm in arms] for arms in grid])
-        leads = np.round(ends - ends[:, [base]], 9)
-        others = [place for place in range(len(names)) if place != base]
-        tests = estimates.holm([estimates.signed_rank_p_value(leads[:, p]) for p in others])
+        if not names:
+            return []
+        base = baseline or names[0]
+        # For each arm: the baseline and itself, on each workload that both have run.
+        shared = [[(e[base], e[name]) for e in grid if {base, name} <= e.keys()] for name in names]
+        leads = [np.array([_lead(*pair) for pair in pairs]) for pairs in shared]
+        others = [place for place, name in enumerate(names) if name != base]
+        tests = estimates.holm([estimates.signed_rank_p_value(leads[p]) for p in others])
+        complete = [
+            [_lead(e[base], e[name]) for name in names] for e in grid if len(e) == len(names)
+        ]
+        ranks = rankdata(complete, axis=1).mean(0) if complete else [None] * len(names)
         rows = []
-        for place, paired in enumerate(_paired(grid, base)):
-            runs, versus = grid[0][place].runs, place != base
+        for place, paired in enumerate(_paired(shared, names.index(base))):
+            own = [arms[names[place]] for arms in grid if names[place] in arms]
+            run, versus = own[0].runs[0], place in others
             rows.append(
-                {"arm": names[place], **{axis: getattr(runs[0], axis) for axis in _AXES}}
-                | {"baseline": names[base], "workloads": len(grid), "seeds": len(runs)}
-                | {"pretrained_on": runs[0].pretrained_on}
-                | {"seen": sum(arms[place].runs[0].seen for arms in grid)}
+                {"arm": names[place], **{axis: getattr(run, axis) for axis in _AXES}}
+                | {"baseline": base, "workloads": len(shared[place])}
+                | {"seeds": len(_common_seeds(shared[place])), "pretrained_on": run.pretrained_on}
+                | {"seen": sum(arm.runs[0].seen for arm in own)}
                 | {name: _finite(value) for name, value in paired.items()}
                 | {
-                    "mean_rank": float(rankdata(leads, axis=1)[:, place].mean()),
-                    "wins": int((leads[:, place] < 0).sum()) if versus else None,
-                    "losses": int((leads[:, place] > 0).sum()) if versus else None,
+                    "mean_rank": _finite(ranks[place]),
+                    "wins": int((leads[place] < 0).sum()) if versus else None,
+                    "losses": int((leads[place] > 0).sum()) if versus else None,
                     "workloads_p_value": dict(zip(others, tests)).get(place),
-                    "empty_runs": sum(
-                        int(np.isinf(arms[place].best[:, -1]).sum()) for arms in grid
-                    ),
+                    "empty_runs": sum(int(np.isinf(arm.best[:, -1]).sum()) for arm in own),
                 }
             )
         return rows
+
+    def run_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"workload": workload, "arm": arm.name, "seed": run.seed, "options": run.options}
+            | {"decisions": run.decisions, "seconds": run.seconds, "elapsed": run.elapsed}
+            for workload, arms in self._workloads.items()
+            for arm in arms
+            for run in arm.runs
+        ]
 
     def samples(self, seed: int | None = None) -> list[Sample]:
         """Only random search samples a space as it is, so other arms serve only without it."""
@@ -249,7 +227,7 @@ class Experiment:
         for run in runs:
             parts = [run.arm] * bool(run.arm) + [getattr(run, axis) for axis in varied[run.arm]]
             offset = f" (seeds + {run.seed_offset})" if run.seed_offset and not run.arm else ""
-            arm = "/".join(parts or [run.strategy]) + offset
+            arm = "/".join(parts or [run.strategy]) + offset + run.mark
             grouped.setdefault(run.workload, {}).setdefault(arm, []).append(run)
         return {workload: _arms(arms) for workload, arms in grouped.items()}
 
@@ -288,23 +266,42 @@ def _arms(grouped: dict[str, list[Run]]) -> list[_Arm]:
     return arms
 
 
-def _paired(grid: Sequence[Sequence[_Arm]], base: int) -> list[dict[str, Any]]:
+def _lead(baseline: _Arm, arm: _Arm) -> float:
+    """The log of the ratio of their final times. Rounded, so that arms with one winner tie."""
+    return round(float(arm.logs[:, -1].mean() - baseline.logs[:, -1].mean()), 9)
+
+
+def _common_seeds(pairs: Sequence[tuple[_Arm, _Arm]]) -> list[int]:
+    seeds = [{run.seed for run in arm.runs} for pair in pairs for arm in pair]
+    return sorted(set.intersection(*seeds)) if seeds else []
+
+
+def _paired(shared: Sequence[Sequence[tuple[_Arm, _Arm]]], base: int) -> list[dict[str, Any]]:
     """Each arm's times over those of arm `base`: at the end, and over the whole curve.
 
-    A run is paired with the baseline's of the same workload and seed. A seed's differences are
-    averaged over the workloads into one sample, so runs that share a seed, or a mood of the
-    machine, are never counted as independent.
+    A run is paired with the baseline's of the same workload and seed, for the seeds that both have
+    everywhere. A seed's differences are averaged over the workloads into one sample, so runs that
+    share a seed, or a slow spell of the machine, are never counted as independent.
     """
-    rows: list[dict[str, Any]] = [{} for _ in grid[0]]
-    others = [place for place in range(len(rows)) if place != base]
+
+    def logs(arm: _Arm, seeds: list[int], part: slice) -> np.ndarray:
+        places = {run.seed: place for place, run in enumerate(arm.runs)}
+        return np.asarray(arm.logs[[places[seed] for seed in seeds], part].mean(1))
+
+    rows: list[dict[str, Any]] = [{} for _ in shared]
+    seeds = {place: _common_seeds(pairs) for place, pairs in enumerate(shared) if place != base}
     for prefix, part in (("", slice(-1, None)), ("curve_", slice(None))):
         keys = [f"{prefix}{key}" for key in ("ratio", "ratio_low", "ratio_high", "p_value")]
-        logs = np.mean([[arm.logs[:, part].mean(1) for arm in arms] for arms in grid], axis=0)
-        leads = logs - logs[base]
-        rows[base] |= dict.fromkeys(keys) | {keys[0]: 1.0}
-        tests = estimates.holm([estimates.paired_p_value(leads[place]) for place in others])
-        for place, test in zip(others, tests):
-            rows[place] |= dict(zip(keys, [*np.exp(interval(leads[place])), test]))
+        for place, row in enumerate(rows):
+            row |= dict.fromkeys(keys) | ({keys[0]: 1.0} if place == base else {})
+        leads = {
+            place: np.mean([logs(b, own, part) - logs(a, own, part) for a, b in shared[place]], 0)
+            for place, own in seeds.items()
+            if own
+        }
+        tests = estimates.holm([estimates.paired_p_value(each) for each in leads.values()])
+        for (place, lead), test in zip(leads.items(), tests):
+            rows[place] |= dict(zip(keys, [*np.exp(interval(lead)), test]))
     return rows
 
 

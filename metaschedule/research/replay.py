@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.core.choice import Choice, Chooser
+from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, InvalidCandidate
 from metaschedule.core.record import Record, comparable
 from metaschedule.core.space import Space
@@ -38,7 +41,12 @@ class ReplaySpace(Space):
     """
 
     def __init__(self, records: Iterable[Record] | str | os.PathLike[str]) -> None:
-        found = list(_read(records) if isinstance(records, str | os.PathLike) else records)
+        self._source: str | Path | None = None  # the name that it ships under, or its file
+        if isinstance(records, str) and not os.path.isfile(records) and not {*"./"} & {*records}:
+            self._source, records = str(records), replay_records(records)
+        elif isinstance(records, str | os.PathLike):
+            self._source, records = Path(records).absolute(), read_records(records)
+        found = list(records)
         if not all(isinstance(each, Record) for each in found):
             raise ArgumentError("a replayed space is made of records, as ms.measure gives them")
         if not any(each.status == "ok" for each in found):
@@ -61,8 +69,9 @@ class ReplaySpace(Space):
         found.sort(key=lambda each: each.status == "slow")  # a time says more than a bound
         by_key = {each.candidate.key: each for each in reversed(found)}  # the first of repeats
         self.records = sorted(by_key.values(), key=lambda each: _order(each.candidate.decisions))
-        self.builder: Builder = _ReplayBuilder(by_key)
-        self.runner: Runner = _ReplayRunner(by_key)
+        table = _Table(self.records)
+        self.builder: Builder = _ReplayBuilder(table)
+        self.runner: Runner = _ReplayRunner(table)
         members = [record.candidate for record in self.records]
         depth = max(len(each.decisions) for each in members)
         self._names = list(parameters or (f"decision {place}" for place in range(depth)))
@@ -109,6 +118,9 @@ class ReplaySpace(Space):
         codes = [codes[value] for codes, value in zip(self._codes, candidate.decisions)]
         return np.array(codes + [-1] * (len(self._codes) - len(codes)), "float32")
 
+    def ingredients(self) -> list[Any]:
+        return [self.workload.key, self.target.key, self.runner]
+
     def size(self) -> int:
         return len(self.records)
 
@@ -116,41 +128,53 @@ class ReplaySpace(Space):
         return (record.candidate for record in self.records)
 
 
+class _Table:
+    """A copy of what each candidate gave, so that a plug-in that edits a record edits no time."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._rows = {
+            each.candidate.key: (each.phases.get("build", 0.0), _measurement(each))
+            for each in records
+        }
+        self._decisions = [each.candidate.decisions for each in records]
+
+    def __getitem__(self, candidate: Candidate) -> tuple[float, Measurement]:
+        if candidate.key not in self._rows:
+            raise InvalidCandidate(f"{candidate} was never measured, so it cannot be replayed")
+        return self._rows[candidate.key]
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return digest(repr([self._rows, self._decisions]))
+
+    def ingredients(self) -> list[Any]:
+        return [self._digest]
+
+
+def _measurement(record: Record) -> Measurement:
+    sizes = () if record.failed else record.timings
+    timings = {at: (record.seconds_at(at) / record.drift or _TICK,) for at in sizes}
+    return Measurement(timings, record.status, record.error, seconds=record.phases.get("run", 0.0))
+
+
+@dataclass
 class _ReplayBuilder(Builder):
-    def __init__(self, records: dict[str, Record]) -> None:
-        self._records = records
+    table: _Table
 
     def build(self, candidates: Sequence[Candidate]) -> Iterator[Build]:
         for candidate in candidates:
-            record = _recorded(self._records, candidate)
-            error = (record.error or record.status) if record.status == "build_error" else None
-            yield Build(candidate, error=error, seconds=record.phases.get("build", 0.0))
+            seconds, found = self.table[candidate]
+            error = (found.error or found.status) if found.status == "build_error" else None
+            yield Build(candidate, error=error, seconds=seconds)
 
 
+@dataclass
 class _ReplayRunner(Runner):
+    table: _Table
     exact = True
 
-    def __init__(self, records: dict[str, Record]) -> None:
-        self._records = records
-
     def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
-        for build in builds:
-            record = _recorded(self._records, build.candidate)
-            sizes = () if record.failed else record.timings
-            timings = {at: (record.seconds_at(at) / record.drift or _TICK,) for at in sizes}
-            seconds = record.phases.get("run", 0.0)
-            yield Measurement(timings, record.status, record.error, seconds=seconds)
-
-
-def _read(source: str | os.PathLike[str]) -> Iterable[Record]:
-    named = isinstance(source, str) and not os.path.isfile(source) and not {*"./"} & {*source}
-    return replay_records(str(source)) if named else read_records(source)
-
-
-def _recorded(records: dict[str, Record], candidate: Candidate) -> Record:
-    if candidate.key not in records:
-        raise InvalidCandidate(f"{candidate} was never measured, so it cannot be replayed")
-    return records[candidate.key]
+        return (self.table[build.candidate][1] for build in builds)
 
 
 def _branch(fork: _Fork, value: Any) -> _Fork | Candidate:

@@ -11,8 +11,10 @@ from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.plugins import load_plugin
 from metaschedule.database.database import Database
 from metaschedule.research import benchmark_log, figures, report_records, score_table
+from metaschedule.research.calls import load
 from metaschedule.research.comparison import arms_table, spaces_table, summary_table
-from metaschedule.research.experiment import INDEX, Experiment
+from metaschedule.research.experiment import Experiment
+from metaschedule.research.folder import INDEX
 from metaschedule.research.page import Page
 from metaschedule.research.report_records import MAX_PANELS, describe, microseconds
 from metaschedule.research.runs import PHASES
@@ -41,7 +43,7 @@ def report(
         if not (path / INDEX).is_file() and not (path / score_table.SCORES).is_file():
             raise ArgumentError(f"{str(path)!r} holds no finished run of compare or score")
         if (path / INDEX).is_file():
-            _comparison(page, Experiment.load(path), cost_model)
+            _comparison(page, load(path), cost_model)
         if (path / score_table.SCORES).is_file():
             _checked(path, _scores, page, score_table.Scores.load(path))
     elif benchmark_log.is_log(path):
@@ -66,11 +68,7 @@ def _comparison(page: Page, experiment: Experiment, cost_model: Any) -> None:
         _arms(page, experiment)
         return
     with Database(experiment.database, create=False) as database:
-        mixed = [
-            workload.name
-            for workload, target in database.tasks()
-            if len(by_configuration(database.records(workload, target))) > 1
-        ]
+        mixed = _mixed(experiment, database)
         if mixed:
             page.text(
                 f"The runs of {', '.join(mixed)} were measured under unlike hardware or runtime "
@@ -79,6 +77,19 @@ def _comparison(page: Page, experiment: Experiment, cost_model: Any) -> None:
         else:
             _arms(page, experiment)
         report_records.add(page, database, cost_model, curves=bool(mixed))
+
+
+def _mixed(experiment: Experiment, database: Database) -> list[str]:
+    """The workloads whose runs were not all measured under one configuration, as on a cluster."""
+    # A run of version 1 or 2 does not name its records.
+    labels = {run.records: run.workload for run in experiment.runs.values() if run.records}
+    found = {}
+    for workload, target in database.tasks():
+        by_label = grouped(database.records(workload, target), lambda each: labels.get(each.run))
+        for label, records in by_label.items():
+            if (label or not labels) and len(by_configuration(records)) > 1:
+                found[label or workload.name] = None
+    return list(found)
 
 
 def _arms(page: Page, experiment: Experiment) -> None:

@@ -14,11 +14,10 @@ from metaschedule.compiler.ir.arg_info import TensorInfo
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import FormatError, ScheduleError
-from metaschedule.core.plugins import name_of, new_plugin
-from metaschedule.core.record import Record, best_of
+from metaschedule.core.plugins import name_of, new_plugin, unshared
+from metaschedule.core.record import Record, best_of, copies
 from metaschedule.database.database import Database
 from metaschedule.research import figures, metrics
-from metaschedule.research.cross_validation import copies, unshared
 from metaschedule.research.experiment import Curve
 from metaschedule.research.page import Page
 from metaschedule.research.splits import by_configuration

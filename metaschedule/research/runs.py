@@ -1,19 +1,13 @@
-"""One run of a comparison, and the JSON files that a comparison's folder is made of."""
+"""One run of a comparison."""
 
 from __future__ import annotations
 
 import dataclasses
-import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metaschedule.core.errors import FormatError
-from metaschedule.database.files import replacing
-
-FORMAT_VERSION = 2  # 1 lacks the fields that have defaults, from `slower_than` on
 PHASES = ("search", "model", "build", "run")
 
 
@@ -27,6 +21,10 @@ class Run:
     measured again, if they were, and `playoff` its time and reference beside the other arms'.
     `arm` is the name that the user gave, and the search's own seed is `seed + seed_offset`. The
     model had learned from `pretrained_on` workloads before, and `seen` says if this is among them.
+
+    `options` are what the plug-ins resolved theirs to, and `planned` says whether the strategy read
+    its budget. A live run's `records` are under that name in the folder's database. `mark` tells
+    the arm from a later one of its name. Versions 1 and 2 lack these and `decisions`.
     """
 
     workload: str
@@ -46,6 +44,11 @@ class Run:
     playoff: list[Any] | None = None
     pretrained_on: int = 0
     seen: bool = False
+    decisions: list[Any] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    planned: bool = True
+    records: str = ""
+    mark: str = ""
 
     def __post_init__(self) -> None:
         times = [self.seconds, self.references, self.elapsed, *(self.phases[p] for p in PHASES)]
@@ -66,16 +69,6 @@ class Run:
     def failed(self) -> int:
         return sum(pair == (None, None) for pair in zip(self.seconds, self.bounds))
 
-    def save(self, path: Path) -> None:
-        write(path, vars(self))
-
-    @staticmethod
-    def load(path: Path) -> Run:
-        try:
-            return Run(**read(path))
-        except (TypeError, ValueError, KeyError) as error:
-            raise FormatError(f"{path} is damaged ({error}). Delete it to run it again.") from None
-
     def first(self, trials: int) -> Run:
         return dataclasses.replace(
             self,
@@ -87,18 +80,3 @@ class Run:
             phases={name: each[:trials] for name, each in self.phases.items()},
             winner=self.winner if self.winner in range(trials) else None,
         )
-
-
-def write(path: Path, data: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps({"version": FORMAT_VERSION, **data}).encode())
-
-
-def read(path: Path) -> dict[str, Any]:
-    try:
-        data = json.loads(path.read_bytes())
-    except (ValueError, RecursionError, FileNotFoundError) as error:
-        raise FormatError(f"cannot read {path} ({error}). Delete it and compare again.") from None
-    if not isinstance(data, dict) or data.pop("version", None) not in (1, FORMAT_VERSION):
-        raise FormatError(f"{path} is not of format {FORMAT_VERSION}. Upgrade metaschedule.")
-    return data

@@ -14,12 +14,12 @@ import numpy as np
 
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError
-from metaschedule.core.plugins import load_plugin, name_of
+from metaschedule.core.plugins import load_plugin, name_of, unshared
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
 from metaschedule.database.logs import read_records
 from metaschedule.database.record_filter import RecordFilter
-from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally, unshared
+from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
 from metaschedule.research.datasets import TRAIN, Dataset, space_of
 from metaschedule.research.score_table import CEILING, Scores, save_splits
 from metaschedule.research.splits import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -45,6 +45,19 @@ class FeatureExtractor(ABC):
         """A matrix with one row for each candidate."""
 
 
+class _Budget:
+    """Notes that it was read: a search that plans by its budget is another search with another."""
+
+    def __get__(self, context: SearchContext | None, owner: object = None) -> int | None:
+        if context is None:
+            return None
+        vars(context)["_planned"] = True
+        return cast("int | None", vars(context)["_trials"])
+
+    def __set__(self, context: SearchContext, trials: int | None) -> None:
+        vars(context).update(_trials=trials, _planned=False)
+
+
 @dataclass(frozen=True)
 class SearchContext:
     """What a strategy has to work with.
@@ -60,12 +73,15 @@ class SearchContext:
     cost_model: CostModel
     rng: np.random.Generator
     history: Sequence[Record] = ()
-    trials: int | None = None
+    trials: _Budget = _Budget()
     related: Sequence[Record] = ()
 
 
 class SearchStrategy(ABC):
-    """Proposes candidates, and is told how they did."""
+    """Proposes candidates, and is told how they did.
+
+    Like a cost model, it may have `resolved()`: its options, with what each default came to.
+    """
 
     context: SearchContext
 

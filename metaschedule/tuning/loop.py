@@ -6,13 +6,13 @@ import contextlib
 import gc
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import MetaScheduleError, PluginError
-from metaschedule.core.record import Record
+from metaschedule.core.record import Record, copies
 from metaschedule.database.database import Database
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.final_timing import time_finalists
@@ -43,6 +43,7 @@ class TuningLoop:
 
     run: str
     tasks: list[Task]
+    identities: Mapping[Task, str]
     start: Callable[[Task], Search]
     scheduler: TaskScheduler
     cost_model: CostModel
@@ -58,7 +59,11 @@ class TuningLoop:
 
     def execute(self) -> None:
         earlier = [record.elapsed for task in self.tasks for record in task.records]
-        self._log = RunLog(self.run, self.database, self.started - max(earlier, default=0.0))
+        origin = self.started - max(earlier, default=0.0)
+        self._logs = {
+            task: RunLog(self.run, self.database, origin, identity)
+            for task, identity in self.identities.items()
+        }
         self._deadline = self.started + (self.time_limit or math.inf) * (1 - _FINALS_SHARE)
         self._left = (math.inf if self.trials is None else self.trials) - len(earlier)
         self._changed: set[Task] = set()
@@ -138,7 +143,7 @@ class TuningLoop:
         batch = self._flying.pop(record.candidate)
         task = batch.search.task
         record.phases = {**batch.shares, **record.phases}
-        self._log.add(record, task.records)
+        self._logs[task].add(record, task.records)
         self._changed.add(task)
         batch.records.append(record)
         for callback in callbacks:
@@ -147,7 +152,7 @@ class TuningLoop:
 
     def _learn(self, batch: _Batch) -> None:
         with self._watch.watching(self.cost_model):
-            self.cost_model.update(batch.records)
+            self.cost_model.update(copies(batch.records))
             batch.search.tell(batch.records)
         for record in batch.records:  # the bulk of a record, and made again on demand
             vars(record.candidate).pop("plan", None)
@@ -166,7 +171,7 @@ class TuningLoop:
                 budget = len(task.records) // _TRIALS_A_FINAL
                 time_finalists(chosen, self.builder, self.runner, budget)
                 task._leader = 0, None
-                self._log.update(chosen)
+                self._logs[task].update(chosen)
 
 
 @contextlib.contextmanager

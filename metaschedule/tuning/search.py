@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.core.errors import PluginError
-from metaschedule.core.record import Record, best_of, comparable, is_current, rank
+from metaschedule.core.record import Record, best_of, comparable, copies, is_current, rank
 from metaschedule.tuning.interfaces import SearchStrategy, Task
 
 _STALE_ROUNDS = 200
@@ -26,7 +26,6 @@ class Search:
         earlier = (*task.history, *task.records)
         self._known = {each.candidate.key: each for each in earlier if is_current(each)}
         self._inherited = {r.candidate.key for r in task.history}
-        self._inherited |= {r.candidate.key for r in task.records if not is_current(r)}
         carried = {each.candidate.key: each.candidate for each in outdated(task, _CARRIED)}
         self._carried = [each for key, each in carried.items() if key not in self._known]
         self._waiting: dict[str, int] = {}  # how often each candidate in flight was asked for
@@ -48,7 +47,7 @@ class Search:
                     fresh.append(candidate)
                 self._waiting[candidate.key] = self._waiting.get(candidate.key, 0) + 1
         if repeated:
-            self.strategy.tell(repeated)
+            self.strategy.tell(copies(repeated))
         self._stale = 0 if fresh else self._stale + 1
         self.task.done = not self._waiting and (not asked or self._stale >= _STALE_ROUNDS)
         return fresh
@@ -59,7 +58,7 @@ class Search:
             self._known[record.candidate.key] = record
             told += [record] * self._waiting.pop(record.candidate.key)
         if told:
-            self.strategy.tell(told)
+            self.strategy.tell(copies(told))
 
     def _ask(self, count: int) -> list[Candidate]:
         given, name = self.strategy.ask(count), type(self.strategy).__name__
@@ -86,8 +85,7 @@ class Search:
 
 def outdated(task: Task, count: int = _SEEDS) -> list[Record]:
     """The best records of the latest other compiler: `count` overall, and one at each size."""
-    earlier = (*task.history, *task.records)
-    good = comparable(each for each in earlier if each.status == "ok" and not is_current(each))
+    good = comparable(each for each in task.history if each.status == "ok" and not is_current(each))
     chosen = heapq.nsmallest(count, good, key=rank)
     for sizes in task.workload.tuning_sizes if good else ():
         chosen.append(min(good, key=lambda each: each.seconds_at(sizes) / each.drift))
@@ -96,7 +94,7 @@ def outdated(task: Task, count: int = _SEEDS) -> list[Record]:
 
 def finalists(task: Task) -> list[Record]:
     """The run's records that could be best, overall or at some size, and earlier runs' best."""
-    good = [record for record in task.records if record.status == "ok" and is_current(record)]
+    good = [record for record in task.records if record.status == "ok"]
     if not good:
         return []
     timed_under = good[-1].conditions

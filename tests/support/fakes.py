@@ -76,6 +76,9 @@ class Builder(ms.Builder):
     def __init__(self, error=lambda candidate: None):
         self.error = error
 
+    def ingredients(self):
+        return []
+
     def build(self, candidates):
         return [ms.Build(each, error=self.error(each)) for each in candidates]
 
@@ -89,6 +92,10 @@ class Runner(ms.Runner):
         self.exact = not noise and not slowdown
         self.rng = np.random.default_rng(0)
         self.ran = []
+
+    def ingredients(self):
+        """Tests stand one fake in for another, to see what a resumed run measures."""
+        return [getattr(self, "runtime", None)]
 
     def run(self, builds):
         for build in builds:

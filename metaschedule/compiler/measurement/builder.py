@@ -62,6 +62,9 @@ class LocalBuilder(Builder):
                         )
         return [builds[index] for index in range(len(candidates))]
 
+    def ingredients(self) -> list[Any]:
+        return [self.timeout]
+
     def _result(self, worker: Worker) -> tuple[bytes, str | None]:
         try:
             return worker.receive(0), None

@@ -83,6 +83,9 @@ class LocalRunner(Runner):
                 timings, status, error, task.reference, seconds, task.environment, task.untuned_key
             )
 
+    def ingredients(self) -> list[Any]:
+        return [self.runtime, self.timeout, self.repeats, bool(self.cold)]
+
     def _for_model(self, weight_bytes: int, target: Target) -> LocalRunner:
         """The runner for a model's tasks. Large weights are evicted between two runs of a layer."""
         if self.cold is not None or not target._runs_cold(weight_bytes) or not can_evict():

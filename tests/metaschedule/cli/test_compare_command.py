@@ -1,7 +1,12 @@
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import fakes
 import pytest
+
+import metaschedule as ms
 
 FILE = """
 replay = "grid.json"
@@ -124,3 +129,97 @@ def test_live(cli):
 def test_a_bad_file_is_one_message(text, message, refused, grid):
     Path("a.toml").write_text(text)
     assert message in refused("compare", "a.toml")
+
+
+PLUGIN = """
+import sys
+from pathlib import Path
+import metaschedule as ms
+from stepping import every
+
+print("running the plug-in", file=sys.stderr)
+FIRST = int((Path(__file__).parent / "first.txt").read_text())
+
+class Stepper(ms.SearchStrategy):
+    def __init__(self, path):
+        self.step = int(Path(path).read_text())
+
+    def start(self, context):
+        self.left = every(list(context.space)[FIRST:], self.step)
+
+    def ask(self, n):
+        batch, self.left = self.left[:n], self.left[n:]
+        return batch
+"""
+
+
+@pytest.fixture
+def study(cli):
+    """An experiment file in a folder of its own, with all that it names."""
+    files = {"mine.py": PLUGIN, "stepping.py": "def every(items, n): return items[::n]"}
+    files |= {"first.txt": "1", "step.txt": "3", ".env": "hush", "key.txt": "hush"}
+    files["a.toml"] = FILE.replace(
+        "annealing:temperature=0.5,chains=2", "mine.py:Stepper:path=step.txt"
+    )
+    files["a.toml"] += 'out = "results"'
+    Path("study").mkdir()
+    for name, text in files.items():
+        Path("study", name).write_text(text)
+    Path("study/key.txt").chmod(0o600)
+    fakes.write_cache(Path("study/grid.json"), 5, 5)
+    return cli("compare", "study/a.toml", "--json").json
+
+
+def test_paths_in_a_file_are_relative_to_it(study):
+    assert [row["arm"] for row in study] == ["random", "mine.py:Stepper:path=step.txt"]
+    assert ms.Comparison.load("study/results") == study
+
+
+def test_a_private_file_stays_out_of_the_folder(cli, study):
+    Path("study/mine.py").write_text(PLUGIN + "KEYS = '.env', 'key.txt'")
+    assert cli("compare", "study/a.toml").code == 0
+    kept = {each.name for each in Path("study/results/source").rglob("*")}
+    assert "first.txt" in kept and not kept & {".env", "key.txt"}
+
+
+def test_a_folder_that_is_handed_on_repeats_and_extends(cli, study):
+    shutil.move("study/results", "received")
+    shutil.rmtree("study")
+    same = cli("compare", "received", "--json")
+    assert same.json == study
+    assert same.err.index("About to run") < same.err.index("mine.py") < same.err.index("running")
+    again = cli("compare", "received", "--out", "afresh", "--json").json
+    assert [row["score"] for row in again] == [row["score"] for row in study]
+    more = cli("compare", "received", "--seeds", 4, "--strategy", "mcts", "--json").json
+    assert [(row["arm"][:6], row["seeds"]) for row in more] == [
+        ("random", 4),
+        ("mine.p", 4),
+        ("mcts", 4),
+    ]
+
+
+def test_a_folder_made_by_a_script_repeats_without_it(cli):
+    Path("script.py").write_text(
+        "import metaschedule as ms\n"
+        "from search.annealing import SimulatedAnnealing\n"
+        "class Mine(SimulatedAnnealing):\n"
+        "    def ask(self, n): return super().ask(1)\n"
+        "heat = 0.3\n"
+        "records = ms.ReplaySpace('grid.json').records\n"
+        "arms = {'class': Mine, 'object': Mine(0.1), 'lambda': lambda: Mine(heat)}\n"
+        "ms.compare(ms.ReplaySpace(records), arms, 'random', seeds=2, trials=4, out='out')"
+    )
+    fakes.write_cache(Path("grid.json"), 5, 5)
+    subprocess.run([sys.executable, "script.py"], check=True)
+    Path("script.py").unlink(), Path("grid.json").unlink()
+    before = ms.Comparison.load("out")
+    same = cli("compare", "out", "--json")
+    assert same.json == before and "object.pickle" in same.err and "script.py" in same.err
+    assert [row["seeds"] for row in cli("compare", "out", "--seeds=3", "--json").json] == [3] * 3
+
+
+def test_a_live_folder_of_built_in_plugins_runs_no_code_of_its_own(cli):
+    flags = "--strategy random --cost-model random --seeds 1 --trials 2 --json"
+    rows = cli("compare", "matmul", "m=16", "n=16", "k=16", *flags.split()).json
+    again = cli("compare", "comparison", "--json")
+    assert again.json == rows and "About to run" not in again.err

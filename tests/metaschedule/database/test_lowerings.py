@@ -106,8 +106,7 @@ def test_the_old_best_are_measured_again_whatever_the_search(db, monkeypatch, st
     old = fakes.tune(None, 100, db, run="first").records
     upgrade(monkeypatch)
     slower = fakes.Runner(lambda c, _: 3 * fakes.bowl(fakes.tile_of(c)), noise=1e-9)
-    trials = 112 if run == "first" else 12
-    result = fakes.tune(None, trials, db, run=run, strategy=strategy, runner=slower)
+    result = fakes.tune(None, 12, db, run=run, strategy=strategy, runner=slower)
     new = [each for each in db.records() if each.lowering == version.LOWERING]
     assert len(set(fakes.keys(new))) == len(new) == 12
     assert fakes.keys(new[:4]) == fakes.keys(sorted(old, key=lambda each: each.cost)[:4])
@@ -138,13 +137,13 @@ def test_a_strategy_gets_old_records_as_seeds_and_may_ask_for_them(db, monkeypat
     assert {each.lowering for each in told} == {version.LOWERING}
 
 
-def test_a_finished_run_stays_finished_and_a_data_set_is_taken_anew(db, monkeypatch):
+def test_a_run_and_a_data_set_are_taken_anew(db, monkeypatch):
     how = {"space": fakes.tiles(), "builder": fakes.Builder(), "runner": fakes.Runner()}
-    best = fakes.tune(None, 8, db).best
+    old = fakes.tune(None, 8, db)
     ms.collect(fakes.matmul(32), 5, db, **how)
     upgrade(monkeypatch)
-    runner = fakes.Runner(noise=0.1)
-    assert fakes.tune(None, 8, db, runner=runner).best.seconds == best.seconds and not runner.ran
+    new = fakes.tune(None, 8, db)
+    assert new.run != old.run and {each.lowering for each in new.records} == {version.LOWERING}
     assert [ms.collect(fakes.matmul(32), 5, db, **how)[0]["new"] for _ in range(2)] == [5, 0]
 
 

@@ -103,9 +103,9 @@ def test_winners_are_timed_side_by_side_once(tmp_path):
     assert rows[1]["ratio"] == pytest.approx(1) and len(set(runner.ran[-14:])) == 2
     runner.ran.clear()
     assert live(strategies="random", **options) == rows and runner.ran == []
-    assert Experiment.load(tmp_path).summary() == rows
+    assert ms.Comparison.load(tmp_path) == rows
 
-    (kept,) = tmp_path.glob("kept/playoff*")  # as if interrupted after the last run
+    (kept,) = tmp_path.glob("finals/*")  # as if interrupted after the last run
     kept.unlink()
     assert live(strategies="random", **options)[1]["ratio"] == pytest.approx(1)
     assert len(runner.ran) == 14
@@ -177,11 +177,11 @@ def test_an_interrupted_comparison_resumes_and_extends(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         live(runner=before, out=tmp_path)
     rows = live(runner=after, out=tmp_path)
-    assert len(after.ran) == 24 - 9 and Experiment.load(tmp_path).summary() == rows
+    assert len(after.ran) == 24 - 9 and ms.Comparison.load(tmp_path) == rows
     after.ran.clear()
     assert live(runner=after, out=tmp_path) == rows and after.ran == []
     assert [row["trials"] for row in live(runner=after, out=tmp_path, trials=4)] == [4, 4]
-    assert [row["trials"] for row in Experiment.load(tmp_path).summary()] == [4, 4]
+    assert [row["trials"] for row in ms.Comparison.load(tmp_path)] == [6, 6, 4, 4]
     live(runner=after, out=tmp_path, trials=8, seeds=3)
     assert len(after.ran) == 4 * 2 + 2 * 8
 
@@ -219,13 +219,13 @@ def test_curves_against_trials_and_time():
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"version": 2}', '{"version": 1, "seconds": 3}'])
-@pytest.mark.parametrize("pattern", ["runs/*.json", "experiment.json"])
+@pytest.mark.parametrize("pattern", ["runs/*.json", "calls/*.json"])
 def test_a_damaged_file_is_named(text, pattern, tmp_path):
     ms.compare(fakes.grid(3), "random", "random", seeds=1, trials=2, out=tmp_path)
     (path,) = tmp_path.glob(pattern)
     path.write_text(text)
     with pytest.raises(ms.FormatError, match=path.name):
-        Experiment.load(tmp_path)
+        ms.Comparison.load(tmp_path)
 
 
 @pytest.mark.parametrize(

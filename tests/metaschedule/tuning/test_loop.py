@@ -47,7 +47,7 @@ def test_each_candidate_is_told_once_and_a_duplicate_costs_no_trial(remote):
     result = fakes.tune(trials=30, strategy=strategy, runner=runner, space=fakes.tiles(6, 6))
     assert len(strategy.asked) > len(runner.ran) == len(set(runner.ran)) == 30
     assert Counter(strategy.asked) == Counter(record.candidate for record in strategy.told)
-    assert set(strategy.told) == set(result.records)
+    assert set(fakes.keys(strategy.told)) == set(fakes.keys(result.records))
     assert [record.order for record in result.records] == list(range(30))
 
 
@@ -378,4 +378,4 @@ def test_a_remote_run_that_is_out_of_time_keeps_what_was_measured(width):
     strategy = Late()
     records = fakes.tune(time_limit=0.25, runner=runner, strategy=strategy).records
     assert {each.candidate for each in records} == set(runner.ran) and records
-    assert set(strategy.told) == set(records)
+    assert set(fakes.keys(strategy.told)) == set(fakes.keys(records))

@@ -1,0 +1,62 @@
+"""Tell a user's code from installed libraries, and pack it for another process."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import site
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_OUR_PACKAGES = ("metaschedule", "search", "cost_model")
+_ROOT = Path(__file__).resolve().parents[2]
+_pickling = threading.Lock()
+
+
+def our_package(file: str) -> Path | None:
+    """The folder of that package of ours which holds this file."""
+    folders = (_ROOT / each for each in _OUR_PACKAGES)
+    return next(filter(Path(file).resolve().is_relative_to, folders), None)
+
+
+@functools.cache
+def is_installed_file(file: str) -> bool:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    path = Path(file).resolve()
+    within = any(path.is_relative_to(os.path.realpath(each)) for each in folders)
+    return within or "site-packages" in path.parts or our_package(file) is not None
+
+
+def is_installed(name: str | None) -> bool:
+    """Whether the module of this name is Python's own, ours, or an installed package's."""
+    module = sys.modules.get(name or "")
+    if module is None or name == "__main__":
+        return False
+    if file := vars(module).get("__file__"):
+        return is_installed_file(file)
+    package = str(name).partition(".")[0]
+    return package in sys.stdlib_module_names or (package != name and is_installed(package))
+
+
+def pickled(value: Any, modules: Iterable[ModuleType]) -> bytes:
+    """`value` with the code of these modules inside, for a process that has none of their files."""
+    import cloudpickle
+
+    with _pickling:
+        listed = cloudpickle.list_registry_pickle_by_value()
+        added = [each for each in modules if each.__name__ in sys.modules.keys() - listed]
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(value))
+        except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+            raise pickle.PicklingError(str(error)) from None
+        finally:
+            for module in added:
+                cloudpickle.unregister_pickle_by_value(module)

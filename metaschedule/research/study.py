@@ -1,0 +1,298 @@
+"""Make the runs of one call of `compare`, or find them in its folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import itertools
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from metaschedule import version
+from metaschedule.compiler.target import as_runtime
+from metaschedule.core import host, plugins
+from metaschedule.core.checks import whole
+from metaschedule.core.digest import digest
+from metaschedule.core.errors import ArgumentError
+from metaschedule.core.identity import Identity
+from metaschedule.core.record import Record, best_of
+from metaschedule.core.space import Space
+from metaschedule.database.database import Database
+from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
+from metaschedule.research import calls, sources
+from metaschedule.research.arms import KINDS, Arm, other_labels
+from metaschedule.research.calls import Call, StoredArm, Subject
+from metaschedule.research.experiment import Experiment
+from metaschedule.research.folder import DATABASE, Folder
+from metaschedule.research.replay import ReplaySpace
+from metaschedule.research.runs import PHASES, Run
+from metaschedule.research.winners import time_winners
+from metaschedule.tuning.interfaces import Task
+from metaschedule.tuning.resuming import Label
+from metaschedule.tuning.tuner import Budget, Tuner
+
+_LIBRARIES = ("llvmlite", "scikit-learn", "scipy", "xgboost-cpu")
+
+
+class _Case(NamedTuple):
+    """An arm on a workload: all of a run but its seed."""
+
+    subject: Subject
+    arm: StoredArm
+    workload: Any
+    target: Any
+    tuner: Tuner
+
+
+class Study:
+    """Every argument is checked when it is made, before anything is run or written."""
+
+    def __init__(
+        self,
+        subjects: Mapping[str, Any],
+        arms: Sequence[Arm],
+        seeds: list[int],
+        trials: int,
+        threshold: float,
+        batch_size: int,
+        *,
+        target: Any,
+        runtime: Any,
+        builder: Any,
+        runner: Any,
+    ) -> None:
+        if not isinstance(threshold, int | float) or not 1 <= threshold < math.inf:
+            raise ArgumentError(
+                f"threshold is a multiple of the best time, such as 1.05, not {threshold!r:.60}"
+            )
+        self._subjects, self._arms, self._seeds = subjects, arms, seeds
+        self._trials, self._threshold = whole("trials", trials), float(threshold)
+        self._batch_size = whole("batch_size", batch_size)
+        self._given = {"builder": builder, "runner": runner}
+        self._settings: dict[str, Any] = dict.fromkeys(("target", "runtime"))
+        self._identities: list[Identity] = []
+        self._scope = tuple(subjects)
+        if not all(isinstance(each, ReplaySpace) for each in subjects.values()):
+            self._live = plugins.load_plugin("builder", builder), load_runner(runner, runtime)
+            self._target = target or getattr(self._live[1], "target", None)
+            self._settings |= {"target": target and measured_on(target, self._live[1]).as_json()}
+            self._settings |= {"runtime": runtime and as_runtime(runtime).as_json()}
+        stored = [(self._stored_arm(arm), _pinned(arm)) for arm in arms]
+        self._cases = [list(self._cases_of(*pair, stored)) for pair in subjects.items()]
+        by_space = {case.arm.space_file(case.subject): case for own in self._cases for case in own}
+        self._spaces = {
+            file: plugins.load_plugin("space", case.tuner.space, case.workload, case.target)
+            for file, case in by_space.items()
+        }
+
+    def _identity(self, *ingredients: Any) -> str:
+        self._identities.append(Identity(*ingredients, scope=self._scope))
+        return self._identities[-1].key
+
+    def _stored_arm(self, arm: Arm) -> StoredArm:
+        space = self._identity(*plugins.ingredients("space", arm.specs["space"], None, None))
+        search = [plugins.ingredients(KINDS[k], arm.specs[k]) for k in ("strategy", "cost_model")]
+        key = self._identity(*itertools.chain(*search), space, self._batch_size)
+        return StoredArm(arm.name, arm.names, arm.seed_offset, key, space)
+
+    def _cases_of(
+        self, label: str, given: Any, arms: Sequence[tuple[StoredArm, dict[str, Any]]]
+    ) -> Iterator[_Case]:
+        if replayed := isinstance(given, ReplaySpace):
+            workload, target, tools = given.workload, given.target, (given.builder, given.runner)
+            key = self._identity(given)
+        else:
+            workload, target, tools = given, measured_on(self._target, self._live[1]), self._live
+            samples = getattr(given, "samples", None)
+            here = None if getattr(tools[1], "remote", False) else _machine()
+            key = self._identity(*tools, given.key, samples, target.key, here, version.LOWERING)
+        subject = Subject([label, *other_labels(label, workload, target)], key)
+        for arm, specs in arms:
+            space, name = specs["space"], arm.names["space"]
+            if isinstance(space, ReplaySpace):
+                raise ArgumentError(
+                    "give a replayed space in place of its workload, not among the spaces"
+                )
+            if isinstance(space, Space) and space.workload.key != workload.key:
+                raise ArgumentError(f"the space {name} is not one of {label}")
+            if replayed and name != "default":
+                raise ArgumentError(f"{label} is replayed, so it has no other space than its own")
+            search = specs["strategy"], specs["cost_model"], given if replayed else space
+            tuner = Tuner(*search, *tools, batch_size=self._batch_size)
+            goal = space.target if isinstance(space, Space) else target
+            yield _Case(subject, arm, workload, goal, tuner)
+
+    def run(self, folder: Folder, progress: Callable[[int, int], object] | None) -> Experiment:
+        self._folder, self._database = folder, None
+        self._records: dict[str, list[Record]] = {}
+        folder.create()
+        call = self._call()
+        with contextlib.ExitStack() as stack:
+            if folder.path is not None:
+                call.save(folder)
+                for each in self._identities:
+                    each.warn_of_doubt()
+                    stack.enter_context(each.running())
+                if hasattr(self, "_live"):
+                    self._database = stack.enter_context(Database(folder.path / DATABASE))
+            self._keep_tables()
+            done, total = itertools.count(1), len(self._cases) * len(self._arms) * len(self._seeds)
+            # Every arm runs once before any runs twice, and in another order each time.
+            for turn, seed in enumerate(self._seeds):
+                for place, cases in enumerate(self._cases):
+                    first = (turn + place) % len(cases)
+                    for case in (*cases[first:], *cases[:first]):
+                        self._run(case, seed)
+                        if progress is not None:
+                            progress(next(done), total)
+                    self._finish_block(cases, seed)
+            self._survey()
+        return calls.assemble([call], folder)
+
+    def _call(self) -> Call:
+        def keep(value: Any) -> dict[str, Any]:
+            return {} if self._folder.path is None else sources.keep(value, self._folder.path)
+
+        subjects = [
+            dataclasses.replace(cases[0].subject, source=keep(given))
+            for cases, given in zip(self._cases, self._subjects.values())
+        ]
+        arms = [
+            dataclasses.replace(case.arm, sources={k: keep(e) for k, e in arm.specs.items()})
+            for case, arm in zip(self._cases[0], self._arms)
+        ]
+        settings = self._settings | {key: keep(each) for key, each in self._given.items()}
+        settings["batch_size"] = self._batch_size
+        asked = subjects, arms, self._seeds, self._trials, self._threshold
+        return Call(*asked, settings, _versions(), time.time(), time.time())
+
+    def _keep_tables(self) -> None:
+        for cases, given in zip(self._cases, self._subjects.values()):
+            file = cases[0].subject.table_file()
+            if isinstance(given, ReplaySpace) and not self._folder.read(file):
+                seconds = [each.cost if each.status == "ok" else None for each in given.records]
+                self._folder.write(file, {"seconds": seconds})
+
+    def _survey(self) -> None:
+        for file, space in self._spaces.items():
+            if self._folder.read(file) is None:
+                # A plug-in need only sample and mutate.
+                found = {key: getattr(space, key, None) for key in ("size", "valid_share")}
+                facts = {key: each() if callable(each) else None for key, each in found.items()}
+                if isinstance(space, ReplaySpace):
+                    slow = [(each.slower_than, each.drift) for each in space.records]
+                    facts["bounds"] = [bound / drift for bound, drift in slow if bound]
+                self._folder.write(file, facts)
+
+    def _run(self, case: _Case, seed: int) -> None:
+        """Make or resume a run, unless it has finished."""
+        file = case.arm.run_file(case.subject, seed, self._trials)
+        if self._folder.run(file) is not None:
+            return
+        if isinstance(case.tuner.space, ReplaySpace):
+            self._make(case, seed, file, None, file)
+            return
+        with self._folder.claimed(case.arm.run_file(case.subject, seed, "any")):
+            if self._folder.run(file) is None:
+                name = self._name_in_database(case, seed)
+                _forget(case.tuner.runner)
+                self._make(case, seed, file, self._database, name)
+
+    def _name_in_database(self, case: _Case, seed: int) -> str:
+        """A live run is extended or cut to another budget only if it did not plan by its own."""
+        for file in self._folder.names(case.arm.run_file(case.subject, seed, "*")):
+            if (other := self._folder.run(file)) and not other.planned:
+                return other.records
+        key = digest(case.arm.run_file(case.subject, seed, self._trials))
+        return f"{key[:12]}/seed={seed + case.arm.seed_offset}"
+
+    def _make(self, case: _Case, seed: int, file: str, store: Database | None, name: str) -> None:
+        model = plugins.new_plugin("cost model", case.tuner.cost_model)
+        known = set(getattr(model, "trained_on", ()))
+        tuner = dataclasses.replace(case.tuner, cost_model=model)
+        task, budget = (
+            Task(case.workload, case.target),
+            Budget(self._trials, None, time.perf_counter()),
+        )
+        label = Label(name, digest(name))
+        result = tuner.run([task], seed + case.arm.seed_offset, budget, store, label, alone=False)
+        records = self._records[file] = result.records[: self._trials]
+        own: dict[str, Any] = {"arm": case.arm.name, "seed_offset": case.arm.seed_offset}
+        own |= {"pretrained_on": len(known), "seen": case.workload.key in known}
+        own |= {"options": result.options, "planned": result._planned}
+        own |= {"records": name if store else "", **case.arm.names}
+        own |= _columns(records, isinstance(tuner.space, ReplaySpace))
+        self._folder.add_run(
+            file, Run(case.subject.labels[0], seed=seed, budget=self._trials, **own)
+        )
+
+    def _finish_block(self, cases: Sequence[_Case], seed: int) -> None:
+        """Time the winners of one workload and seed side by side, with those of earlier calls."""
+        subject, tuner, made = cases[0].subject, cases[0].tuner, self._records
+        self._records = {}
+        if isinstance(tuner.space, ReplaySpace):
+            return
+        if len(made) == len(cases):  # one arm may be hopeless, but all of them point at a fault
+            check_not_all_failed(subject.labels[0], list(itertools.chain(*made.values())))
+        if getattr(tuner.runner, "exact", False):
+            return
+        earlier = [arm for call in calls.stored_calls(self._folder) for arm in call.arms]
+        files = {
+            e.run_file(subject, seed, self._trials) for e in (*earlier, *(c.arm for c in cases))
+        }
+        runs = {file: run for file in sorted(files) if (run := self._folder.run(file))}
+        name = subject.finals(seed, self._trials, digest([[f, e.seconds] for f, e in runs.items()]))
+        if self._folder.read(name) is None:
+            for file, run in runs.items():
+                if file not in made and self._database is not None:
+                    stored = self._database.records(cases[0].workload, None, run.records)
+                    made[file] = stored[: self._trials]
+            _forget(tuner.runner)
+            self._folder.write(name, {"winners": time_winners(made, tuner.builder, tuner.runner)})
+
+
+def _pinned(arm: Arm) -> dict[str, Any]:
+    specs = {"space": plugins.pinned("space", arm.specs["space"], None, None)}
+    specs |= {key: plugins.pinned(KINDS[key], arm.specs[key]) for key in ("strategy", "cost_model")}
+    if isinstance(arm.specs["strategy"], str):  # a wrong option is told now, not hours later
+        plugins.load_plugin("strategy", specs["strategy"])
+    return specs | {"cost_model": plugins.unshared(specs["cost_model"])}
+
+
+def _forget(runner: Any) -> None:
+    """Our runners time a candidate by how it stands to the best, which must be the run's own."""
+    getattr(runner, "_forget", lambda: None)()
+
+
+def _columns(records: Sequence[Record], replay: bool) -> dict[str, Any]:
+    phases = {phase: [each.phases.get(phase, 0.0) for each in records] for phase in PHASES}
+    charged = itertools.accumulate(map(sum, zip(phases["build"], phases["run"])))
+    winner = best_of(records)
+    return {
+        "winner": records.index(winner) if winner and winner.final else None,
+        "decisions": json.loads(json.dumps([each.candidate.decisions for each in records])),
+        "seconds": [each.seconds for each in records],
+        "slower_than": [each.slower_than for each in records],
+        "references": [each.reference for each in records],
+        "elapsed": [each.elapsed + replay * charge for each, charge in zip(records, charged)],
+        "phases": phases,
+    }
+
+
+def _machine() -> list[Any]:
+    """A folder may be handed on to a machine of the same target, whose times are still others."""
+    return [host.describe()["hardware"][part] for part in ("cpu", "cache_bytes")]
+
+
+@functools.cache
+def _versions() -> dict[str, Any]:
+    described = host.describe()
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            described["software"][name] = importlib.metadata.version(name)
+    return described | {"lowering": version.LOWERING}

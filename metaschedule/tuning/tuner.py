@@ -1,0 +1,181 @@
+"""A set of plug-ins, and one run of them. `tune` and `compare` both run through it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metaschedule import version
+from metaschedule.core import plugins
+from metaschedule.core.errors import ArgumentError, PluginError, TuningError
+from metaschedule.core.record import Record, copies, is_current, measured_under
+from metaschedule.database.database import Database
+from metaschedule.measurement.interfaces import Builder, Runner
+from metaschedule.measurement.trials import conditions_for
+from metaschedule.tuning.interfaces import Callback, SearchContext, Task
+from metaschedule.tuning.loop import TuningLoop
+from metaschedule.tuning.resuming import Label, claimed
+from metaschedule.tuning.search import Search, outdated
+
+DEFAULT_TRIALS = 256
+_TRANSFERRED_RECORDS = 1024
+
+
+class Budget(NamedTuple):
+    """The run's total of `trials`, and the `seconds` from the `time.perf_counter()` of `began`."""
+
+    trials: int | None
+    seconds: float | None
+    began: float
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    """A run so far: a task for each distinct workload.
+
+    `options` has those of the "strategy" and the "cost_model", with what each default came to.
+    """
+
+    run: str
+    tasks: tuple[Task, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+    _planned: bool = field(default=True, repr=False)  # whether the strategy read its budget
+
+    @property
+    def records(self) -> list[Record]:
+        """The run's records, in the order they were measured."""
+        return sorted((r for task in self.tasks for r in task.records), key=lambda r: r.elapsed)
+
+    @property
+    def best(self) -> Record:
+        """The best record; with several tasks, that of the one that takes most of the time."""
+        known = [(task.weight, best) for task in self.tasks if (best := task.best)]
+        if not known:
+            raise TuningError(f"run {self.run!r} has measured nothing yet")
+        return max(known, key=lambda pair: pair[0] * pair[1].cost)[1]
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """The builder and the runner are made already. The other plug-ins are in any of their forms."""
+
+    strategy: Any
+    cost_model: Any
+    space: Any
+    builder: Builder
+    runner: Runner
+    task_scheduler: Any = "round-robin"
+    batch_size: int = 16
+    warm_start: bool = False
+    callbacks: Sequence[Callback] = ()
+
+    def ingredients(self) -> list[Any]:
+        """With the seed, all that decides a run. A plug-in that cannot be made is told here."""
+        return [
+            *plugins.ingredients("strategy", self.strategy),
+            *plugins.ingredients("cost model", self.cost_model),
+            *plugins.ingredients("task scheduler", self.task_scheduler),
+            *plugins.ingredients("space", self.space, None, None),
+            *(self.builder, self.runner, self.batch_size, self.warm_start, version.LOWERING),
+        ]
+
+    def run(
+        self,
+        tasks: list[Task],
+        seed: int,
+        budget: Budget,
+        store: Database | None,
+        label: Label,
+        alone: bool = True,
+    ) -> TuneResult:
+        """Begin or resume a run. Unless it is `alone`, a strategy that is an object is copied."""
+        if store is None:
+            return self._search(tasks, seed, budget, None, label, alone)
+        with claimed(store, tasks, label) as name:
+            result = self._search(tasks, seed, budget, store, label._replace(name=name), alone)
+        setting = f"options of {name}"
+        if "strategy" not in result.options:  # there was nothing left to search
+            return dataclasses.replace(result, options=store._setting(setting) or result.options)
+        store._set_setting(setting, result.options)
+        return result
+
+    def _search(
+        self,
+        tasks: list[Task],
+        seed: int,
+        budget: Budget,
+        store: Database | None,
+        label: Label,
+        alone: bool,
+    ) -> TuneResult:
+        trials = budget.trials
+        if trials is None and budget.seconds is None:
+            trials = DEFAULT_TRIALS * len(tasks)
+        model = plugins.load_plugin("cost model", self.cost_model)
+        model.update(copies(self._recall(store, tasks, label.name)))
+        for task in tasks:  # the model learns from unlike conditions, but the search must not
+            if (timed_under := conditions_for(self.runner, task.workload, task.target)) is not None:
+                task.history = [each for each in task.history if measured_under(each, timed_under)]
+        make = plugins.load_plugin if alone and len(tasks) == 1 else plugins.new_plugin
+        contexts: list[SearchContext] = []
+
+        def start(task: Task) -> Search:
+            workload, target = task.workload, task.target
+            space = plugins.load_plugin("space", self.space, workload, target)
+            if space.workload.key != workload.key or space.target.key != target.key:
+                raise ArgumentError(f"the space is not one of {workload.name} on {target}")
+            strategy = make("strategy", self.strategy)
+            # A resumed run must not draw again what it drew at its start.
+            entropy = [seed, zlib.crc32(workload.key.encode()), len(task.records)]
+            rng = np.random.default_rng(entropy)
+            left = None if trials is None else max(trials - sum(len(t.records) for t in tasks), 0)
+            nearest = store.nearest(workload, target) if store and self.warm_start else []
+            related = copies(outdated(task) + nearest)
+            history = tuple(copies([*filter(is_current, task.history), *task.records]))
+            contexts.append(
+                SearchContext(workload, target, space, model, rng, history, left, related)
+            )
+            strategy.start(contexts[-1])
+            return Search(task, strategy)
+
+        scheduler = plugins.load_plugin("task scheduler", self.task_scheduler)
+        loop = TuningLoop(
+            label.name, tasks, {task: label.on(task) for task in tasks}, start, scheduler, model,
+            self.builder, self.runner, store, self.callbacks, trials, budget.seconds,
+            self.batch_size, budget.began,
+        )  # fmt: skip
+        loop.execute()
+        options = {"cost_model": _resolved(model)}
+        if loop.searches:
+            options["strategy"] = _resolved(next(iter(loop.searches.values())).strategy)
+        planned = not contexts or any(vars(each)["_planned"] for each in contexts)
+        return TuneResult(label.name, tuple(tasks), options, planned)
+
+    def _recall(self, store: Database | None, tasks: list[Task], run: str) -> list[Record]:
+        """Give the tasks their stored records, and give all that the cost model may learn from."""
+        if store is None:
+            return []
+        limit = _TRANSFERRED_RECORDS if self.warm_start else 0
+        with store._record_filter() as usable:
+            for task in tasks:
+                rows = store._matching(task.workload, task.target, None if self.warm_start else run)
+                known = list(filter(usable.builds, usable.records(rows, task.workload)))
+                task.records = [record for record in known if record.run == run]
+                task.history = [record for record in known if record.run != run]
+            recent = store._recent(tasks[0].target, limit, [task.workload for task in tasks])
+            others = list(filter(usable.builds, recent))
+        return others + [record for task in tasks for record in (*task.history, *task.records)]
+
+
+def _resolved(plugin: Any) -> dict[str, Any]:
+    options = plugin.resolved() if hasattr(plugin, "resolved") else {}
+    with contextlib.suppress(TypeError, ValueError):
+        return dict(json.loads(json.dumps(options, default=plugins.name_of)))
+    raise PluginError(f"{type(plugin).__name__}.resolved must give a dict, not {options!r:.60}")
