@@ -7,6 +7,7 @@ import numpy as np
 from common import geomean, machine, publish, state, table
 
 import metaschedule as ms
+from metaschedule.core.identity import identity
 from metaschedule.research.estimates import geometric_interval
 from metaschedule.research.winners import time_winners
 
@@ -19,8 +20,12 @@ def final_times(workload, seed, database):
     tune = functools.partial(ms.tune, workload, space="wide", seed=seed, warm_start=False)
     runs = {}
     for model, depth, n in ARMS:
-        search = {"strategy": f"evolutionary:depth={depth}", "cost_model": model}
-        runs[model, depth, n] = tune(n, database, run=f"{model}/{n}/{seed}", **search).records
+        search = {
+            "strategy": ms.load_plugin("strategy", "evolutionary", depth=depth),
+            "cost_model": ms.load_plugin("cost model", model),
+        }
+        run = f"{model}/{n}/{seed}/{identity(search)}"
+        runs[model, depth, n] = tune(n, database, run=run, **search).records
     found = time_winners(runs, ms.LocalBuilder(), ms.LocalRunner())
     return [found[arm][1] for arm in ARMS]
 

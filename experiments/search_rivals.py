@@ -17,6 +17,7 @@ import numpy as np
 from common import publish, state, table
 
 import metaschedule as ms
+from metaschedule.core.identity import identity
 from metaschedule.research.estimates import expected_random, interval
 
 FILES = ("convolution_W7800", "dedispersion_A100")
@@ -94,12 +95,16 @@ def scores(spaces, arms, seeds):
     """By space, arm, budget and seed. Every run is kept as it ends."""
     log = state("search_rivals.jsonl")
     lines = map(json.loads, log.read_text().splitlines() if log.exists() else ())
-    found = {tuple(key): value for *key, value in lines}
+    kept, found = {tuple(key): value for *key, value in lines}, {}
+    setups = {(n, arm): identity(spaces[n], ARMS[arm], score) for n in spaces for arm in arms}
     for seed, name, arm, trials in itertools.product(range(2 * seeds), spaces, arms, BUDGETS):
-        if (key := (name, arm, trials, seed)) not in found and seed < seeds_of(arm, seeds):
-            found[key] = score(spaces[name], min(ARMS[arm](spaces[name], trials, seed)), trials)
+        if seed >= seeds_of(arm, seeds):
+            continue
+        if (key := (setups[name, arm], trials, seed)) not in kept:
+            kept[key] = score(spaces[name], min(ARMS[arm](spaces[name], trials, seed)), trials)
             with log.open("a") as file:
-                print(json.dumps([*key, found[key]]), file=file)
+                print(json.dumps([*key, kept[key]]), file=file)
+        found[name, arm, trials, seed] = kept[key]
     return found
 
 
