@@ -6,7 +6,9 @@ where this package is not installed. To add a section, add an entry to `sections
 """
 
 import argparse
+import contextlib
 import functools
+import gzip
 import importlib.util
 import math
 import os
@@ -106,6 +108,20 @@ class Run:
             "seconds": times,
             "bandwidth": moved_bytes(workload) / times["ours"] / 1e9 / self.target.bandwidth_gbs,
         }
+
+
+@contextlib.contextmanager
+def unpacked(database):
+    """Between calls the database is compressed, since it has to travel. It grows to 20 MB."""
+    packed, draft = Path(f"{database}.gz"), Path(f"{database}.new")
+    if packed.exists() and not database.exists():  # a call that was killed leaves both
+        draft.write_bytes(gzip.decompress(packed.read_bytes()))
+        draft.replace(database)
+    yield
+    if database.exists():
+        draft.write_bytes(gzip.compress(database.read_bytes()))
+        draft.replace(packed)
+        database.unlink()
 
 
 def has(module):
@@ -220,7 +236,8 @@ def main():
     if (earlier := progress.state.setdefault("setting", setting)) != setting:
         sys.exit(f"{folder} has a run with {earlier}. Give another --out.")
     skipped = args.skip + ["tensor-cores"] * ("mma" not in run.target.features)
-    ending = progress.advance(skipped, deadline, 60 * args.budget)
+    with unpacked(folder / DATABASE):
+        ending = progress.advance(skipped, deadline, 60 * args.budget)
     print(f"{progress.report()}\n\n{ending} The results are in {folder / REPORT}.")
     sys.exit(bool(progress.errors))
 

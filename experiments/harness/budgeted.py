@@ -57,7 +57,8 @@ class Progress:
             share = in_all * step.weight / sum(each.weight for each in steps[place:])
             if in_all < _SHORTEST_STEP:
                 return f"The budget is spent before {step.name!r}. A larger one would go on."
-            if in_call < max(share if place else 0, _SHORTEST_STEP):
+            planned = min(share, budget * step.weight / sum(each.weight for each in wanted))
+            if in_call < max(planned if place else 0, _SHORTEST_STEP):
                 return f"Out of time before {step.name!r}. Run this again to go on."
             if not self._run(step, min(in_call, in_all if step.gate else share)):
                 return f"Nothing more runs while {step.name!r} fails."

@@ -1,5 +1,6 @@
 """The way to a GPU, as far as a stand-in for NVIDIA's driver can show it."""
 
+import gzip
 import runpy
 import shutil
 import subprocess
@@ -55,6 +56,9 @@ def test_the_experiment_for_hardware_resumes(environment, tmp_path):
     again = *command[:-1], "--resume", first, "--out", second, "--minutes", "0.1"
     assert "Out of time before 'matmul" in python(environment, *again)[1]
     assert "| NRM | 2 |" in (second / "results.md").read_text()
+    (tmp_path / "t.db").write_bytes(gzip.decompress((second / "records.db.gz").read_bytes()))
+    with ms.Database(tmp_path / "t.db") as store:
+        assert len(store.records()) == 2
 
 
 def test_steps_share_the_budget_and_only_a_gate_or_a_wrong_kernel_stops_them(tmp_path):
@@ -63,9 +67,9 @@ def test_steps_share_the_budget_and_only_a_gate_or_a_wrong_kernel_stops_them(tmp
     def wrong(_):
         raise own.Wrong
 
-    def advance(*steps, budget=400):
+    def advance(*steps, budget=400, call=1000):
         progress = own.Progress(tmp_path, [own.Section("all", [own.Step(*e) for e in steps], str)])
-        return progress, progress.advance([], time.monotonic() + 1000, budget)
+        return progress, progress.advance([], time.monotonic() + call, budget)
 
     progress, _ = advance(("a", 1, round), ("b", 2, lambda _: 1 / 0), ("c", 1, round))
     assert (progress.results, list(progress.errors)) == ({"a": 100, "c": 400}, ["b"])
@@ -74,6 +78,9 @@ def test_steps_share_the_budget_and_only_a_gate_or_a_wrong_kernel_stops_them(tmp
     for stopper in (("d", 1, wrong), ("d", 1, lambda _: 1 / 0, True)):
         progress, ending = advance(stopper, ("e", 1, round))
         assert "e" not in progress.results and "while 'd' fails" in ending
+    quick = [(name, 1, round) for name in "fghi"]  # what they leave over postpones no step
+    assert advance(*quick, call=150)[1] == "All steps have run."
+    assert "before 'k'" in advance(("j", 1, round), ("k", 1, round), call=150)[1]
     assert "budget is spent" in advance(("e", 1, round), budget=5)[1]
 
 
