@@ -16,6 +16,7 @@ from metaschedule.compiler.ir.decode import decode
 from metaschedule.compiler.ir.encode import encode
 from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.oracle import Oracle
+from metaschedule.compiler.ir.overflow import OverflowCheck
 from metaschedule.compiler.ir.program import Buffer
 from metaschedule.compiler.ir.signature import Signature, as_array, as_scalar
 from metaschedule.core.digest import digest
@@ -133,7 +134,17 @@ class Workload:
             else as_scalar(value, info)
             for info, value in zip(self._signature.inputs, arguments)
         }
-        return values | self._signature.infer(list(values.values()))
+        return values | self._infer_sizes(values)
+
+    def _infer_sizes(self, values: Mapping[str, Any]) -> dict[str, int]:
+        """The sizes of a call with these inputs, if it is valid."""
+        sizes = self._signature.infer([values[info.name] for info in self._signature.inputs])
+        self._overflow_check({**values, **sizes})
+        return sizes
+
+    @functools.cached_property
+    def _overflow_check(self) -> OverflowCheck:
+        return OverflowCheck(self._program)
 
     def as_json(self) -> dict[str, Any]:
         data = {"name": self.name, "definition": self._definition, "names": self._names}

@@ -141,8 +141,9 @@ class Kernel:
     def _hold(self, frozen: dict[str, _Frozen], prepared: list[np.ndarray | None]) -> None:
         self._frozen, self._prepared = frozen, prepared
         inputs = self._signature.inputs
+        checked = {*self._signature.sizes, *self.workload._overflow_check.scalars}
         self._open = [
-            (position, info, isinstance(info, TensorInfo), info.name in self._signature.sizes)
+            (position, info, isinstance(info, TensorInfo), info.name in checked)
             for position, info in enumerate(inputs)
             if info.name not in frozen
         ]
@@ -257,10 +258,10 @@ class Kernel:
         cells = self._cells.copy()
         key: list[Any] = []
         arrays, spans, copied = [], [], []
-        for (position, info, is_tensor, is_size), value in zip(self._open, inputs):
+        for (position, info, is_tensor, is_checked), value in zip(self._open, inputs):
             if not is_tensor:
                 cells[position] = value = as_scalar(value, info)
-                if is_size:
+                if is_checked:
                     key.append(value)
                 continue
             if type(value) is not np.ndarray:
@@ -310,7 +311,7 @@ class Kernel:
         values = {name: each.outline for name, each in self._frozen.items()}
         for (_, info, is_tensor, _), value in zip(self._open, inputs):
             values[info.name] = as_array(value, info.name) if is_tensor else as_scalar(value, info)
-        sizes = self._signature.infer([values[info.name] for info in self._signature.inputs])
+        sizes = self.workload._infer_sizes(values)
         outputs = [(info.shape_at(sizes), np.dtype(info.dtype)) for info in self._signature.outputs]
         form = b""
         if len(outputs) == 1 and all(isinstance(e, TensorInfo) for e in self._signature.inputs):

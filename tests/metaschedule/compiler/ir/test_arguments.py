@@ -104,3 +104,30 @@ def test_a_size_that_no_shape_gives_must_be_an_argument():
     with pytest.raises(ms.WorkloadError, match="'n' cannot be inferred"):
         ms.Workload([x], y)
     assert ms.Workload([x, n], y).evaluate(zeros(1), 3).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("body", "fits", "overflows"),
+    [
+        (lambda i, s: (4 * s + i) // 2, 2**60, 2**62),
+        (lambda i, s: (s * s + i) % 6, 2**31, 2**32),
+        (lambda i, s: te.min(s + 1, s), 2**63 - 2, 2**63 - 1),
+        (lambda i, s: te.if_then_else(2 - i < s, 1, 0), 2**63 - 9, 2**63 - 1),
+        (lambda i, s: te.if_then_else(i < s, 1, 0), 2**63 - 1, -(2**63)),
+    ],
+)
+def test_simplified_arithmetic_on_scalars_is_exact_or_refused(body, fits, overflows):
+    s = te.scalar("int64", "s")
+    workload = ms.Workload([s], [te.compute((8,), lambda i: body(i, s))])
+    kernel = ms.build(workload)
+    np.testing.assert_array_equal(kernel(fits), workload.evaluate(fits))
+    for run in (kernel, workload.evaluate):
+        with pytest.raises(ms.ArgumentError, match="could overflow int64"):
+            run(overflows)
+
+
+def test_a_hash_of_any_seed_wraps_around():
+    s = te.scalar("int64", "s")
+    y = te.compute((8,), lambda i: ((s + i) * 6364136223846793005 + 1) % 1000)
+    workload = ms.Workload([s], [y])
+    np.testing.assert_array_equal(ms.build(workload)(2**63 - 1), workload.evaluate(2**63 - 1))

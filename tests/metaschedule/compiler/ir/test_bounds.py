@@ -102,7 +102,7 @@ def test_an_access_that_depends_on_the_call_is_checked_there(extent, body, good,
     kernel = ms.build(workload)
     np.testing.assert_array_equal(kernel(*arguments(**good)), workload.evaluate(*arguments(**good)))
     for run in (kernel, workload.evaluate):
-        with pytest.raises(ms.ArgumentError, match="outside the shape"):
+        with pytest.raises(ms.ArgumentError, match=r"outside the shape|overflow int64"):
             run(*arguments(**bad))
 
 
