@@ -1,9 +1,9 @@
 """A framework for research on tensor-program tuning.
 
-The names listed here, and those of `te`, `ops`, `types` and `testing`, are public. No others are.
+The names listed here, and those of `te`, `ops`, `rules`, `types` and `testing`, are public.
 """
 
-from metaschedule import ops, te, topi, types
+from metaschedule import ops, rules, te, topi, types
 from metaschedule.compiler.intrinsics.base import Intrinsic
 from metaschedule.compiler.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
 from metaschedule.compiler.ir.workload import Workload
@@ -18,7 +18,6 @@ from metaschedule.compiler.schedule.trace import Trace
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.design import design_space, union
 from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
-from metaschedule.compiler.space.rules.base import ScheduleRule
 from metaschedule.compiler.suites import suite
 from metaschedule.compiler.target import Runtime, Target
 from metaschedule.core.choice import Choice
@@ -57,6 +56,7 @@ from metaschedule.research.datasets import dataset, replay_spaces
 from metaschedule.research.replay import ReplaySpace
 from metaschedule.research.report import report
 from metaschedule.research.score import score
+from metaschedule.rules import ScheduleRule
 from metaschedule.tuning.interfaces import (
     Callback,
     CostModel,
@@ -141,6 +141,7 @@ __all__ = [
     "replacing",
     "replay_spaces",
     "report",
+    "rules",
     "score",
     "suite",
     "te",

@@ -25,13 +25,13 @@ from metaschedule.compiler.schedule.trace import Block, Trace
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.design import design_space
 from metaschedule.compiler.space.rule_sets import default_rules
-from metaschedule.compiler.space.rules.base import ScheduleRule
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import InvalidCandidate, PluginError, ScheduleError
 from metaschedule.core.plugins import name_of, new_plugin
 from metaschedule.core.record import Record
 from metaschedule.core.space import Space
 from metaschedule.measurement.trials import measure
+from metaschedule.rules import ScheduleRule
 from metaschedule.tuning.interfaces import CostModel, SearchContext
 
 __all__ = ["check_cost_model", "check_primitive", "check_strategy"]

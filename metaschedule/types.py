@@ -3,6 +3,8 @@
 from metaschedule.compiler.plan.gpu.profile import GpuAccess, GpuProfile, LaunchProfile
 from metaschedule.compiler.plan.plan import PlanBuffer, PlanLoop
 from metaschedule.compiler.plan.profile import Access, Profile
+from metaschedule.compiler.schedule.chains import Chain, Link
+from metaschedule.compiler.schedule.queries import CopyInfo, IntrinsicInfo, RegionInfo
 from metaschedule.compiler.schedule.rewriting import Definition
 from metaschedule.compiler.schedule.trace import Block, Factor, Handle, Instruction, Loop
 from metaschedule.compiler.schedule.views import AccessInfo, AxisInfo, BlockInfo, LoopInfo
@@ -12,8 +14,33 @@ from metaschedule.models.deploy.compiled_graph import CompiledGraph, OperatorTim
 from metaschedule.research.datasets import Dataset
 
 __all__ = [
-    "Access", "AccessInfo", "AxisInfo", "Block", "BlockInfo", "Cache", "CompiledGraph", "Dataset",
-    "Definition", "Factor", "ForeignTarget", "ForeignWorkload", "GpuAccess", "GpuProfile", "Handle",
-    "Instruction", "LaunchProfile", "Loop", "LoopInfo", "OperatorTime", "OperatorTimes",
-    "PlanBuffer", "PlanLoop", "Profile",
+    "Access",
+    "AccessInfo",
+    "AxisInfo",
+    "Block",
+    "BlockInfo",
+    "Cache",
+    "Chain",
+    "CompiledGraph",
+    "CopyInfo",
+    "Dataset",
+    "Definition",
+    "Factor",
+    "ForeignTarget",
+    "ForeignWorkload",
+    "GpuAccess",
+    "GpuProfile",
+    "Handle",
+    "Instruction",
+    "IntrinsicInfo",
+    "LaunchProfile",
+    "Link",
+    "Loop",
+    "LoopInfo",
+    "OperatorTime",
+    "OperatorTimes",
+    "PlanBuffer",
+    "PlanLoop",
+    "Profile",
+    "RegionInfo",
 ]  # fmt: skip

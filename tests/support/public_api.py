@@ -18,7 +18,7 @@ from metaschedule import cli, testing
 
 SNAPSHOT = Path(__file__).resolve().parents[1] / "api" / "released.txt"
 MODULES = {"ms": ms, "te": ms.te, "ops": ms.ops, "types": ms.types, "testing": testing}
-MODULES |= {"topi.nn": ms.topi.nn, "topi.utils": ms.topi.utils}
+MODULES |= {"rules": ms.rules, "topi.nn": ms.topi.nn, "topi.utils": ms.topi.utils}
 DOCUMENTED = ["cost_model.sklearn_model:SklearnModel"]  # besides those that entry points name
 NOT_CONSTRUCTED = {"ms.Kernel", "ms.Plan", "te.Tensor", "te.Expr"}
 PLUGIN_METHODS = "start ask tell choose update predict uncertainty save load extract names"

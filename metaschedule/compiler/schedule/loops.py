@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -65,7 +66,7 @@ def split(state: State, loop: LoopId, factors: Any) -> list[LoopId]:
 
     groups: list[tuple[Digit, ...]]
     if len(old.digits) == 1:
-        groups = [(digit,) for digit in _cut(old.digits[0], sizes[1:])]
+        groups = [(digit,) for digit in _cut(old.digits[0], *sizes[1:])]
     else:
         groups = _regroup(state, block, old.digits, sizes[1:])
     new = tuple([state.new_loop(block, digits) for digits in groups])
@@ -74,7 +75,8 @@ def split(state: State, loop: LoopId, factors: Any) -> list[LoopId]:
     return [each.id for each in new]
 
 
-def _cut(digit: Digit, inner_sizes: list[int]) -> list[Digit]:
+@functools.lru_cache(maxsize=4096)
+def _cut(digit: Digit, *inner_sizes: int) -> list[Digit]:
     axis, path, stride, span = digit
     parts = []
     for number, size in reversed(list(enumerate(inner_sizes, 1))):
@@ -98,7 +100,7 @@ def _regroup(
             group.insert(0, rest.pop())
             size = -(-size // steps)
         if size > 1 or not group:
-            rest[-1], inner = _cut(rest[-1], [size])
+            rest[-1], inner = _cut(rest[-1], size)
             group.insert(0, inner)
         groups.append(tuple(group))
     return [tuple(rest), *groups[::-1]]
@@ -162,7 +164,7 @@ def bind(state: State, loop: LoopId, thread_axis: Any) -> None:
 
 
 def _share(block: BlockState, place: int, kind: str) -> None:
-    """Among workers that cannot combine their totals."""
+    """Among workers that cannot combine their partial results."""
     if reduces(block, block.loops[place]):
         name = block.loops[place].name
         others = ", ".join(each.name for each in block.loops if not reduces(block, each))

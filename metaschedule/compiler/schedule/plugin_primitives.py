@@ -134,12 +134,10 @@ def _call(
 
     def handle(value: Any) -> Any:
         if isinstance(value, LoopId):
-            loop = Loop(len(view._values))
-            view._values[loop.number] = value
-            return loop
+            return view._append("get_loops", (), {}, [value], None)[0]
         return tuple(map(handle, value)) if isinstance(value, tuple) else value
 
-    view._state, view._choose = state.copy(), refuse
+    view._state, view._chooser = state.copy(), refuse
     return view, function(view, *handle(inputs), **{k: handle(v) for k, v in attrs.items()})
 
 
@@ -153,7 +151,7 @@ def _change(function: Callable[..., Any], state: State, inputs: Any, attrs: Any)
         if isinstance(value, Loop):
             return view._resolve(value)
         if isinstance(value, Block | str):
-            return view._state.block(view._resolve(value)).name
+            return view._find(value).name
         raise PluginError(
             f"{function.__name__} must return blocks, loops, or computed tensors that a block "
             f"reads, not {value!r:.60}"

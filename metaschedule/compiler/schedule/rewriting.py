@@ -51,7 +51,7 @@ class ScheduleView(Schedule):
 
     def definition(self, block: Block | str) -> Definition:
         """What a block computes."""
-        own = self._state.block(self._resolve(block))
+        own = self._find(block)
         axes = (*own.axes, *(axis for axis in own.extents if axis not in own.axes))
         sizes = tuple([_size(own.extents[axis]) for axis in axes])
 
@@ -66,34 +66,27 @@ class ScheduleView(Schedule):
 
     def replace_reads(self, block: Block | str, tensor: Tensor, value: Callable[..., Any]) -> None:
         """Wherever the block reads `tensor[index]`, let it compute `value(*index)`."""
-
-        def change(view: ScheduleView) -> None:
-            own, source = view._state.block(view._resolve(block)), view._buffers.get(tensor)
+        with self._atomically(check=True):
+            own, source = self._find(block), self._buffers.get(tensor)
             if source is None or not own.reads(source):
                 raise ScheduleError(f"{tensor!r:.60} is not among the inputs of {own.name!r}")
-            view._check_not_packed(own)
-            stage = view._replacement(source, value, own)
+            self._check_not_packed(own)
+            stage = self._replacement(source, value, own)
             if stage.reducer:
                 raise ScheduleError("a read cannot become a reduction. Make that a te.compute.")
             blocks._redirect(own, source, stage.axes, stage.body)
 
-        self._atomically(change, check=True)
-
     def redefine(self, block: Block | str, value: Callable[..., Any]) -> None:
         """Let the block be `te.compute(shape, value)`, with one new loop for each axis."""
-
-        def change(view: ScheduleView) -> None:
-            state = view._state
-            own = state.block(view._resolve(block))
+        with self._atomically(check=True):
+            state, own = self._state, self._find(block)
             _check_whole(own)
-            view._check_not_packed(own)
-            stage = view._replacement(own.buffer, value, own)
+            self._check_not_packed(own)
+            stage = self._replacement(own.buffer, value, own)
             own.axes, own.extents, own.body = stage.axes, stage.extents, stage.body
             own.reducer = reducer_of(stage.reducer)
             state.move_attached(own.loops, None)
             own.loops = state.plain_loops(own)
-
-        self._atomically(change, check=True)
 
     def _tensor(self, buffer: Buffer) -> Tensor:
         tensor = Tensor(buffer.name, tuple([each.node() for each in buffer.shape]), buffer.dtype)

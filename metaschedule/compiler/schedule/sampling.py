@@ -11,7 +11,7 @@ from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.nodes import Load, Var
 from metaschedule.compiler.plan.kinds import UNROLLED
 from metaschedule.compiler.plan.state import INLINE, ROOT, BlockState, LoopId, LoopState, State
-from metaschedule.compiler.schedule import loops
+from metaschedule.compiler.schedule import loops, views
 from metaschedule.compiler.schedule.blocks import why_not_inline
 from metaschedule.core.errors import ScheduleError
 
@@ -30,11 +30,6 @@ class Sample(NamedTuple):
     prior: tuple[float, ...]
     outputs: Callable[[Any], Sequence[Any]]
     indexed: bool = False
-
-    def taking(self, option: Any) -> tuple[Sequence[Any], Any]:
-        """The outputs for one of the options, and the decision that a trace stores for it."""
-        decision = self.options.index(option) if self.indexed else option
-        return self.outputs(decision), decision
 
 
 def _normalized(weights: Sequence[float]) -> tuple[float, ...]:
@@ -116,9 +111,8 @@ def sample_perfect_tile(
 
 def sample_tile(state: State, loop: LoopId, n: Any, max_innermost_factor: Any = None) -> Sample:
     _check_levels(n, max_innermost_factor)
-    extent = loops.extent(state, loop)
-    largest = {size.name: domain.high for size, domain in state.workload._program.sizes.items()}
-    return _tile_sample(max(extent.evaluate(largest), 1), n, max_innermost_factor)
+    extent = loops.extent(state, loop).evaluate(views.largest_sizes(state))
+    return _tile_sample(max(extent, 1), n, max_innermost_factor)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -144,11 +138,11 @@ def sample_categorical(state: State, candidates: Any, probs: Any = None) -> Samp
         value = candidates[decision]
         return value if isinstance(value, tuple) else (value,)
 
-    return Sample(candidates, _categorical_prior(candidates, probs), outputs, indexed=True)
+    return Sample(candidates, categorical_prior(candidates, probs), outputs, indexed=True)
 
 
 @functools.lru_cache(maxsize=4096)
-def _categorical_prior(
+def categorical_prior(
     candidates: tuple[Any, ...], probs: tuple[Any, ...] | None
 ) -> tuple[float, ...]:
     """Only the prior is cached: to a cache, the candidates (0, 1) and (False, True) are equal."""

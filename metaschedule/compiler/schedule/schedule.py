@@ -45,6 +45,16 @@ class Schedule(TvmSpelling):
         """The loops around a block, outermost first: those that it is computed in, then its own."""
         return self._do("get_loops", block)
 
+    def get_own_loops(self, block: Block) -> list[Loop]:
+        """The last of `get_loops`: those of the block itself."""
+        loops = self.get_loops(block)
+        return loops[len(loops) - len(self._find(block).loops) :]
+
+    def get_axis_loops(self, block: Block) -> dict[str, Loop]:
+        """The own loops of a block that has one for each axis, by the names of the axes."""
+        names = [loop.digits[0].axis.name for loop in self._find(block).loops]
+        return dict(zip(names, self.get_own_loops(block)))
+
     def get_producers(self, block: Block) -> list[Block]:
         return self._do("get_producers", block)
 
@@ -91,17 +101,17 @@ class Schedule(TvmSpelling):
     def bind(self, loop: Loop, thread_axis: str) -> None:
         """Run a loop across a GPU's blocks or a block's threads: "blockIdx.x", "threadIdx.y", ...
 
-        Several loops may share an axis. Threads that share a reduction combine their totals.
+        Several loops may share an axis. Threads that share a reduction combine their results.
         "vthread" keeps a loop's steps in one thread, as a part of its register tile.
         """
         self._do("bind", loop, thread_axis=thread_axis)
 
     def vectorize(self, loop: Loop) -> None:
-        """Run a loop in vector lanes, innermost. A reduction loop keeps a total in each lane."""
+        """Run a loop in vector lanes, innermost. A reduction loop accumulates in each lane."""
         self._do("vectorize", loop)
 
     def unroll(self, loop: Loop) -> None:
-        """Write a loop out. Innermost in a reduction, its totals stay in registers."""
+        """Unroll a loop fully. Innermost in a reduction, its accumulators stay in registers."""
         self._do("unroll", loop)
 
     def cache_read(
@@ -218,7 +228,7 @@ class Schedule(TvmSpelling):
         """Set an option of a block. Keys other than these are only kept, in its plan and key.
 
         "threads": the most threads for its parallel loop; 0 is all.
-        "unroll": how many of its innermost reduction steps to write out.
+        "unroll": how many of its innermost reduction steps to unroll.
         "prefetch": how many reduction steps ahead to fetch its vector operands.
         "shared_pad", on a GPU: how many elements to add to each row of its shared memory.
         "double_buffer", on a GPU: 1 fetches a shared copy's next tile while this one is in use.

@@ -13,7 +13,8 @@ from typing import Any
 
 from metaschedule.compiler.plan.state import BlockState
 from metaschedule.compiler.schedule import loops
-from metaschedule.compiler.schedule.recorder import NO_INIT, NO_INIT_REASON, Recorder
+from metaschedule.compiler.schedule.queries import Queries
+from metaschedule.compiler.schedule.recorder import NO_INIT, NO_INIT_REASON
 from metaschedule.compiler.schedule.trace import Block, Loop
 from metaschedule.core.errors import ScheduleError, suggest
 
@@ -56,7 +57,7 @@ class _NoInstruction(ScheduleError, AttributeError):
     """Also an `AttributeError`, so that `hasattr` tells the truth."""
 
 
-class TvmSpelling(Recorder):
+class TvmSpelling(Queries):
     # Each is replaced, never edited, so copies of a schedule can share it.
     _follows_tvm = False
     _decomposed: frozenset[str] = frozenset()
@@ -85,8 +86,8 @@ class TvmSpelling(Recorder):
         """Does nothing: the instructions after it run like any other."""
 
     def decompose_reduction(self, block: Block, loop: Loop) -> Block:
-        """Changes no code: totals are initialised correctly in any loop order."""
-        own = self._state.block(self._resolve(block))
+        """Changes no code: accumulators are initialised correctly in any loop order."""
+        own = self._find(block)
         self._state.find(self._resolve(loop))
         if not own.reducer:
             raise ScheduleError(f"block {own.name!r} is no reduction")
@@ -106,7 +107,7 @@ class TvmSpelling(Recorder):
 
         Both lay a constant out in the order that the block's loops read it.
         """
-        own, copy = self._state.block(self._resolve(block)), None
+        own, copy = self._find(block), None
         match buffer:
             case ("read", int(index)):
                 index = self._input_index(block, index)
@@ -114,12 +115,9 @@ class TvmSpelling(Recorder):
                     copy = self._state.blocks.get(_sources(own)[index])
         if copy is None or "meta_schedule.layout_rewrite_preproc" not in copy.annotations:
             raise ScheduleError(f"a layout cannot be given as an index map. {_PACK}")
-
-        def pack(sch: TvmSpelling) -> None:
-            sch._do("compute_inline", copy.name)
-            sch._do("cache_read", block, index, storage_scope="global", pack=True)
-
-        self._atomically(pack, check=False)
+        with self._atomically(check=False):
+            self._do("compute_inline", copy.name)
+            self._do("cache_read", block, index, storage_scope="global", pack=True)
 
     def _our_name(self, name: str) -> str:
         if not isinstance(name, str) or name in self._state.names:
@@ -138,7 +136,7 @@ class TvmSpelling(Recorder):
             return index
         if index == 0:
             raise ScheduleError(
-                "after decompose_reduction, input 0 is the block's own total. Use cache_write."
+                "after decompose_reduction, input 0 is the block's own result. Use cache_write."
             )
         return index - 1
 
@@ -150,7 +148,7 @@ class TvmSpelling(Recorder):
         """TVM adds up the partial results in one loop, even if `loop` was fused from several."""
         if not self._follows_tvm:
             return
-        own = self._state.block(self._resolve(partial))
+        own = self._find(partial)
         self._factored = {**self._factored, own.name: self._resolve(loop)}
         (rest,) = self._state.consumers(own)
         count = len(rest.extents) - len(rest.axes)
@@ -158,18 +156,16 @@ class TvmSpelling(Recorder):
             self._do("fuse", *self._do("get_loops", rest.name)[-count:])
 
     def _move(self, kind: str, block: Block, loop: Loop, preserve_unit_loops: bool) -> None:
-        def move(sch: TvmSpelling) -> None:
-            sch._do(kind, block, loop)
-            own = sch._state.blocks.get(sch._resolve(block))
-            if own and own.attach is not None and own.loops:
-                sch._order_as_tvm(own)
-                if not preserve_unit_loops:
-                    sch._hide_unit_loops(sch._state.block(own.name))
-
-        if self._follows_tvm:
-            self._atomically(move, check=False)
-        else:
+        if not self._follows_tvm:
             self._do(kind, block, loop)
+            return
+        with self._atomically(check=False):
+            self._do(kind, block, loop)
+            own = self._state.blocks.get(self._resolve(block))
+            if own and own.attach is not None and own.loops:
+                self._order_as_tvm(own)
+                if not preserve_unit_loops:
+                    self._hide_unit_loops(self._state.block(own.name))
 
     def _own_loops(self, block: BlockState) -> list[Loop]:
         return self._do("get_loops", block.name)[-len(block.loops) :]

@@ -1,15 +1,16 @@
-"""What `Schedule.get` tells a rule about a block or a loop."""
+"""What a schedule tells a rule about a block or a loop. The answers are shared: edit none."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Container
+import math
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.linear import Linear, linear
-from metaschedule.compiler.ir.nodes import Load, Node, Var
-from metaschedule.compiler.plan.state import BlockState, LoopId, State
+from metaschedule.compiler.ir.linear import Linear, atom, linear
+from metaschedule.compiler.ir.nodes import Const, Load, Node, Var
+from metaschedule.compiler.plan.state import BlockState, Digit, LoopId, State
 from metaschedule.compiler.plan.strides import term_strides
 from metaschedule.compiler.schedule import loops
 
@@ -39,19 +40,25 @@ class AccessInfo(NamedTuple):
     """One read. `strides` has the elements that a step of each axis it depends on moves by.
 
     A stride is None where the index is not linear. `index` is what `cache_read` takes.
-    `constant` tells whether the buffer follows from constant inputs alone.
+    `constant` tells whether the buffer follows from constant inputs alone. `indices` names the
+    axis of each dimension, or has None for any other expression. `periods` tells for how many
+    steps of an axis the read stays on one element: 32 for `k` in `scales[k // 32]`.
     """
 
     buffer: str
     index: int  # type: ignore[assignment]
     strides: dict[str, int | None]
     constant: bool
+    dtype: str
+    indices: tuple[str | None, ...]
+    periods: dict[str, int]
 
 
 class BlockInfo(NamedTuple):
-    """`reads` are those of the main body. `operations` weighs its work: 1 an add, 16 an `exp`.
+    """See `Schedule.get`. `reads` are those of the main body, without a fused epilogue's.
 
-    `is_plain` means that no primitive has touched its loops or its place.
+    `operations` weighs its work: 1 an add, 16 an `exp`. `is_plain` means that no primitive has
+    touched its loops or its place; `is_untiled` allows that they have been reordered.
     """
 
     name: str
@@ -67,25 +74,63 @@ class BlockInfo(NamedTuple):
     is_packed: bool
     is_attached: bool
     is_plain: bool
+    is_untiled: bool
+    is_shared: bool  # it is stored in a GPU's shared memory
+    reorders: bool  # its reduction, if any, may take its steps in any order
+    resumes: bool  # its reduction, if any, may go on from a stored partial result
+    buffer: str
+    dimensions: tuple[str, ...]  # the axes that index its buffer
+    extents: dict[str, int | str]  # by axis; a symbolic one as text
+    divisors: dict[str, list[int]]  # by axis: each n of an `axis // n` in its expression
+
+    @property
+    def spatial_axes(self) -> list[AxisInfo]:
+        """Those that take more than one step."""
+        return [axis for axis in self.axes if not axis.reduces and axis.largest > 1]
+
+    @property
+    def reduced_axes(self) -> list[AxisInfo]:
+        """Those that take more than one step."""
+        return [axis for axis in self.axes if axis.reduces and axis.largest > 1]
+
+    @property
+    def shape(self) -> list[int | str]:
+        return [self.extents[name] for name in self.dimensions]
+
+    def reuse(self, read: AccessInfo) -> int:
+        """How often the block reads the same element, for the axes that the read lacks."""
+        return volume([axis for axis in self.axes if axis.name not in read.strides])
 
 
-def _tops(state: State) -> _Sizes:
-    sizes = state.workload._program.sizes
-    return tuple([(each.name, domain.high) for each, domain in sizes.items()])
+def volume(axes: Iterable[AxisInfo | LoopInfo]) -> int:
+    """The steps that some axes or loops take together, at most."""
+    return math.prod([axis.largest for axis in axes])
 
 
-def _largest(tops: _Sizes, size: Linear) -> int:
-    return max(size.evaluate(dict(tops)), 0)
+def largest_sizes(state: State) -> dict[str, int]:
+    return {each.name: domain.high for each, domain in state.workload._program.sizes.items()}
 
 
 def describe_loop(state: State, loop: LoopId) -> LoopInfo:
     block, place = state.find(loop)
     own, extent = block.loops[place], loops.extent(state, loop)
-    axes = tuple(digit.axis.name for digit in own.digits)
-    reduces = loops.reduces(block, own)
-    return LoopInfo(
-        own.name, extent.static, _largest(_tops(state), extent), reduces, own.kind, axes, block.name
-    )
+    info = describe_digits(block.name, describe_block(state, block.name).axes, own.digits, own.kind)
+    largest = max(extent.evaluate(largest_sizes(state)), 0)
+    return info._replace(extent=extent.static, largest=largest)
+
+
+@functools.lru_cache(maxsize=4096)
+def describe_digits(
+    block: str, axes: tuple[AxisInfo, ...], digits: tuple[Digit, ...], kind: str
+) -> LoopInfo:
+    """A loop, with the extent that it has if its block stands at the root."""
+    by_name = {axis.name: axis for axis in axes}
+    pairs = [(digit, by_name[digit.axis.name]) for digit in digits]
+    largest = math.prod([-(-(digit.span or axis.largest) // digit.stride) for digit, axis in pairs])
+    static = all(digit.span or axis.extent is not None for digit, axis in pairs)
+    name, reduces = "_".join(e.name for e in digits), any(axis.reduces for _, axis in pairs)
+    names = tuple([axis.name for _, axis in pairs])
+    return LoopInfo(name, largest if static else None, largest, reduces, kind, names, block)
 
 
 def describe_block(state: State, name: str) -> BlockInfo:
@@ -94,26 +139,41 @@ def describe_block(state: State, name: str) -> BlockInfo:
     for each in state.blocks.values():
         if constants.issuperset(each.sources) and _is_static(each):
             constants.add(each.buffer.name)
-    axes, reads, conditional = _shape_of(
-        block.body, block.axes, tuple(block.extents.items()), _tops(state)
+    untiled = (
+        block.attach is None
+        and not block.packs
+        and len(block.loops) == len(block.extents)
+        and all(loop.kind == "serial" and len(loop.digits) == 1 for loop in block.loops)
     )
-    untouched = [(loop.digits[0].axis, loop.kind) for loop in block.loops if len(loop.digits) == 1]
+    expression = _describe_expression(
+        block.body,
+        block.axes,
+        tuple(block.extents.items()),
+        tuple(largest_sizes(state).items()),
+        frozenset(constants),
+    )
     return BlockInfo(
         name=block.name,
-        axes=axes,
+        axes=expression.axes,
         reducer=block.reducer.name if block.reducer else None,
-        reads=tuple([AccessInfo(name, n, dict(s), name in constants) for name, n, s in reads]),
+        reads=expression.reads,
         dtype=block.buffer.dtype,
         lanes=state.target.vector_bytes // nodes.widest(block.body),
         operations=nodes.work(block.body),
         is_output=block.buffer.name in state.outputs,
         is_constant=block.buffer.name in constants,
-        is_conditional=conditional,
+        is_conditional=expression.is_conditional,
         is_packed=block.packs is not None,
         is_attached=block.attach is not None,
-        is_plain=block.attach is None
-        and not block.packs
-        and untouched == [(a, "serial") for a in block.extents],
+        is_plain=untiled and [e.digits[0].axis for e in block.loops] == list(block.extents),
+        is_untiled=untiled,
+        is_shared="storage_scope" in block.annotations,
+        reorders=block.reducer is None or block.reducer.reorders,
+        resumes=block.reducer is None or block.reducer.resumes,
+        buffer=block.buffer.name,
+        dimensions=tuple([axis.name for axis in block.axes]),
+        extents=expression.extents,
+        divisors=expression.divisors,
     )
 
 
@@ -122,24 +182,55 @@ def _is_static(block: BlockState) -> bool:
     return not symbols and not any(extent.terms for extent in block.extents.values())
 
 
+class _Expression(NamedTuple):
+    """The fields of a `BlockInfo` that no loop changes, and that are worth remembering."""
+
+    axes: tuple[AxisInfo, ...]
+    reads: tuple[AccessInfo, ...]
+    is_conditional: bool
+    extents: dict[str, int | str]
+    divisors: dict[str, list[int]]
+
+
 @functools.lru_cache(maxsize=1024)
-def _shape_of(
-    body: Node, spatial: tuple[Var, ...], extents: tuple[tuple[Var, Linear], ...], tops: _Sizes
-) -> tuple[tuple[AxisInfo, ...], list[tuple[str, int, dict[str, int | None]]], bool]:
-    """What no loop changes: the axes, the reads, and whether any of those has a condition."""
-    axes = [AxisInfo(a.name, e.static, _largest(tops, e), a not in spatial) for a, e in extents]
+def _describe_expression(
+    body: Node,
+    spatial: tuple[Var, ...],
+    extents: tuple[tuple[Var, Linear], ...],
+    sizes: _Sizes,
+    constants: frozenset[str],
+) -> _Expression:
     sources = list(dict.fromkeys(each.buffer.name for each in nodes.loads(body)))
+    axes, tops = dict(extents), dict(sizes)
     reads = [
-        (each.buffer.name, sources.index(each.buffer.name), _strides(each, dict(extents), tops))
-        for each in nodes.loads(body)
+        AccessInfo(
+            load.buffer.name,
+            sources.index(load.buffer.name),
+            _strides(load, axes, tops),
+            load.buffer.name in constants,
+            load.dtype,
+            tuple([e.name if isinstance(e, Var) and e in axes else None for e in load.args]),
+            {axis.name: _period(load, axis) for axis in axes},
+        )
+        for load in nodes.loads(body)
     ]
-    return tuple(axes), reads, any(path for _, path in nodes.guarded_loads(body))
+    infos = [
+        AxisInfo(axis.name, extent.static, max(extent.evaluate(tops), 0), axis not in spatial)
+        for axis, extent in extents
+    ]
+    return _Expression(
+        tuple(infos),
+        tuple(reads),
+        any(path for _, path in nodes.guarded_loads(body)),
+        {axis.name: str(extent) if extent.terms else extent.offset for axis, extent in extents},
+        {axis.name: [n for e in nodes.walk(body) if (n := _divisor(e, axis))] for axis in axes},
+    )
 
 
-def _strides(access: Load, axes: Container[Var], tops: _Sizes) -> dict[str, int | None]:
+def _strides(load: Load, axes: Container[Var], tops: dict[str, int]) -> dict[str, int | None]:
     strides: dict[str, int | None] = {}
-    shape = [max(_largest(tops, dimension), 1) for dimension in access.buffer.shape]
-    for term, coefficient, step in term_strides(list(map(linear, access.args)), shape):
+    shape = [max(dimension.evaluate(tops), 1) for dimension in load.buffer.shape]
+    for term, coefficient, step in term_strides(list(map(linear, load.args)), shape):
         for axis in nodes.variables(term):
             if axis in axes:
                 known = strides.get(axis.name, 0)
@@ -147,3 +238,15 @@ def _strides(access: Load, axes: Container[Var], tops: _Sizes) -> dict[str, int 
                     known + coefficient * step if axis is term and known is not None else None
                 )
     return strides
+
+
+def _divisor(node: Node, axis: Var) -> int | None:
+    """n, if the node is `axis // n`."""
+    if nodes.is_op(node, "floordiv") and isinstance(size := node.args[1], Const):
+        return size.value if linear(node.args[0]) == atom(axis) else None
+    return None
+
+
+def _period(load: Load, axis: Var) -> int:
+    terms = [term for index in load.args for term in linear(index).terms]
+    return math.gcd(*[_divisor(e, axis) or 1 for e in terms if axis in nodes.variables(e)]) or 1

@@ -12,20 +12,12 @@ from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.likeliest import likeliest
 from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
-from metaschedule.compiler.space.rules.base import ScheduleRule
-from metaschedule.compiler.space.rules.options import RuleOptions
-from metaschedule.compiler.space.sketches import from_function, from_rules
-from metaschedule.compiler.space.trace_space import (
-    Mutator,
-    Part,
-    Postprocessor,
-    TraceSpace,
-    plugin_name,
-)
-from metaschedule.compiler.space.wide.base import WideRule
+from metaschedule.compiler.space.sketches import from_rules, plugin_name
+from metaschedule.compiler.space.trace_space import Mutator, Part, Postprocessor, TraceSpace
 from metaschedule.compiler.target import Target, TargetLike, as_target
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.space import Space
+from metaschedule.rules import Rule, RuleOptions, ScheduleRule
 
 
 def design_space(
@@ -54,18 +46,16 @@ def design_space(
     if priors not in (True, False):
         raise ArgumentError(f"priors is true or false, not {priors!r:.60}")
     goal = as_target(target)
-    if schedule is not None:
-        sketches, name = [from_function(workload, goal, schedule)], plugin_name(schedule)
-    else:
-        rules = default_rules(goal) if rules is None else list(rules)
-        sketches, name = from_rules(workload, goal, rules), _name_of(rules, goal)
-    wide = any(isinstance(each, WideRule) and each.is_wide for each in rules or ())
+    rules = [] if schedule else default_rules(goal) if rules is None else list(rules)
+    sketches = from_rules(Schedule(workload, goal), rules)
+    wide = any(isinstance(each, Rule) and each.wide for each in rules)
+    name = plugin_name(schedule) if schedule else _name_of(rules, goal, wide)
     name = "+".join([name, *map(plugin_name, (*mutators, *postprocs))])
     if not priors:
         name += ",priors=false" if ":" in name else ":priors=false"
-    kinds = set(map(type, rules or ()))
+    kinds = set(map(type, rules))
     complete = any(kinds >= set(map(type, own(goal))) for own in (default_rules, wide_rules))
-    parts = [Part(each, tuple(postprocs), bool(priors), complete) for each in sketches]
+    parts = [Part(each, schedule, tuple(postprocs), bool(priors), complete) for each in sketches]
     return TraceSpace(name, workload, goal, parts, mutators, has_default=priors and not wide)
 
 
@@ -131,13 +121,10 @@ def _remembered(workload: Workload, target: Target, *details: Any) -> Candidate:
     return likeliest(design_space(workload, target))
 
 
-def _name_of(rules: Sequence[ScheduleRule], target: Target) -> str:
+def _name_of(rules: Sequence[ScheduleRule], target: Target, wide: bool) -> str:
     """That of a built-in space if they are all its rules, and their parameters in any case."""
-    settings = [getattr(each, "options", None) for each in rules]
-    texts = dict.fromkeys(str(each) for each in settings if isinstance(each, RuleOptions))
-    known = {"default": default_rules(target), "wide": wide_rules(target)}
-    name = "+".join(map(plugin_name, rules)) or "no rules"
-    for word, own in known.items():
-        if list(map(type, rules)) == list(map(type, own)):
-            name = word
-    return ":".join([name, *filter(None, texts)])
+    word, own = ("wide", wide_rules(target)) if wide else ("default", default_rules(target))
+    if list(map(type, rules)) != list(map(type, own)):
+        word = "+".join(map(plugin_name, rules)) or "no rules"
+    options = dict.fromkeys(str(each.options) for each in rules if isinstance(each, Rule))
+    return ":".join([word, *filter(None, options)])

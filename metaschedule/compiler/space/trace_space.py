@@ -12,14 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.schedule.trace import SAMPLERS, Trace
-from metaschedule.compiler.space.branching import BranchingSketch
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.likeliest import likeliest
-from metaschedule.compiler.space.replay import Replayer
-from metaschedule.compiler.space.sketches import Sketch
+from metaschedule.compiler.space.sketches import Sketch, edited_by, plugin_name
 from metaschedule.compiler.target import Target
 from metaschedule.core.choice import Choice, Chooser, likeliest_option, uniform
 from metaschedule.core.errors import InvalidCandidate, ScheduleError
@@ -33,17 +30,34 @@ _WALKS = 48  # through a sketch that branches, to learn the names of its choices
 _CODE_WIDTH = 3  # numbers for each decision in `encode`
 
 
-def plugin_name(plugin: object) -> str:
-    return str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
-
-
 class Part(NamedTuple):
-    """A sketch, and what its own space does with it."""
+    """A sketch, and what its own space does with it: first a schedule function, if it has one."""
 
     sketch: Sketch
+    function: Callable[[Schedule], object] | None
     postprocs: tuple[Postprocessor, ...]
     priors: bool
     rivals_untuned: bool = False  # whether all the built-in rules had a part in it
+
+    @property
+    def is_traced(self) -> bool:
+        """If not, a trace is made by running again. Few candidates are ever asked for theirs."""
+        return bool(self.function or self.postprocs or not self.sketch.all_branch)
+
+    def run(self, choose: Chooser) -> Schedule:
+        sch = self.sketch.run(choose, self.is_traced)
+        if self.function or self.postprocs:
+            sch = edited_by(sch.copy(), choose)
+        if self.function and isinstance(result := self.function(sch), Schedule):
+            sch = result
+        for postproc in self.postprocs:
+            if (verdict := postproc(sch)) is not None and not verdict:
+                raise InvalidCandidate(f"the postprocessor {plugin_name(postproc)} rejected it")
+        return sch
+
+    def trace(self, decisions: Sequence[Any]) -> Trace:
+        left = iter(decisions)
+        return self.sketch.run(lambda choice: next(left), traced=True).trace
 
 
 class TraceSpace(Space):
@@ -104,16 +118,19 @@ class TraceSpace(Space):
             decisions.append(decision)
             return decision
 
-        sketch, postprocs, priors, rivals_untuned = self.sketches[decide(self._first)]
+        part = self.sketches[decide(self._first)]
+        priors = part.priors
         try:
-            plan, trace = _finish(sketch, postprocs, decide)
+            sch = part.run(decide)
+            plan = sch.plan
         except InvalidCandidate:
             raise
         except ScheduleError as error:
             raise InvalidCandidate(str(error)) from error
+        trace = sch.trace if part.is_traced else functools.partial(part.trace, decisions[1:])
         candidate = Candidate._later(self.workload, trace, self.target)
         candidate.decisions, candidate.plan = tuple(decisions), plan
-        candidate._choices, candidate._rivals_untuned = (self._token, choices), rivals_untuned
+        candidate._choices, candidate._rivals_untuned = (self._token, choices), part.rivals_untuned
         return candidate
 
     def choices(self, candidate: Candidate) -> Sequence[Choice]:
@@ -181,16 +198,16 @@ class TraceSpace(Space):
     def _names(self) -> list[list[str]]:
         """The names of each sketch's choices: on its likeliest walk, then on some others."""
         found, rng = [], np.random.default_rng(0)
-        for sketch, *_ in self.sketches:
+        for part in self.sketches:
             names: dict[str, None] = {}
-            for turn in range(_WALKS if isinstance(sketch, BranchingSketch) else 1):
+            for turn in range(_WALKS if part.sketch.rules else 1):
 
                 def note(choice: Choice, names: dict[str, None] = names, turn: int = turn) -> Any:
                     names[choice.name] = None
                     return choice.draw(rng) if turn else likeliest_option(choice)
 
                 with contextlib.suppress(ScheduleError):  # those up to a dead end will do
-                    sketch(note)
+                    part._replace(postprocs=()).run(note)
             found.append(list(names))
         return found
 
@@ -201,19 +218,6 @@ class TraceSpace(Space):
 
     def __repr__(self) -> str:
         return f"<space {self.name} of {self.workload.name}: {len(self.sketches)} sketches>"
-
-
-def _finish(
-    sketch: Sketch, postprocs: Sequence[Postprocessor], choose: Chooser
-) -> tuple[Plan, Trace | Callable[[], Trace]]:
-    if not postprocs and isinstance(sketch, (Replayer, BranchingSketch)):
-        return sketch.draft(choose)
-    sch = sketch(choose)
-    for postproc in postprocs:
-        verdict = postproc(sch)
-        if verdict is not None and not verdict:
-            raise InvalidCandidate(f"the postprocessor {plugin_name(postproc)} rejected it")
-    return sch.plan, sch.trace
 
 
 def _named_decisions(trace: Trace) -> dict[str, Any]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 
-from metaschedule.compiler.plan.nest import TRANSPOSED
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block
-from metaschedule.compiler.space.rules.base import (
-    SketchRule,
-    is_untouched,
-    loops_by_axis,
-    loops_of,
-    reduced_axes,
-    spatial_axes,
+from metaschedule.rules import (
+    TRANSPOSED,
+    UNROLLED,
+    Block,
+    BlockInfo,
+    Loop,
+    LoopInfo,
+    Rule,
+    Schedule,
+    moves,
     volume,
 )
 
@@ -22,19 +23,23 @@ _TRANSPOSED_ROWS = 4, TRANSPOSED  # blocks to a cache line, and rows to a block
 _SHORT_ROWS = 8
 # In operations on single elements: where threads cannot pay, and where they surely do.
 _TINY, _LARGE = 1 << 12, 1 << 22
+_STEPS = {1: 1.0, 2: 1.0, 4: 3.0, 8: 0.0, 9: 1.5, 16: 0.0}  # 9 and 24 are windows: 3 x 3, 7 x 3
+_AHEAD = {0: 3, 8: 1, 32: 1}
+_PREFETCHED_STEPS = 64
+_UPDATES = 24  # for each register, in the body of a loop
 
 
-class Vectorize(SketchRule):
+class Vectorize(Rule):
     """Run the last axis of a block that no rule has tiled in a few vectors at a time."""
 
     name = "vectorize"
 
     def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
         info = sch.get(block)
-        spatial = spatial_axes(info)
-        if not spatial or not is_untouched(sch, block):
+        spatial = info.spatial_axes
+        if not spatial or not info.is_untiled:
             return [sch]
-        axis, loops = spatial[-1], loops_by_axis(sch, block)
+        axis, loops = spatial[-1], sch.get_axis_loops(block)
         widths = [n * info.lanes for n in (1, 2, 4) if n == 1 or n * info.lanes <= axis.largest]
         width = (
             sch.sample_categorical(widths, name=f"{info.name}.width") if widths[1:] else widths[0]
@@ -58,64 +63,108 @@ class Vectorize(SketchRule):
         return [sch]
 
 
-class Parallel(SketchRule):
-    """Share a block's outer loops among the threads; for small work, perhaps not.
-
-    An untiled block gets a tile of rows first, under which its producers can be computed.
-    """
+class Parallel(Rule):
+    """Share a block's outer loops among the threads; for small work, perhaps not among all."""
 
     name = "parallel"
 
     def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info, loops, cores = sch.get(block), loops_of(sch, block), sch.target.num_cores
-        leading = list(itertools.takewhile(lambda e: e.kind == "serial" and not e.reduces, loops))
-        if info.is_attached or not leading or any(each.kind == "parallel" for each in loops):
+        info, cores = sch.get(block), sch.target.num_cores
+        loops = [] if info.is_attached else sch.loops_of(block)
+        if not loops or any(each.kind == "parallel" for each in loops):
             return [sch]
-        if not spatial_axes(info):
-            return [sch]
-        tiled = info.reducer and any(each.kind == "vectorized" for each in loops[-1:])
-        outer, *others = sch.get_loops(block)[: len(leading)]
-        if not tiled:
-            last = spatial_axes(info)[-1].name
-            rows = list(itertools.takewhile(lambda each: last not in each.axes, leading))
-            leading = rows if math.prod(each.largest for each in rows) >= 2 * cores else leading
-            counts = itertools.accumulate(
-                [each.extent or 1 for each in leading], lambda a, b: a * b
-            )
-            needed = sum(count < 8 * cores for count in counts)
-            *whole, cut = [outer, *others][: min(needed + 1, len(leading))]
-            outer, _ = sch.split(cut, sch.sample_tile(cut, 2, name=f"{info.name}.rows"))
-            outer = sch.fuse(*whole, outer) if whole else outer
+        outer = (_any_outer_loops if self.wide else _rows_of_tiles)(sch, block, info, loops)
         work = volume(info.axes) * (info.operations + 1)
-        if cores > 1 and work > _TINY:
-            sch.parallel(outer)
-            if work < _LARGE or any(axis.extent is None for axis in info.axes):
-                counts_of = [1 << shift for shift in range((cores - 1).bit_length())] + [cores]
-                weights = [0.3 if work > 1 << 17 else 1.5] * (len(counts_of) - 1) + [1]
-                threads = sch.sample_categorical(counts_of, weights, name=f"{info.name}.threads")
-                sch.annotate(block, "threads", threads)
+        if outer is None or not (self.wide or (cores > 1 and work > _TINY)):
+            return [sch]
+        sch.parallel(outer)
+        if self.wide or work < _LARGE or any(axis.extent is None for axis in info.axes):
+            # The wide space has one thread already: that is to share no loop.
+            fewer = [1 << shift for shift in range(self.wide, (cores - 1).bit_length())]
+            weights = dict.fromkeys(fewer, 0.3 if work > 1 << 17 else 1.5) | {cores: 1}
+            sch.annotate(block, "threads", self.sample(sch, f"{info.name}.threads", weights))
         return [sch]
 
 
-class Unroll(SketchRule):
-    """Write out some of a reduction's innermost steps, and fetch ahead where operands are large."""
+def _rows_of_tiles(
+    sch: Schedule, block: Block, info: BlockInfo, loops: list[LoopInfo]
+) -> Loop | None:
+    """The outermost loop. An untiled block first gets a tile of rows, to host its producers."""
+    leading = list(itertools.takewhile(lambda e: e.kind == "serial" and not e.reduces, loops))
+    if not leading or not info.spatial_axes:
+        return None
+    handles, cores = sch.get_loops(block), sch.target.num_cores
+    if info.reducer and loops[-1].kind == "vectorized":
+        return handles[0]
+    last = info.spatial_axes[-1].name
+    rows = list(itertools.takewhile(lambda each: last not in each.axes, leading))
+    leading = rows if volume(rows) >= 2 * cores else leading
+    counts = itertools.accumulate([each.extent or 1 for each in leading], operator.mul)
+    needed = sum(count < 8 * cores for count in counts)
+    *whole, cut = handles[: min(needed + 1, len(leading))]
+    outer, _ = sch.split(cut, sch.sample_tile(cut, 2, name=f"{info.name}.rows"))
+    return sch.fuse(*whole, outer) if whole else outer
+
+
+def _any_outer_loops(
+    sch: Schedule, block: Block, info: BlockInfo, loops: list[LoopInfo]
+) -> Loop | None:
+    """Some of the outermost loops, each of another axis, fused; or none."""
+    places: list[int] = []
+    seen: set[str] = set()
+    for place, loop in enumerate(loops):
+        if loop.kind != "serial" or (moves(loop) and (loop.reduces or seen & {*loop.axes})):
+            break
+        if moves(loop):
+            places.append(place)
+            seen.update(loop.axes)
+    if not (count := sch.choose(f"{info.name}.parallel", range(len(places) + 1))):
+        return None
+    shared = sch.get_loops(block)[places[0] : places[count - 1] + 1]
+    return sch.fuse(*shared) if shared[1:] else shared[0]
+
+
+class Unroll(Rule):
+    """Unroll some of a reduction's innermost steps, and prefetch where its operands are large."""
 
     name = "unroll"
 
     def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
         info = sch.get(block)
-        steps = volume(reduced_axes(info))
-        if steps < 2 or volume(info.axes) < _TINY:
+        if not info.reducer:
             return [sch]
-        # 9 and 24 take in whole windows, such as 3 x 3 and 7 x 3.
-        options = {1: 1.0, 2: 1.0, 4: 3.0, 9: 1.5} | (
-            {24: 1.0} if len(reduced_axes(info)) > 1 else {}
-        )
-        options = {min(count, steps): weight for count, weight in options.items()}
-        count = sch.sample_categorical([*options], [*options.values()], name=f"{info.name}.unroll")
-        sch.annotate(block, "unroll", count)
-        sizes = [volume([a for a in info.axes if a.name in read.strides]) for read in info.reads]
-        if steps >= 64 and 4 * sum(sizes) > sch.target.l2_bytes:
-            ahead = sch.sample_categorical([0, 8, 32], [3, 1, 1], name=f"{info.name}.prefetch")
-            sch.annotate(block, "prefetch", ahead)
+        steps, loops = volume(info.reduced_axes), sch.loops_of(block)
+        vector = next((each.axes[-1] for each in loops if each.kind == "vectorized"), None)
+        if self.wide:
+            most, prefetches = _most_steps(sch, info, loops, vector), vector is not None
+        else:
+            sizes = [volume(a for a in info.axes if a.name in read.strides) for read in info.reads]
+            most = steps if volume(info.axes) >= _TINY and steps > 1 else 0
+            prefetches = 4 * sum(sizes) > sch.target.l2_bytes
+        if not most:
+            return [sch]
+        counts: dict[int, float] = {}
+        for count, weight in (_STEPS | {24: float(len(info.reduced_axes) > 1)}).items():
+            if (count := min(count, steps)) <= most:
+                counts[count] = weight or counts.get(count, 0.0)
+        sch.annotate(block, "unroll", self.sample(sch, f"{info.name}.unroll", counts))
+        if prefetches and steps >= _PREFETCHED_STEPS:
+            sch.annotate(block, "prefetch", self.sample(sch, f"{info.name}.prefetch", _AHEAD))
         return [sch]
+
+
+def _most_steps(sch: Schedule, info: BlockInfo, loops: list[LoopInfo], vector: str | None) -> int:
+    """How many may be unrolled for a short time to compile. 0 if no reduction loop is innermost."""
+    rolled = [loop for loop in loops if loop.kind not in UNROLLED]
+    if not rolled or not rolled[-1].reduces:
+        return 0
+    updates = math.prod(
+        -(-loop.largest // info.lanes) if loop.kind == "vectorized" else loop.largest
+        for loop in loops
+        if loop.kind in UNROLLED
+    )
+    packed = [each.buffer for each in sch.producers_of(info.name) if each.is_packed]
+    strides = [read.strides.get(str(vector), 0) for read in info.reads if read.buffer not in packed]
+    gathers = sum(stride not in (0, 1, None) for stride in strides)
+    weight = max(info.operations // 2, 1) + gathers * info.lanes
+    return max(_UPDATES * sch.target.registers // max(updates * weight, 1), 1)

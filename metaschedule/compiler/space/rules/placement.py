@@ -1,79 +1,88 @@
-"""Rules that decide which copies there are, and where each block is computed."""
+"""Rules that decide where each block is computed."""
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block
-from metaschedule.compiler.schedule.views import AccessInfo, BlockInfo
-from metaschedule.compiler.space.rules.base import (
-    SketchRule,
-    consumers_of,
-    loops_of,
-    reduced_axes,
-    reuse,
-    volume,
-)
-from metaschedule.core.errors import ScheduleError
+from metaschedule.compiler.space.rules.stages import vector_axis
+from metaschedule.rules import UNROLLED, Block, BlockInfo, Rule, Schedule, moves
 
-_ROOT = -1
+_INLINE, _ROOT = -1, 0  # the wide rule's other places are depths
 
 
-def _vector_axis(sch: Schedule, block: Block | str) -> str | None:
-    return next((each.axes[-1] for each in loops_of(sch, block) if each.kind == "vectorized"), None)
-
-
-class Pack(SketchRule):
-    """Offer a packed copy of each operand that a vectorised reduction reads many times.
-
-    `ComputeLocation` then places the copy, or inlines it, which is not to pack at all.
-    """
-
-    name = "packing"
-
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
-        vector = _vector_axis(sch, block) if reduced_axes(info) else None
-        for read in info.reads if vector else ():
-            if self.options.may_pack(read) and self._may_pay(sch, info, read, str(vector)):
-                # Positions stay as they are: the copy takes the place of its source.
-                with contextlib.suppress(ScheduleError):  # it is read at several indices
-                    sch.cache_read(block, read.index, pack=True)
-        return [sch]
-
-    def _may_pay(self, sch: Schedule, info: BlockInfo, read: AccessInfo, vector: str) -> bool:
-        used = [axis for axis in info.axes if axis.name in read.strides and axis.largest > 1]
-        stride = read.strides.get(vector, 0)
-        if stride is None or not any(axis.reduces for axis in used):
-            return False
-        if stride > 1 or stride < 0:
-            return read.constant or reuse(info, read) > 1
-        if stride == 1:
-            return (read.constant or reuse(info, read) >= 8) and volume(used) > 512
-        # A broadcast operand: a matrix that outgrows the cache, or is read across its rows.
-        along = any(read.strides[axis.name] == 1 for axis in used if axis.reduces)
-        large = 4 * volume(used) > (sch.target.l2_bytes if along else sch.target.l1_bytes)
-        return large and len(reduced_axes(info)) == 1 and reuse(info, read) >= 64
-
-
-class ComputeLocation(SketchRule):
+class ComputeLocation(Rule):
     """Let the search put each intermediate block at the root, in a consumer's loop, or inline."""
 
     name = "location"
 
     def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info, consumers = sch.get(block), consumers_of(sch, block)
+        info, consumers = sch.get(block), sch.consumers_of(block)
         if info.is_output or info.is_attached or not consumers:
             return [sch]
         inline, root = (1.0 if info.operations < 8 else 0.2), 0.7
         if info.is_packed:
-            vector = _vector_axis(sch, consumers[0].name)
-            stride = info.reads[0].strides.get(str(vector), 0)
+            stride = info.reads[0].strides.get(str(vector_axis(sch, consumers[0].name)), 0)
             inline = {0: 6.0, 1: 2.0}.get(stride or 0, 0.1)
         if info.is_constant or (info.is_packed and info.reads[0].constant):
             inline, root = min(inline, 1.0), 20.0
-        name = f"{info.name}.location"
-        # The sketch goes on with the block at the root, so that its producers keep their consumer.
-        sch.compute_at(block, sch.sample_compute_location(block, _ROOT, name, inline, root))
+        # The sketch goes on with the block at the root (-1), so its producers keep their consumer.
+        place = sch.sample_compute_location(block, -1, f"{info.name}.location", inline, root)
+        sch.compute_at(block, place)
         return [sch]
+
+
+class WideLocation(Rule):
+    """Put a block at the root, in any loop around its consumers, or after a tile of its producer.
+
+    A place is the number of loops around it, those that run once apart. An unrolled loop hosts
+    nothing, as each of its copies would need the block's code. What only a packed copy reads may
+    also be inlined there.
+    """
+
+    name = "location"
+    branches = True
+
+    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
+        info = sch.get(block)
+        if info.is_attached:
+            return [sch]
+        consumers = sch.consumers_of(block)
+        around = [sch.loops_around(each.name) for each in consumers]
+        if any(path and path[-1].block == info.name for path in around):
+            return [sch]  # a consumer runs after its tiles
+        if self._after_producer(sch, block, info) or info.is_output or not consumers:
+            return [sch]
+        places = []
+        paths = [path + sch.loops_of(each.name) for path, each in zip(around, consumers)]
+        for place, (loop, *others) in enumerate(zip(*paths)):
+            if loop.kind in UNROLLED or any(other != loop for other in others):
+                break
+            if moves(loop):
+                places.append(place)
+        inlines = all(each.is_packed for each in consumers) and sch.can_inline(block)
+        options = range(_INLINE if inlines else _ROOT, len(places) + 1)
+        depth = sch.choose(f"{info.name}.location", options)
+        if depth == _INLINE:
+            sch.compute_inline(block)
+        elif depth != _ROOT:
+            loops = sch.get_loops(sch.get_block(consumers[0].name))
+            sch.compute_at(block, loops[places[depth - 1]])
+        return [sch]
+
+    def _after_producer(self, sch: Schedule, block: Block, info: BlockInfo) -> bool:
+        """Perhaps run an elementwise block on each tile of the one reduction that it reads."""
+        producers = [] if info.reducer or info.is_packed else sch.producers_of(block)
+        if len(producers) != 1 or not (producer := producers[0]).reducer or producer.is_attached:
+            return False
+        indices = [read.indices for read in info.reads if read.buffer == producer.buffer]
+        if indices != [info.dimensions] or producer.shape != info.shape:
+            return False
+        moving = [pair for pair in enumerate(sch.loops_of(producer.name)) if moves(pair[1])]
+        tiles = itertools.takewhile(
+            lambda pair: pair[1].kind not in UNROLLED and not pair[1].reduces, moving
+        )
+        places = [place for place, _ in tiles]
+        if depth := sch.choose(f"{info.name}.after", range(len(places) + 1)):
+            loops = sch.get_loops(sch.get_block(producer.name))
+            sch.reverse_compute_at(block, loops[places[depth - 1]])
+        return depth > 0

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
 
-from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo
-from metaschedule.compiler.space.rules.base import reduced_axes, reuse, spatial_axes, volume
+from metaschedule.rules import AxisInfo, BlockInfo, volume
 
 _MAX_SKETCHES = 3
 _MAX_TILES = 36
@@ -27,8 +27,8 @@ def vector_axes(info: BlockInfo) -> list[AxisInfo]:
 
 
 def _ranked(info: BlockInfo) -> list[AxisInfo]:
-    spatial = spatial_axes(info)
-    steps = volume(reduced_axes(info))
+    spatial = info.spatial_axes
+    steps = volume(info.reduced_axes)
 
     def cost(axis: AxisInfo) -> float:
         """The time for each useful operation, where 1 is the peak."""
@@ -38,22 +38,22 @@ def _ranked(info: BlockInfo) -> list[AxisInfo]:
             if stride is None:
                 extra += 0.05  # perhaps the same for all lanes
             elif stride not in (0, 1):
-                extra += 0.01 if read.constant else 2 * info.lanes / reuse(info, read)
+                extra += 0.01 if read.constant else 2 * info.lanes / info.reuse(read)
         if axis.reduces:
             extra += 4 * info.lanes / steps
         elif axis is not spatial[-1]:
             extra += 2 * info.lanes / steps
         return (1 + extra) * -(-axis.largest // info.lanes) * info.lanes / axis.largest
 
-    ranked = sorted(spatial + reduced_axes(info), key=cost)
-    if not ranked or cost(ranked[0]) < 1.001 or all(reuse(info, e) == 1 for e in info.reads):
+    ranked = sorted(spatial + info.reduced_axes, key=cost)
+    if not ranked or cost(ranked[0]) < 1.001 or all(info.reuse(e) == 1 for e in info.reads):
         return ranked[:1]
     return [axis for axis in ranked[:_MAX_SKETCHES] if cost(axis) < _CONTENDER * cost(ranked[0])]
 
 
 def row_axes(info: BlockInfo, vector: AxisInfo) -> list[AxisInfo]:
     """Up to two more axes for the tile: first those along which a vector operand stays the same."""
-    others = [axis for axis in spatial_axes(info) if axis.name != vector.name]
+    others = [axis for axis in info.spatial_axes if axis.name != vector.name]
     vectors = [read for read in info.reads if read.strides.get(vector.name)]
     sharing = [axis for axis in others if any(axis.name not in read.strides for read in vectors)]
     chosen = sorted(sharing, key=lambda axis: min(axis.largest, 4))[-2:] or others[-1:]
@@ -64,17 +64,28 @@ def register_tiles(
     info: BlockInfo, rows: Sequence[AxisInfo], vector: AxisInfo, registers: int
 ) -> dict[tuple[int, ...], float]:
     """Sizes for the `rows` and the `vector` axis, each with a weight for how well it should do."""
-    axes = [*rows, vector]
-    uses = [[read.strides.get(axis.name, 0) != 0 for axis in axes] for read in info.reads]
-    for use, read in zip(uses, info.reads):
-        use[-1] = bool(read.strides.get(vector.name))
-    operations = max(info.operations, 1)
+    uses = tuple(
+        (*[read.strides.get(e.name, 0) != 0 for e in rows], bool(read.strides.get(vector.name)))
+        for read in info.reads
+    )
+    return dict(_weigh((*rows, vector), uses, max(info.operations, 1), info.lanes, registers))
+
+
+@functools.lru_cache(maxsize=256)
+def _weigh(
+    axes: tuple[AxisInfo, ...],
+    uses: tuple[tuple[bool, ...], ...],  # for each operand, the axes that it varies along
+    operations: int,
+    lanes: int,
+    registers: int,
+) -> list[tuple[tuple[int, ...], float]]:
+    *rows, vector = axes
 
     def cycles(shape: Sequence[int]) -> float:
         loads = sorted(math.prod(itertools.compress(shape, use)) for use in uses)
-        totals = math.prod(shape)
-        spills = max(totals + sum(loads[:-1]) + 1 - registers, 0)
-        busy = max(totals * operations / 2, sum(loads) / 2, _LATENCY)
+        accumulators = math.prod(shape)
+        spills = max(accumulators + sum(loads[:-1]) + 1 - registers, 0)
+        busy = max(accumulators * operations / 2, sum(loads) / 2, _LATENCY)
         return busy + 0.1 * sum(loads) + 2 * spills
 
     def time(shape: Sequence[int], extents: Sequence[int]) -> float:
@@ -87,7 +98,7 @@ def register_tiles(
             if all(size and count for size, count in piece)
         )
 
-    largest = [axis.largest for axis in rows] + [-(-vector.largest // info.lanes)]
+    largest = [axis.largest for axis in rows] + [-(-vector.largest // lanes)]
     limits = [min(each, registers - 2) for each in largest[:-1]] + [min(largest[-1], 8)]
     shapes = [
         shape
@@ -102,10 +113,10 @@ def register_tiles(
         times = {shape: time(shape, extents) for shape in fitting}
         best = min(times.values())
         for shape in _varied(times):
-            sizes = (*shape[:-1], shape[-1] * info.lanes)
+            sizes = (*shape[:-1], shape[-1] * lanes)
             weight = round(share * max((best / times[shape]) ** 10, 0.03), 3)
             weights[sizes] = max(weights.get(sizes, 0), weight)
-    return dict(sorted(weights.items()))
+    return sorted(weights.items())
 
 
 def _varied(times: dict[tuple[int, ...], float]) -> list[tuple[int, ...]]:

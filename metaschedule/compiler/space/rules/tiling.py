@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import math
 
-from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.linear import atom, linear
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block, Loop
-from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo
-from metaschedule.compiler.space.rules.base import (
-    SketchRule,
-    consumers_of,
-    is_untouched,
-    loops_by_axis,
-    reduced_axes,
-    reducer_in,
-    reuse,
-    spatial_axes,
+from metaschedule.compiler.space.rules.loops import Vectorize
+from metaschedule.compiler.space.rules.register_tiles import register_tiles, row_axes, vector_axes
+from metaschedule.rules import (
+    AxisInfo,
+    Block,
+    BlockInfo,
+    Loop,
+    Rule,
+    RuleOptions,
+    Schedule,
+    ScheduleError,
     volume,
 )
-from metaschedule.compiler.space.rules.loops import Vectorize
-from metaschedule.compiler.space.rules.options import RuleOptions
-from metaschedule.compiler.space.rules.register_tiles import register_tiles, row_axes, vector_axes
-from metaschedule.core.errors import ScheduleError
 
 _TINY = 16
 
 
-class MultiLevelTiling(SketchRule):
+class MultiLevelTiling(Rule):
     """One sketch for each axis `v` that could fill the lanes, with the loops in this order:
 
         for every spatial axis, fused:           shared among the threads
@@ -45,12 +38,12 @@ class MultiLevelTiling(SketchRule):
 
     def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
         info = sch.get(block)
-        if not reduced_axes(info) or volume(info.axes) < _TINY or not is_untouched(sch, block):
+        if not info.reduced_axes or volume(info.axes) < _TINY or not info.is_untiled:
             return [sch]
         sketches = []
         vectors = vector_axes(info)
-        if not reducer_in(sch, info).reorders:
-            vectors = [axis for axis in vectors if not axis.reduces] or spatial_axes(info)[-1:]
+        if not info.reorders:
+            vectors = [axis for axis in vectors if not axis.reduces] or info.spatial_axes[-1:]
         for vector in vectors:
             sketch = sch.copy()
             outermost = _tile(sketch, block, info, vector, self.options)
@@ -61,10 +54,10 @@ class MultiLevelTiling(SketchRule):
 def _tile(
     sch: Schedule, block: Block, info: BlockInfo, vector: AxisInfo, options: RuleOptions
 ) -> Loop | None:
-    loops, name = loops_by_axis(sch, block), info.name
+    loops, name = sch.get_axis_loops(block), info.name
     rows = row_axes(info, vector)
     tiles = register_tiles(info, rows, vector, sch.target.registers)
-    if 1 < (group := math.gcd(*_divisors(sch, info, vector))) < info.lanes:
+    if 1 < (group := math.gcd(*info.divisors[vector.name])) < info.lanes:
         # A part of a register that stays within one group reads one value, and gathers nothing.
         narrow = register_tiles(info._replace(lanes=group), rows, vector, sch.target.registers)
         tiles |= {tile: 2 * weight for tile, weight in narrow.items() if tile[-1] == group}
@@ -76,8 +69,8 @@ def _tile(
         loops[axis.name], inner = sch.split(loops[axis.name], [None, size])
         registers.append(inner)
 
-    spatial, reduced = spatial_axes(info), reduced_axes(info)
-    shares = any(reuse(info, read) > 1 for read in info.reads)
+    spatial, reduced = info.spatial_axes, info.reduced_axes
+    shares = any(info.reuse(read) > 1 for read in info.reads)
     idle = [loops[axis.name] for axis in info.axes if axis.largest <= 1]
     outer: list[Loop] = []
     middle: list[Loop] = []
@@ -96,9 +89,9 @@ def _tile(
     chunked = []
     unit = info.lanes if longest is vector else 1
     chunks = _chunks(longest, unit)
-    if longest is not vector and (group := math.lcm(*_divisors(sch, info, longest))) > 1:
+    if longest is not vector and (group := math.lcm(*info.divisors[longest.name])) > 1:
         chunks = {-(-size // group) * group: weight for size, weight in chunks.items()}
-    if middle and reducer_in(sch, info).resumes and len(chunks) > 1:
+    if middle and info.resumes and len(chunks) > 1:
         size = sch.sample_categorical([*chunks], [*chunks.values()], name=f"{name}.{longest.name}")
         first, loops[longest.name] = sch.split(loops[longest.name], [None, size])
         chunked.append(first)
@@ -110,19 +103,8 @@ def _tile(
     return sch.fuse(*outer) if len(outer) > 1 else next(iter(outer), None)
 
 
-def _divisors(sch: Schedule, info: BlockInfo, axis: AxisInfo) -> list[int]:
-    """How many steps along an axis read one element, for each index that divides the axis."""
-    return [
-        node.args[1].value
-        for node in nodes.walk(sch._state.block(info.name).body)
-        if nodes.is_op(node, "floordiv")
-        and linear(node.args[0]) == atom(nodes.named(axis.name))
-        and isinstance(node.args[1], nodes.Const)
-    ]
-
-
 def _chunks(axis: AxisInfo, unit: int) -> dict[int, float]:
-    """Lengths that share a reduction evenly. A pass reloads the totals, so short ones are rare."""
+    """Lengths that share a reduction evenly. Short ones are rare: each reloads the sums."""
     whole = -(-axis.largest // unit)
     even = {
         -(-whole // (parts << shift)) for shift in range(whole.bit_length()) for parts in (2, 3)
@@ -133,10 +115,10 @@ def _chunks(axis: AxisInfo, unit: int) -> dict[int, float]:
 
 
 def _with_epilogue(sch: Schedule, block: Block, loop: Loop) -> Schedule:
-    info, consumers = sch.get(block), consumers_of(sch, block)
+    info, consumers = sch.get(block), sch.consumers_of(block)
     if len(consumers) != 1 or consumers[0].reducer or not consumers[0].is_plain:
         return sch
-    if volume(consumers[0].axes) != volume(spatial_axes(info)):
+    if volume(consumers[0].axes) != volume(info.spatial_axes):
         return sch
     fused = sch.copy()
     epilogue = fused.get_block(consumers[0].name)

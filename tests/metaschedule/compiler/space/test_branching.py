@@ -163,3 +163,41 @@ def test_equal_targets_with_other_caches_have_their_own_untuned_kernels():
         own = ms.design_space(workload, target).default()
         assert ms.build(workload, target=target).llvm == ms.build(workload, own.trace, target).llvm
     assert ms.build(workload, target=small).llvm != ms.build(workload, target=large).llvm
+
+
+def test_choose_gives_a_value_and_leaves_a_decision_in_the_trace():
+    sch = ms.Schedule(PRODUCT, TARGET, seed=0)
+    assert sch.choose("one", ["only"]) == "only" and not sch.trace.instructions
+    assert sch.choose("tile", {(2, 4): 0, (8, 16): 1}) == (8, 16)
+    assert type(sch.choose("x", [0, 1])) is int and type(sch.choose("x", [False, True])) is bool
+    assert type(sch.choose("size", np.array([2, 4]))) is int
+    again = ms.Trace.from_json(sch.trace.as_json()).apply(ms.Schedule(PRODUCT, TARGET))
+    assert again.trace == sch.trace and sch.trace.decisions[0] == 1
+    for wrong in ([], {1: 0, 2: 0}, [1, (2, 3)]):
+        with pytest.raises(ms.ScheduleError):
+            sch.choose("wrong", wrong)
+
+
+class Chooses(ms.ScheduleRule):
+    def apply(self, sch, block):
+        i, j, _ = sch.get_loops(block)
+        if sch.choose("rows", {False: 1, True: 3}):
+            _, inner = sch.split(i, [None, sch.sample_categorical([2, 16], name="height")])
+            if sch.get(inner).extent < 8:
+                sch.unroll(inner)
+        sch.split(j, [None, sch.get(sch.sample_categorical([4, 8], name="width"))])
+        return [sch]
+
+
+@pytest.mark.parametrize("after", [[], [Fork()]])
+@pytest.mark.parametrize("postprocs", [[], [lambda sch: len(sch.trace.decisions) > 1]])
+def test_a_rule_gives_the_same_space_if_it_says_that_it_branches(after, postprocs):
+    found = []
+    for branches in (False, True):
+        rule = Chooses()
+        rule.branches = branches
+        space = ms.design_space(PRODUCT, TARGET, rules=[rule, *after], postprocs=postprocs)
+        found.append([(e.decisions, e.key, e.trace, space.choices(e)) for e in [*space, *space]])
+        assert all(ms.Candidate(PRODUCT, each.trace, TARGET) == each for each in space)
+    assert found[0] == found[1] and len(found[0]) == 12 << len(after)
+    assert found[0][0][3][1].prior == (0.25, 0.75)

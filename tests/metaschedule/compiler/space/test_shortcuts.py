@@ -6,6 +6,7 @@ import pytest
 import metaschedule as ms
 from metaschedule import ops, te
 from metaschedule.compiler.plan import regions
+from metaschedule.compiler.space import sketches
 from metaschedule.compiler.space.design import wide_space
 
 WORKLOADS = {
@@ -31,3 +32,17 @@ def test_a_mutant_has_the_plan_that_its_trace_gives_afresh(name, make):
 
 def _facts(plan):
     return plan.key, str(plan), plan.estimate(), plan.loops, plan.buffers
+
+
+@pytest.mark.parametrize("make", [ms.design_space, wide_space])
+@pytest.mark.parametrize("target", [None, "cuda -arch=sm_80"])
+def test_resuming_from_the_prefix_cache_changes_no_mutant(make, target):
+    def line(forget):
+        space, rng = make(WORKLOADS["attention"](), target), np.random.default_rng(0)
+        found = [space.sample(rng)]
+        for turn in range(30):
+            forget()
+            found.append(space.mutate(found[turn // 4], rng))
+        return [(each.decisions, each.key, each.trace) for each in found]
+
+    assert line(lambda: None) == line(sketches._node_after.cache_clear)

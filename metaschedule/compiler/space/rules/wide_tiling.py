@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import functools
 
-from metaschedule.compiler.plan.state import BlockState
-from metaschedule.compiler.schedule.sampling import tile_sizes
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block, Loop
-from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo
-from metaschedule.compiler.space.wide.base import WideRule, either, is_plain, loops_by_axis, pick
+from metaschedule.rules import AxisInfo, Block, BlockInfo, Loop, Rule, Schedule, tile_sizes
 
 SCALAR = ""  # in place of the vector axis
 _MOST_VECTORS = 8
 _POINTS = 8  # in the tile of a block that reduces nothing; twice that if it transposes
 
 
-class Tiling(WideRule):
+class WideTiling(Rule):
     """With four levels, a block's loops stand in these bands, each in any order:
 
         spatial axes, level 0
@@ -31,18 +26,15 @@ class Tiling(WideRule):
     """
 
     name = "tiling"
+    branches = True
 
-    def edit(self, sch: Schedule, block: Block, state: BlockState) -> None:
-        if not is_plain(state):
-            return
+    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
         info = sch.get(block)
         axes = [axis for axis in info.axes if axis.largest > 1]
-        if not axes:
-            return
-        reorders = state.reducer is None or state.reducer.reorders
-        resumes = state.reducer is None or state.reducer.resumes
-        names = [axis.name for axis in axes if reorders or not axis.reduces]
-        vector = pick(sch, f"{info.name}.vector", (SCALAR, *names))
+        if not axes or not info.is_untiled:
+            return [sch]
+        names = [axis.name for axis in axes if info.reorders or not axis.reduces]
+        vector = sch.choose(f"{info.name}.vector", (SCALAR, *names))
         tile = self._tile(sch, info, axes, vector)
         middle = self.options.levels - 2
         if middle > 1 and not info.reducer and not _crosses(info, axes[-1]):
@@ -50,7 +42,7 @@ class Tiling(WideRule):
 
         # The bands 0 to `middle` are followed by that of the reduced axes, and by the tile.
         bands: list[dict[str, Loop]] = [{} for _ in range(middle + 3)]
-        idle, whole = [], loops_by_axis(sch, block, state)
+        idle, whole = [], sch.get_axis_loops(block)
         for axis in info.axes:
             loop = whole[axis.name]
             if axis.largest <= 1:
@@ -58,12 +50,12 @@ class Tiling(WideRule):
                 continue
             levels = [*range(middle + 1)]
             if axis.reduces:
-                levels = [1, middle + 1] if middle and resumes else [middle + 1]
+                levels = [1, middle + 1] if middle and info.resumes else [middle + 1]
             sizes = {middle + 2: tile.get(axis.name, 1)}
             left = -(-axis.largest // sizes[middle + 2])
             for level in reversed(levels[1:]):
                 options = _sizes(left, axis.reduces)
-                sizes[level] = pick(sch, f"{info.name}.{axis.name}.size{level}", options)
+                sizes[level] = sch.choose(f"{info.name}.{axis.name}.size{level}", options)
                 left = -(-left // sizes[level])
             inner = {level: size for level, size in sorted(sizes.items()) if size > 1}
             outer, *loops = sch.split(loop, [None, *inner.values()]) if inner else [loop]
@@ -80,16 +72,17 @@ class Tiling(WideRule):
             for level, band in enumerate(bands)
             for loop in (
                 _order(sch, f"{info.name}.order{level}", band)
-                if reorders or level != middle + 1
+                if info.reorders or level != middle + 1
                 else band.values()
             )
         ]
         sch.reorder(*idle, *ordered, *filter(None, [lanes]))
         for name, loop in bands[-1].items():
-            if either(sch, f"{info.name}.{name}.unroll"):
+            if sch.choose(f"{info.name}.{name}.unroll", (False, True)):
                 sch.unroll(loop)
         if lanes is not None:
             sch.vectorize(lanes)
+        return [sch]
 
     def _tile(
         self, sch: Schedule, info: BlockInfo, axes: list[AxisInfo], vector: str
@@ -101,12 +94,12 @@ class Tiling(WideRule):
         for axis in axes:
             if axis.name == vector:
                 widths = _widths(axis.largest, info.lanes, largest)
-                tile[vector] = pick(sch, f"{info.name}.width", widths)
+                tile[vector] = sch.choose(f"{info.name}.width", widths)
                 room //= -(-tile[vector] // info.lanes)
         for axis in reversed(axes):
             if axis.name != vector and not axis.reduces:
                 most = min(axis.largest, room, largest, sch.target.registers)
-                tile[axis.name] = pick(sch, f"{info.name}.{axis.name}.tile", range(1, most + 1))
+                tile[axis.name] = sch.choose(f"{info.name}.{axis.name}.tile", range(1, most + 1))
                 room //= tile[axis.name]
         return tile
 
@@ -138,7 +131,7 @@ def _order(sch: Schedule, name: str, band: dict[str, Loop]) -> list[Loop]:
     left = list(band)[::-1]
     order: list[Loop] = []
     while left:
-        axis = pick(sch, f"{name}.{len(order)}", left)
+        axis = sch.choose(f"{name}.{len(order)}", left)
         left.remove(axis)
         order.append(band[axis])
     return order[::-1]

@@ -6,20 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from metaschedule.compiler.gpu.architectures import VECTOR_BYTES
-from metaschedule.compiler.intrinsics.nvidia import COLUMNS, MMA, ROWS
-from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.linear import linear
-from metaschedule.compiler.ir.nodes import ITEM_BYTES, Const, Load, Var
-from metaschedule.compiler.plan.gpu.products import factors
-from metaschedule.compiler.plan.regions import place_blocks
-from metaschedule.compiler.plan.state import BlockState
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block, Loop
-from metaschedule.compiler.schedule.views import AccessInfo, AxisInfo, BlockInfo
-from metaschedule.compiler.space.gpu.base import Cuts, GpuRule, arrange, product, up_to
-from metaschedule.compiler.space.rules.base import reduced_axes, spatial_axes, volume
-from metaschedule.compiler.space.wide.base import is_plain, own_loops
+from metaschedule.compiler.space.rules.gpu.base import Cuts, GpuRule, arrange, product, up_to
+from metaschedule.rules import (
+    ITEM_BYTES,
+    MMA_COLUMNS,
+    MMA_ROWS,
+    AccessInfo,
+    AxisInfo,
+    Block,
+    BlockInfo,
+    Loop,
+    Schedule,
+    volume,
+)
 
 # Instructions side by side in a warp's tile, warps in a block, and instructions in a chunk.
 _REPEATS = {
@@ -72,7 +71,6 @@ class _Tiles:
 class _Side(NamedTuple):
     """An operand, and the axes that the other one lacks. Its neighbours are along the last."""
 
-    load: Load
     read: AccessInfo
     tiles: _Tiles
 
@@ -91,18 +89,17 @@ class TensorCores(GpuRule):
 
     name = "tensor-cores"
 
-    def edit(self, sch: Schedule, block: Block, state: BlockState) -> None:
-        loads = factors(state) if "mma" in sch.target.features and is_plain(state) else None
-        if loads is None:
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        fitting = sch.intrinsics_for(block) if info.is_untiled else []
+        sides = _sides(info) if fitting else None
+        if sides is None:
             return
-        info = sch.get(block)
-        sides = _sides(info, loads)
         reduced = [
             axis
-            for axis in reduced_axes(info)
+            for axis in info.reduced_axes
             if all(read.strides.get(axis.name) for read in info.reads)
         ]
-        if sides is None or not reduced:
+        if not reduced:
             return
         rows, columns = sides
         small = min(volume(rows.tiles.axes), volume(columns.tiles.axes), volume(reduced)) < 8
@@ -110,17 +107,22 @@ class TensorCores(GpuRule):
         if not self.choose(sch, f"{info.name}.tensor_cores", odds):
             return
 
-        mma, cuts = MMA[rows.load.dtype, columns.load.dtype], Cuts(sch, block, state)
+        mma = next(e for e in fitting if e.operands == (rows.read.dtype, columns.read.dtype))
+        cuts = Cuts(sch, block)
 
         def cut(sizes: Mapping[str, int]) -> list[Loop]:
             return [loop for name, size in sizes.items() for loop in cuts.cut({name: size})]
 
         reduced.sort(key=lambda e: (any(r.strides[e.name] == 1 for r in info.reads), e.largest))
         steps = _Tiles(reduced)
-        twins = [loop for side in sides for loop in cut(_twins(side))]
+        twins = [loop for side in sides for loop in cut(_twins(side, sch.target.vector_bytes))]
         fragments = [
             cut(tiles.take(size))
-            for tiles, size in ((steps, mma.steps), (rows.tiles, ROWS), (columns.tiles, COLUMNS))
+            for tiles, size in (
+                (steps, mma.steps),
+                (rows.tiles, MMA_ROWS),
+                (columns.tiles, MMA_COLUMNS),
+            )
         ]
         repeats, warps = self._share(sch, info.name, sides, _MOST_REPEATS >> len(twins))
         tile = [loop for each in repeats for loop in cut(each)] + twins
@@ -151,7 +153,7 @@ class TensorCores(GpuRule):
     ) -> tuple[list[dict[str, int]], list[dict[str, int]]]:
         """For the rows and the columns: the instructions of one warp, and the warps."""
         repeats, warps, crowd = [], [], _MOST_WARPS
-        for word, (_, _, tiles) in zip(_REPEATS, sides):
+        for word, (_, tiles) in zip(_REPEATS, sides):
             most = min(room, self.options.largest or room)
             options = {n: weight for n, weight in _REPEATS[word].items() if n <= most}
             count = self.choose(sch, f"{name}.{word}.repeats", up_to(tiles.left, options))
@@ -172,55 +174,42 @@ class TensorCores(GpuRule):
 
     def _copy(self, sch: Schedule, copy: Block, loop: Loop, name: str) -> None:
         sch.compute_at(copy, loop)
-        state = sch._state.block(sch._resolve(copy))
-        row = place_blocks(sch._state)[state.name].region[state.axes[-1]].static or 1
-        lanes, whole = VECTOR_BYTES // ITEM_BYTES[state.buffer.dtype], state.buffer.shape[-1]
-        if (width := math.gcd(row, lanes, whole.offset, *whole.terms.values())) > 1:
-            sch.vectorize(sch.split(own_loops(sch, copy, state)[-1], [None, width])[1])
+        info, region = sch.get(copy), sch.region_of(copy)
+        row = region.extents[info.dimensions[-1]] or 1
+        lanes = sch.target.vector_bytes // ITEM_BYTES[info.dtype]
+        if (width := math.gcd(row, lanes, region.row_multiple)) > 1:
+            sch.vectorize(sch.split(sch.get_own_loops(copy)[-1], [None, width])[1])
         # Rows of an odd number of vectors begin in different banks.
         if row % (2 * lanes) == 0 and self.choose(sch, f"{name}.pad", {True: 1.0, False: 0.0}):
             sch.annotate(copy, "shared_pad", lanes)
 
 
-def _sides(info: BlockInfo, loads: tuple[Load, Load]) -> tuple[_Side, _Side] | None:
+def _sides(info: BlockInfo) -> tuple[_Side, _Side] | None:
     """The rows, and then the columns. Those may be channels that the other reads in groups."""
     if [read.index for read in info.reads] != [0, 1]:
         return None
-    spatial, sides = spatial_axes(info), []
+    spatial, sides = info.spatial_axes, []
     for own, other in ((0, 1), (1, 0)):
         read, periods = info.reads[own], {}
         axes = [axis for axis in spatial if read.strides.get(axis.name)]
         for axis in [each for each in axes if each.name in info.reads[other].strides]:
-            if (period := _period(loads[other], axis.name)) % COLUMNS == 0:
+            if (period := info.reads[other].periods[axis.name]) % MMA_COLUMNS == 0:
                 periods[axis.name] = period
             else:
                 axes.remove(axis)
         if not axes:
             return None
         axes.sort(key=lambda axis: read.strides[axis.name] == 1)
-        sides.append(_Side(loads[own], read, _Tiles(axes, periods)))
+        sides.append(_Side(read, _Tiles(axes, periods)))
     rows, columns = sorted(
         sides, key=lambda e: (bool(e.tiles.periods), max(map(spatial.index, e.tiles.axes)))
     )
     return None if rows.tiles.periods else (rows, columns)
 
 
-def _period(load: Load, name: str) -> int:
-    """In groups of how many steps of an axis a load stays in one place."""
-    period = 0
-    for term in [term for index in load.args for term in linear(index).terms]:
-        if any(each.name == name for each in nodes.variables(term)):
-            if not nodes.is_op(term, "floordiv"):
-                return 1
-            axis, size = term.args
-            plain = isinstance(axis, Var) and isinstance(size, Const)
-            period = math.gcd(period, size.value if plain else 1)  # type: ignore[attr-defined]
-    return period or 1
-
-
-def _twins(side: _Side) -> dict[str, int]:
+def _twins(side: _Side, vector_bytes: int) -> dict[str, int]:
     """Bytes that lie side by side across the steps are loaded for two instructions at once."""
     last = side.tiles.axes[-1]
-    beside = ITEM_BYTES[side.load.dtype] == 1 and side.read.strides[last.name] == 1
-    whole = (side.tiles.periods.get(last.name) or 0) % VECTOR_BYTES == 0
-    return side.tiles.take(2, [last]) if beside and whole and last.largest > COLUMNS else {}
+    beside = ITEM_BYTES[side.read.dtype] == 1 and side.read.strides[last.name] == 1
+    whole = (side.tiles.periods.get(last.name) or 0) % vector_bytes == 0
+    return side.tiles.take(2, [last]) if beside and whole and last.largest > MMA_COLUMNS else {}

@@ -5,14 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from metaschedule.compiler.plan.regions import place_blocks
-from metaschedule.compiler.plan.state import BlockState
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block, Loop
-from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo
-from metaschedule.compiler.space.gpu.base import Cuts, GpuRule, arrange, product, share, up_to
-from metaschedule.compiler.space.rules.base import reduced_axes, spatial_axes, volume
-from metaschedule.compiler.space.wide.base import is_plain, own_loops
+from metaschedule.compiler.space.rules.gpu.base import Cuts, GpuRule, arrange, product, share, up_to
+from metaschedule.rules import AxisInfo, Block, BlockInfo, Loop, Schedule, volume
 
 _POINTS = {1: 0.4, 2: 0.6, 4: 1.5, 8: 1.5}
 _COLUMNS = {4: 0.1, 8: 0.6, 16: 1.5, 32: 0.8, 64: 0.1}
@@ -44,11 +38,10 @@ class SharedTiling(GpuRule):
 
     name = "tiling"
 
-    def edit(self, sch: Schedule, block: Block, state: BlockState) -> None:
-        if not state.reducer or not state.reducer.reorders or not is_plain(state):
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        if not info.reducer or not info.reorders or not info.is_untiled:
             return
-        info = sch.get(block)
-        spatial, reduced = spatial_axes(info), reduced_axes(info)
+        spatial, reduced = info.spatial_axes, info.reduced_axes
         lacking = {
             read.index: [axis for axis in spatial if axis.name not in read.strides]
             for read in info.reads
@@ -63,9 +56,9 @@ class SharedTiling(GpuRule):
         columns = next((axes for axes in lacking.values() if spatial[-1] in axes), spatial[-1:])
         rows = [axis for axis in spatial if axis not in columns]
         rows.sort(key=lambda axis: any(axis in axes for axes in lacking.values()))
-        sizes = (self._by_axis if self.is_wide else self._by_group)(sch, info, rows, columns)
+        sizes = (self._by_axis if self.wide else self._by_group)(sch, info, rows, columns)
 
-        cuts, depths = Cuts(sch, block, state), self._depths(sch, info, reduced)
+        cuts, depths = Cuts(sch, block), self._depths(sch, info, reduced)
         inner = cuts.cut(sizes.inner)
         ys = cuts.cut({axis.name: sizes.threads[axis.name] for axis in rows})
         xs = cuts.cut({axis.name: sizes.threads[axis.name] for axis in columns})
@@ -160,12 +153,11 @@ class SharedTiling(GpuRule):
     def _stage(self, sch: Schedule, copy: Block, loop: Loop, name: str, threads: int) -> None:
         """With `threads`, the copy is double-buffered if they can hold it."""
         sch.compute_at(copy, loop)
-        state = sch._state.block(sch._resolve(copy))
-        shape = [each.static for each in place_blocks(sch._state)[state.name].region.values()]
-        lanes, whole = sch.get(copy).lanes, state.buffer.shape[-1].static
+        info, shape = sch.get(copy), list(sch.region_of(copy).extents.values())
+        lanes, whole = info.lanes, info.axes[-1].extent
         width = math.gcd(shape[-1] or 1, whole or 1, lanes)
         if width > 1 and self.choose(sch, f"{name}.vector", {True: 4.0, False: 1.0}):
-            sch.vectorize(sch.split(own_loops(sch, copy, state)[-1], [None, width])[1])
+            sch.vectorize(sch.split(sch.get_own_loops(copy)[-1], [None, width])[1])
         if len(shape) > 1 and (
             pad := self.choose(sch, f"{name}.pad", {0: 1.0, 1: 0.3, lanes: 1.0})
         ):

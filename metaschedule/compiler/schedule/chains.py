@@ -5,21 +5,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.nodes import Node, Var
+from metaschedule.compiler.ir.nodes import Node
 from metaschedule.compiler.ir.reducers import SUM
 from metaschedule.compiler.plan.state import BlockState, State
 from metaschedule.compiler.schedule.masks import masks_of
-from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo, describe_block
-from metaschedule.compiler.space.rules.base import reduced_axes, spatial_axes, volume
+from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo, describe_block, volume
 
-FEWEST_ROWS = 16
+_FEWEST_ROWS = 16
 
 
 class Link(NamedTuple):
     """A block's axis for the rows, and that for the columns, which it may reduce or lack."""
 
-    row: Var
-    column: Var | None
+    row: str
+    column: str | None
 
 
 class Chain(NamedTuple):
@@ -45,18 +44,17 @@ def chain_into(state: State, last: BlockState) -> Chain | None:
     if last.reducer is not SUM or len(_reduced(last)) != 1 or not state.producers(last):
         return None
     info = describe_block(state, last.name)
-    axes = {axis.name: axis for axis in last.axes}
-    for row in sorted(spatial_axes(info), key=lambda axis: -axis.largest):
-        if row.largest < FEWEST_ROWS or all(row.name in read.strides for read in info.reads):
+    for row in sorted(info.spatial_axes, key=lambda axis: -axis.largest):
+        if row.largest < _FEWEST_ROWS or all(row.name in read.strides for read in info.reads):
             continue
-        links, tail = _links(state, last, axes[row.name])
+        links, tail = _links(state, last, row.name)
         inner = [state.blocks[name] for name in links][:-1]
         buffers = {each.buffer.name for each in inner}
         used = {axis for read in info.reads if read.buffer in buffers for axis in read.strides}
-        own = [axis for axis in spatial_axes(info) if axis.name not in used]
-        if not links or not own or volume(reduced_axes(info)) < 2 * volume(own):
+        own = [axis for axis in info.spatial_axes if axis.name not in used]
+        if not links or not own or volume(info.reduced_axes) < 2 * volume(own):
             continue
-        by_rows = any(each.reducer and not is_wide(each, links[each.name]) for each in inner)
+        by_rows = any(each.reducer and not _is_wide(each, links[each.name]) for each in inner)
         masked = by_rows or last.predicates or masks_of(state, last)
         if masked and all(describe_block(state, e).is_plain for e in filter(None, [*links, tail])):
             batch = [a for a in info.axes if not a.reduces and a not in (row, *own)]
@@ -64,31 +62,31 @@ def chain_into(state: State, last: BlockState) -> Chain | None:
     return None
 
 
-def is_wide(block: BlockState, link: Link) -> bool:
+def _is_wide(block: BlockState, link: Link) -> bool:
     """Whether it has a result for each row and column."""
-    return link.column in block.axes
+    return any(axis.name == link.column for axis in block.axes)
 
 
-def is_product(block: BlockState, link: Link) -> bool:
-    return block.reducer is not None and is_wide(block, link)
+def _is_product(block: BlockState, link: Link) -> bool:
+    return block.reducer is not None and _is_wide(block, link)
 
 
-def _reduced(block: BlockState) -> list[Var]:
-    return [axis for axis in block.extents if axis not in block.axes]
+def _reduced(block: BlockState) -> list[str]:
+    return [axis.name for axis in block.extents if axis not in block.axes]
 
 
-def _links(state: State, last: BlockState, row: Var) -> tuple[dict[str, Link], str | None]:
+def _links(state: State, last: BlockState, row: str) -> tuple[dict[str, Link], str | None]:
     """Empty unless a row needs just that row of the blocks before it, which nothing else reads."""
     reached = {last.name: Link(row, _reduced(last)[0])}
     tail = _follower(state, last)
     if tail:
-        renamed = dict(zip(last.axes, tail.reads(last.buffer)[0].args))
-        reached[tail.name] = Link(next(a for a in tail.axes if a is renamed[row]), None)
+        index = tail.reads(last.buffer)[0].args[last.axes.index(nodes.named(row))]
+        reached[tail.name] = Link(next(a.name for a in tail.axes if a is index), None)
     for block in reversed(state.blocks.values()):
         found = {
             _link(block, access.args, reached[reader.name])
             for reader in state.consumers(block)
-            if reader.name in reached and not is_product(reader, reached[reader.name])
+            if reader.name in reached and not _is_product(reader, reached[reader.name])
             for access in reader.reads(block.buffer)
         }
         if len(found) == 1 and (link := found.pop()):
@@ -97,14 +95,14 @@ def _links(state: State, last: BlockState, row: Var) -> tuple[dict[str, Link], s
     links: dict[str, Link] = {}
     for block in state.blocks.values():
         link = None if block in (last, tail) else reached.get(block.name)
-        if link and (is_wide(block, link) or any(e.name in links for e in state.producers(block))):
+        if link and (_is_wide(block, link) or any(e.name in links for e in state.producers(block))):
             links[block.name] = link
     inner = [state.blocks[name] for name in links]
     readers = {reader for each in inner for reader in state.consumers(each)}
     private = readers <= {*inner, last, tail} and state.outputs.isdisjoint(
         each.buffer.name for each in inner
     )
-    if not (private and last in readers and any(is_product(e, links[e.name]) for e in inner)):
+    if not (private and last in readers and any(_is_product(e, links[e.name]) for e in inner)):
         return {}, None
     return links | {last.name: reached[last.name]}, tail.name if tail and tail in readers else None
 
@@ -119,13 +117,14 @@ def _follower(state: State, block: BlockState) -> BlockState | None:
 
 
 def _link(block: BlockState, indices: tuple[Node, ...], reader: Link) -> Link | None:
+    row, column = nodes.named(reader.row), reader.column and nodes.named(reader.column)
     rows, columns = (
-        [(own, index) for own, index in zip(block.axes, indices) if axis in nodes.variables(index)]
-        for axis in reader
+        [(own.name, e) for own, e in zip(block.axes, indices) if axis in nodes.variables(e)]
+        for axis in (row, column)
     )
-    if len(rows) != 1 or rows[0][1] is not reader.row:
+    if len(rows) != 1 or rows[0][1] is not row:
         return None
     if not columns:
         return Link(rows[0][0], next(reversed(_reduced(block)), None))
-    plain = len(columns) == 1 and columns[0][1] is reader.column
+    plain = len(columns) == 1 and columns[0][1] is column
     return Link(rows[0][0], columns[0][0]) if plain else None

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
-from metaschedule.compiler.plan.state import BlockState
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block, Loop
-from metaschedule.compiler.schedule.views import AxisInfo
-from metaschedule.compiler.space.rules.options import RuleOptions
-from metaschedule.compiler.space.wide.base import WideRule, loops_by_axis, pick
+from metaschedule.rules import AxisInfo, Block, BlockInfo, Loop, Rule, Schedule
 
-_T = TypeVar("_T")
 _UNDIVIDED = 32  # a longer axis is shared out in multiples of this, so that warps stay in one row
 
 
-class GpuRule(WideRule):
-    def __init__(self, options: RuleOptions, is_wide: bool) -> None:
-        self.options, self.is_wide = options, is_wide
+class GpuRule(Rule):
+    """It edits the one schedule, again for each candidate."""
 
-    def choose(self, sch: Schedule, name: str, weights: Mapping[_T, float]) -> _T:
-        """An option of weight 0 is only in the wide space."""
-        if self.is_wide:
-            return pick(sch, name, list(weights))
-        likely = {key: each for key, each in weights.items() if each} or dict.fromkeys(weights, 1.0)
-        return pick(sch, name, list(likely), list(likely.values()))
+    branches = True
+
+    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
+        self.edit(sch, block, sch.get(block))
+        return [sch]
+
+    @abstractmethod
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None: ...
 
 
 def up_to(most: int, weights: Mapping[int, float]) -> dict[int, float]:
@@ -56,11 +51,8 @@ def product(sizes: Mapping[str, int]) -> int:
 class Cuts:
     """The loops of a block's axes. Each cut takes a new loop from the inside of what is left."""
 
-    def __init__(self, sch: Schedule, block: Block, state: BlockState) -> None:
-        self._sch, self.left = sch, loops_by_axis(sch, block, state)
-        if state.attach is not None:
-            own = sch.get_loops(block)[-len(state.loops) :]
-            self.left = dict(zip(self.left, own))
+    def __init__(self, sch: Schedule, block: Block) -> None:
+        self._sch, self.left = sch, sch.get_axis_loops(block)
 
     def cut(self, sizes: Mapping[str, int]) -> list[Loop]:
         """The new loops, in the order of the axes."""

@@ -2,18 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
-from metaschedule.compiler.plan.gpu.launches import volume as steps_in
-from metaschedule.compiler.plan.gpu.thread_groups import across
-from metaschedule.compiler.plan.kinds import BLOCKS
-from metaschedule.compiler.plan.regions import place_blocks
-from metaschedule.compiler.plan.state import BlockState
-from metaschedule.compiler.schedule import blocks
-from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block
-from metaschedule.compiler.schedule.views import AxisInfo, BlockInfo
-from metaschedule.compiler.space.gpu.base import (
+from metaschedule.compiler.space.rules.gpu.base import (
     Cuts,
     GpuRule,
     arrange,
@@ -22,9 +11,7 @@ from metaschedule.compiler.space.gpu.base import (
     up_to,
     widths,
 )
-from metaschedule.compiler.space.rules.base import reduced_axes, spatial_axes, volume
-from metaschedule.compiler.space.wide.base import is_plain, own_loops
-from metaschedule.core.errors import ScheduleError
+from metaschedule.rules import AxisInfo, Block, BlockInfo, Schedule, ScheduleError, volume
 
 _THREADS = {8: 0.0, 16: 0.0, 32: 0.0, 64: 0.2, 128: 1.0, 256: 1.5, 512: 0.4, 1024: 0.2}
 _REPEATS = {1: 1.5, 2: 1.0, 4: 1.0, 8: 0.0}
@@ -40,40 +27,33 @@ class Threads(GpuRule):
 
     name = "threads"
 
-    def edit(self, sch: Schedule, block: Block, state: BlockState) -> None:
-        if not is_plain(state):
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        if not info.is_untiled:
             return
-        info, consumers = sch.get(block), sch._state.consumers(state)
+        consumers = sch.consumers_of(block)
         options = {"root": 1.0}
-        if blocks.why_not_inline(sch._state, state) is None:
-            copied = all(each.annotations.get("storage_scope") for each in consumers)
+        if sch.can_inline(block):
+            copied = all(each.is_shared for each in consumers)
             options["inline"] = (8.0 if copied else 2.0) if info.operations < 32 else 0.3
-        if inside := _inside_consumers(sch, state):
-            options["inside"] = 6.0 if state.reducer else 1.0
+        if inside := _inside_consumers(sch, block, info):
+            options["inside"] = 6.0 if info.reducer else 1.0
         if info.is_constant and info.operations:
             options["root"] = 40.0  # it can be computed ahead
         place = self.choose(sch, f"{info.name}.location", options)
         if place == "inline":
             sch.compute_inline(block)
         elif place == "inside" and inside:
-            consumer = sch.get_consumers(block)[0]
-            sch.compute_at(block, sch.get_loops(consumer)[0])
-            self._join(sch, block, state, info, *inside)
-        elif reduced_axes(info):
-            self._reduce(sch, block, state, info, 0)
+            _place_in_launch(sch, block)
+            self._join(sch, block, info, *inside)
+        elif info.reduced_axes:
+            self._reduce(sch, block, info, 0)
         else:
-            self._map(sch, block, state, info)
+            self._map(sch, block, info)
 
     def _join(
-        self,
-        sch: Schedule,
-        block: Block,
-        state: BlockState,
-        info: BlockInfo,
-        region: dict[str, int],
-        threads: int,
+        self, sch: Schedule, block: Block, info: BlockInfo, region: dict[str, int], threads: int
     ) -> None:
-        """What is not bound here is dealt out to the threads."""
+        """What is not bound here is distributed among the threads."""
         axes = [
             each
             if each.reduces
@@ -81,24 +61,24 @@ class Threads(GpuRule):
             for each in info.axes
         ]
         info = info._replace(axes=tuple(axes))
-        spatial = spatial_axes(info)
+        spatial = info.spatial_axes
         sch.annotate(block, "storage_scope", "shared")
-        if reduced_axes(info) and volume(spatial) < threads:
-            self._reduce(sch, block, state, info, threads)
+        if info.reduced_axes and volume(spatial) < threads:
+            self._reduce(sch, block, info, threads)
         elif spatial and not info.reducer and spatial[-1] == info.axes[-1]:
             width = self.choose(sch, f"{info.name}.width", widths(spatial[-1].extent, info.lanes))
             if width > 1:
-                sch.vectorize(sch.split(own_loops(sch, block, state)[-1], [None, width])[1])
+                sch.vectorize(sch.split(sch.get_own_loops(block)[-1], [None, width])[1])
 
-    def _map(self, sch: Schedule, block: Block, state: BlockState, info: BlockInfo) -> None:
-        spatial, name, cuts = spatial_axes(info), info.name, Cuts(sch, block, state)
+    def _map(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        spatial, name, cuts = info.spatial_axes, info.name, Cuts(sch, block)
         if not spatial:
             return
         last, idle = spatial[-1], [axis for axis in info.axes if axis.reduces]
         own = [axis for axis in info.axes if not axis.reduces]
         inner = {last.name: self.choose(sch, f"{name}.width", widths(last.extent, info.lanes))}
         count = self.choose(sch, f"{name}.threads", _THREADS)
-        vector, rows = cuts.cut(inner), _row_axes(sch, state, info)
+        vector, rows = cuts.cut(inner), _row_axes(sch, info)
         if rows is not None and self.choose(sch, f"{name}.rows", {True: 4.0, False: 1.0}):
             columns = [axis for axis in spatial if axis not in rows]
             lanes = {size: 1.0 for size in (1, 8, 32, 64, 128, 256, 512, 1024) if size <= count}
@@ -127,20 +107,16 @@ class Threads(GpuRule):
                 sch.compute_at(copy, sch.get_loops(block)[0])
                 sch.annotate(copy, "shared_pad", 1)
 
-    def _reduce(
-        self, sch: Schedule, block: Block, state: BlockState, info: BlockInfo, given: int
-    ) -> None:
+    def _reduce(self, sch: Schedule, block: Block, info: BlockInfo, given: int) -> None:
         """In a launch of its own, or in one that has `given` threads for all of its results."""
-        name, spatial, reduced = info.name, spatial_axes(info), reduced_axes(info)
-        assert state.reducer is not None
+        name, spatial, reduced = info.name, info.spatial_axes, info.reduced_axes
         largest = max(
             info.reads,
             key=lambda read: volume([axis for axis in info.axes if axis.name in read.strides]),
             default=None,
         )
         along = [axis for axis in reduced if largest and largest.strides.get(axis.name) == 1]
-        reorders = state.reducer.reorders
-        along = along[-1:] if reorders else []
+        along = along[-1:] if info.reorders else []
         reduced = [axis for axis in reduced if axis not in along] + along
         count = given or self.choose(sch, f"{name}.threads", _THREADS)
         inner = {
@@ -148,7 +124,7 @@ class Threads(GpuRule):
             for axis in (along or ([] if given else spatial[-1:]))
         }
         steps = volume(reduced) // (product(inner) if along else 1)
-        most = min(count // volume(spatial) if given else count, steps) if reorders else 1
+        most = min(count // volume(spatial) if given else count, steps) if info.reorders else 1
         few = volume(spatial) < 256 * sch.target.num_cores
         lanes = {
             1 << n: (1.0 if n >= 3 else 0.3) if along else (0.5 * few if n else 2.0)
@@ -161,7 +137,7 @@ class Threads(GpuRule):
         if given:
             results = {axis.name: axis.largest for axis in spatial}
 
-        cuts = Cuts(sch, block, state)
+        cuts = Cuts(sch, block)
         vector, sharing, own = cuts.cut(inner), cuts.cut(shares), cuts.cut(results)
         repeats = []
         if spatial and not given:
@@ -177,13 +153,13 @@ class Threads(GpuRule):
         sch.annotate(block, "unroll", self.choose(sch, f"{name}.unroll", counts))
 
 
-def _row_axes(sch: Schedule, state: BlockState, info: BlockInfo) -> list[AxisInfo] | None:
+def _row_axes(sch: Schedule, info: BlockInfo) -> list[AxisInfo] | None:
     """The axes that pick the results of a reduction ahead, if those serve whole rows."""
     reducing: set[str] = set()
-    for each in sch._state.blocks.values():
-        if each.reducer or reducing.intersection(each.sources):
-            reducing.add(each.buffer.name)
-    spatial = spatial_axes(info)
+    for each in map(sch.get, sch.block_names):
+        if each.reducer or any(read.buffer in reducing for read in each.reads):
+            reducing.add(each.buffer)
+    spatial = info.spatial_axes
     found = [
         [axis for axis in spatial if axis.name in read.strides]
         for read in info.reads
@@ -192,30 +168,29 @@ def _row_axes(sch: Schedule, state: BlockState, info: BlockInfo) -> list[AxisInf
     return next((axes for axes in found if 0 < len(axes) < len(spatial)), None)
 
 
-def _inside_consumers(sch: Schedule, state: BlockState) -> tuple[dict[str, int], int] | None:
+def _place_in_launch(sch: Schedule, block: Block) -> None:
+    sch.compute_at(block, sch.get_loops(sch.get_consumers(block)[0])[0])
+
+
+def _inside_consumers(
+    sch: Schedule, block: Block, info: BlockInfo
+) -> tuple[dict[str, int], int] | None:
     """The block's region in a block of its consumers' threads, and how many threads there are.
 
     None unless all consumers are in one launch, and that computes little of this block twice.
     """
-    own, consumers = sch._state, sch._state.consumers(state)
-    paths = [[*own.enclosing(each), *((each, loop) for loop in each.loops)] for each in consumers]
-    if state.buffer.name in own.outputs or not paths or not all(paths):
+    names = [each.name for each in sch.consumers_of(block)]
+    outermost = {next(iter(sch.loops_around(name) or sch.loops_of(name)), None) for name in names}
+    loop = outermost.pop() if len(outermost) == 1 else None
+    if info.is_output or loop is None or not loop.kind.startswith("blockIdx"):
         return None
-    root, loop = paths[0][0]
-    if loop.kind not in BLOCKS or any(path[0][1].id != loop.id for path in paths):
-        return None
-    trial = own.copy()
+    trial = sch.copy()
     try:
-        blocks.compute_at(trial, state.name, loop.id)
-        nests = place_blocks(trial)
+        _place_in_launch(trial, block)
+        region = trial.region_of(block)
     except ScheduleError:
         return None
-    region = {axis.name: nests[state.name].region[axis].static for axis in state.axes}
-    if not all(region.values()) or (size := math.prod(filter(None, region.values()))) > _MOST_KEPT:
-        return None
-    tops = {each.name: domain.high for each, domain in own.workload._program.sizes.items()}
-    levels = nests[root.name].levels
-    count = math.prod([level.extent.evaluate(tops) for level in across(levels, BLOCKS)])
-    if size * count > 2 * math.prod([each.evaluate(tops) for each in state.buffer.shape]):
-        return None
-    return {name: each or 1 for name, each in region.items()}, steps_in(across(levels))
+    extents = {name: extent or 0 for name, extent in region.extents.items()}
+    size, whole = product(extents), volume(axis for axis in info.axes if not axis.reduces)
+    fits = 0 < size <= _MOST_KEPT and size * region.blocks <= 2 * whole
+    return (extents, region.threads) if fits else None
