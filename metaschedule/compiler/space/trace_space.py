@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -16,16 +17,18 @@ from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.schedule.trace import SAMPLERS, Trace
 from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.likeliest import likeliest
+from metaschedule.compiler.space.mistakes import with_place
 from metaschedule.compiler.space.sketches import Sketch, edited_by, plugin_name
 from metaschedule.compiler.target import Target
 from metaschedule.core.choice import Choice, Chooser, likeliest_option, uniform
-from metaschedule.core.errors import InvalidCandidate, ScheduleError
+from metaschedule.core.errors import InvalidCandidate, PluginError, ScheduleError
 from metaschedule.core.space import Space
 
 Mutator: TypeAlias = Callable[[Space, Candidate, np.random.Generator], Candidate | None]
 Postprocessor: TypeAlias = Callable[[Schedule], object]
 
 _ATTEMPTS = 200
+_SUSPICIOUS = 30  # dead ends of a mutator that has yet to give anything
 _WALKS = 48  # through a sketch that branches, to learn the names of its choices
 _CODE_WIDTH = 3  # numbers for each decision in `encode`
 
@@ -76,21 +79,24 @@ class TraceSpace(Space):
         self.sketches, self.mutators, self.has_default = sketches, mutators, has_default
         self._first = uniform("sketch", tuple(range(len(sketches))))
         self._token = object()
+        self._dead_ends = [0] * len(mutators)  # of each mutator, until it first returns
 
     def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
         if choose is not None:
             return self._walk(rng, choose)
         reasons: Counter[str] = Counter()
+        causes = {}
         for _ in range(_ATTEMPTS):
             try:
                 return self._walk(rng, None)
             except InvalidCandidate as error:
                 reasons[str(error)] += 1
+                causes[str(error)] = error
         reason, count = reasons.most_common(1)[0]
         raise InvalidCandidate(
             f"no legal schedule of {self.workload.name} in {_ATTEMPTS} samples. "
             f"In {count} of them: {reason}"
-        )
+        ) from causes[reason]
 
     def _walk(self, rng: np.random.Generator, choose: Chooser | None) -> Candidate:
         choices: list[Choice] = []
@@ -126,7 +132,7 @@ class TraceSpace(Space):
         except InvalidCandidate:
             raise
         except ScheduleError as error:
-            raise InvalidCandidate(str(error)) from error
+            raise InvalidCandidate(with_place(error)) from error
         trace = sch.trace if part.is_traced else functools.partial(part.trace, decisions[1:])
         candidate = Candidate._later(self.workload, trace, self.target)
         candidate.decisions, candidate.plan = tuple(decisions), plan
@@ -142,14 +148,25 @@ class TraceSpace(Space):
     def mutate(self, candidate: Candidate, rng: np.random.Generator) -> Candidate:
         candidate = self._own(candidate)
         turn = int(rng.integers(len(self.mutators) + 1)) if self.mutators else 0
-        if turn:
-            try:
-                mutant = self.mutators[turn - 1](self, candidate, rng)
-            except InvalidCandidate:
-                mutant = None
-            if mutant is not None:
-                return mutant
-        return super().mutate(candidate, rng)
+        mutant = self._users_mutant(turn - 1, candidate, rng) if turn else None
+        return super().mutate(candidate, rng) if mutant is None else mutant
+
+    def _users_mutant(self, turn: int, parent: Candidate, rng: np.random.Generator) -> Any:
+        name = plugin_name(self.mutators[turn])
+        try:
+            mutant = self.mutators[turn](self, parent, rng)
+        except InvalidCandidate as error:
+            self._dead_ends[turn] += 1
+            if self._dead_ends[turn] == _SUSPICIOUS:
+                what = f"the mutator {name} has failed in all {_SUSPICIOUS} calls so far"
+                warnings.warn(f"{what}, last at {with_place(error)}", stacklevel=3)
+            return None
+        if not isinstance(mutant, Candidate | None):
+            raise PluginError(
+                f"the mutator {name} must return a candidate or None, not a {type(mutant).__name__}"
+            )
+        self._dead_ends[turn] = _SUSPICIOUS
+        return mutant
 
     def default(self) -> Candidate | None:
         return self._default if self.has_default else None
