@@ -297,7 +297,7 @@ def rfactor(state: State, loop: LoopId, factor_axis: Any = 0) -> list[str]:
             f"cannot rfactor block {block.name!r}: its {block.reducer} depends on the order"
         )
     if block.reducer and not block.reducer.resumes:
-        raise ScheduleError(f"cannot rfactor block {block.name!r}: its totals are tuples")
+        raise ScheduleError(f"cannot rfactor block {block.name!r}: its accumulators are tuples")
     rank = len(block.axes)
     if type(factor_axis) is not int or not -rank - 1 <= factor_axis <= rank:
         raise ScheduleError(

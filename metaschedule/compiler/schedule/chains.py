@@ -25,7 +25,7 @@ class Chain(NamedTuple):
     """`links` has its blocks, producers first. The `last` sums over the columns.
 
     Of that one's axes, the blocks before it depend on `row` and `batch`, and not on `own`.
-    A `tail` takes its results one by one, and reads those blocks too, as to divide by a total.
+    A `tail` takes its results one by one, and reads those blocks too, as to divide by a sum.
     """
 
     links: dict[str, Link]

@@ -7,7 +7,6 @@ import inspect
 import os
 import pickle
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -21,9 +20,9 @@ from metaschedule.compiler.schedule.sampling import MAX_OPTIONS, Sample, sample_
 from metaschedule.compiler.schedule.trace import Block, Handle, Loop, frozen
 from metaschedule.core.choice import Choice
 from metaschedule.core.errors import PluginError, ScheduleError
+from metaschedule.core.user_code import pickled
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_pickling = threading.Lock()  # cloudpickle's list of modules to copy is the whole process's
 
 
 def primitive(function: _F) -> _F:
@@ -86,27 +85,15 @@ class _Definition:
             if name == self.function.__module__ or ("." not in name and beside(module))
         ]
 
-    def _dumps(self) -> bytes:
-        import cloudpickle
-
-        with _pickling:
-            listed = cloudpickle.list_registry_pickle_by_value()
-            modules = [e for e in self._modules if e.__name__ in sys.modules.keys() - listed]
-            for module in modules:
-                cloudpickle.register_pickle_by_value(module)
-            try:
-                return bytes(cloudpickle.dumps(self.function))
-            except (TypeError, pickle.PicklingError) as error:
-                raise PluginError(
-                    f"cannot send the primitive {self.function.__name__} to a worker: {error}. "
-                    "It may use only globals that can be pickled."
-                ) from None
-            finally:
-                for module in modules:
-                    cloudpickle.unregister_pickle_by_value(module)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive, (self.function.__name__, self.received or self._dumps())
+        name = self.function.__name__
+        try:
+            return _receive, (name, self.received or pickled(self.function, self._modules))
+        except pickle.PicklingError as error:
+            raise PluginError(
+                f"cannot send the primitive {name} to a worker: {error}. "
+                "It may use only globals that can be pickled."
+            ) from None
 
 
 def _definition(name: str) -> _Definition | None:

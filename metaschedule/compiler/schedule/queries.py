@@ -191,7 +191,10 @@ class Queries(Recorder):
             self._described.clear()
         untiled = len(block.loops) == len(block.extents) and block.loops
         place = block.attach is None, "storage_scope" in block.annotations
-        key = block.name, block.buffer.name, block.body, block.finish, block.axes, untiled, place
+        # Inlining a block of symbolic size can make its consumers constant.
+        others = self.workload._program.sizes and tuple(self._state.blocks)
+        own = block.name, block.buffer.name, block.body, block.finish, block.axes
+        key = own, untiled, place, others or None
         if (info := self._described.get(key)) is None:
             info = self._described[key] = views.describe_block(self._state, block.name)
         return info

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -199,15 +200,12 @@ def _shared_loops(state: State, block: BlockState) -> list[tuple[BlockState, Loo
     hosts = [e for e in state.blocks.values() if e.after and state.find(e.attach)[0] is block]
     if block.buffer.name in state.outputs or block.after or hosts:
         return []
-    shared: list[tuple[BlockState, LoopState]] | None = None
-    for consumer in state.consumers(block):
-        path = state.enclosing(consumer)
-        path += [(consumer, loop) for loop in _outer_loops(consumer)]
-        if shared is not None:
-            same = [ours.id == theirs.id for (_, ours), (_, theirs) in zip(shared, path)]
-            del path[[*same, False].index(False) :]
-        shared = path
-    return shared or []
+    paths = [
+        state.enclosing(each) + [(each, loop) for loop in _outer_loops(each)]
+        for each in state.consumers(block)
+    ]
+    shared = itertools.takewhile(lambda level: len({e.id for _, e in level}) == 1, zip(*paths))
+    return [level[0] for level in shared]
 
 
 def _outer_loops(block: BlockState) -> tuple[LoopState, ...]:

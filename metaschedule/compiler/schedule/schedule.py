@@ -190,7 +190,7 @@ class Schedule(TvmSpelling):
         for k in range(64):          ->   for k in range(16):
             c += a[i, k] * b[k, j]            c += vnni512(a_words[i, k], b_words[k, j])
 
-        The words are new blocks, to be placed like any other. The block's vector loop fills the
+        The packed operands are new blocks, to be placed like any other. The vector loop fills the
         lanes. Given the loop just around the sum's, that one becomes the vector loop.
         On a GPU, `loop` is the first of the block's last three: steps, rows and columns.
         """

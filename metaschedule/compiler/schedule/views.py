@@ -8,13 +8,11 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.linear import Linear, atom, linear
+from metaschedule.compiler.ir.linear import atom, linear
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Var
 from metaschedule.compiler.plan.state import BlockState, Digit, LoopId, State
 from metaschedule.compiler.plan.strides import term_strides
 from metaschedule.compiler.schedule import loops
-
-_Sizes = tuple[tuple[str, int], ...]
 
 
 class AxisInfo(NamedTuple):
@@ -145,24 +143,24 @@ def describe_block(state: State, name: str) -> BlockInfo:
         and len(block.loops) == len(block.extents)
         and all(loop.kind == "serial" and len(loop.digits) == 1 for loop in block.loops)
     )
-    expression = _describe_expression(
-        block.body,
-        block.axes,
-        tuple(block.extents.items()),
-        tuple(largest_sizes(state).items()),
-        frozenset(constants),
-    )
+    sizes, extents = largest_sizes(state), block.extents.items()
+    axes = [
+        AxisInfo(a.name, e.static, max(e.evaluate(sizes), 0), a not in block.axes)
+        for a, e in extents
+    ]
     return BlockInfo(
         name=block.name,
-        axes=expression.axes,
+        axes=tuple(axes),
         reducer=block.reducer.name if block.reducer else None,
-        reads=expression.reads,
+        reads=_describe_reads(
+            block.body, (*block.extents,), (*sizes.items(),), frozenset(constants)
+        ),
         dtype=block.buffer.dtype,
         lanes=state.target.vector_bytes // nodes.widest(block.body),
         operations=nodes.work(block.body),
         is_output=block.buffer.name in state.outputs,
         is_constant=block.buffer.name in constants,
-        is_conditional=expression.is_conditional,
+        is_conditional=any(path for _, path in nodes.guarded_loads(block.body)),
         is_packed=block.packs is not None,
         is_attached=block.attach is not None,
         is_plain=untiled and [e.digits[0].axis for e in block.loops] == list(block.extents),
@@ -172,8 +170,8 @@ def describe_block(state: State, name: str) -> BlockInfo:
         resumes=block.reducer is None or block.reducer.resumes,
         buffer=block.buffer.name,
         dimensions=tuple([axis.name for axis in block.axes]),
-        extents=expression.extents,
-        divisors=expression.divisors,
+        extents={axis.name: str(e) if e.terms else e.offset for axis, e in extents},
+        divisors={axis.name: _divisors(block.body, axis) for axis in block.extents},
     )
 
 
@@ -182,48 +180,22 @@ def _is_static(block: BlockState) -> bool:
     return not symbols and not any(extent.terms for extent in block.extents.values())
 
 
-class _Expression(NamedTuple):
-    """The fields of a `BlockInfo` that no loop changes, and that are worth remembering."""
-
-    axes: tuple[AxisInfo, ...]
-    reads: tuple[AccessInfo, ...]
-    is_conditional: bool
-    extents: dict[str, int | str]
-    divisors: dict[str, list[int]]
-
-
 @functools.lru_cache(maxsize=1024)
-def _describe_expression(
-    body: Node,
-    spatial: tuple[Var, ...],
-    extents: tuple[tuple[Var, Linear], ...],
-    sizes: _Sizes,
-    constants: frozenset[str],
-) -> _Expression:
+def _describe_reads(
+    body: Node, axes: tuple[Var, ...], sizes: tuple[tuple[str, int], ...], constants: frozenset[str]
+) -> tuple[AccessInfo, ...]:
     sources = list(dict.fromkeys(each.buffer.name for each in nodes.loads(body)))
-    axes, tops = dict(extents), dict(sizes)
-    reads = [
+    return tuple(
         AccessInfo(
             load.buffer.name,
             sources.index(load.buffer.name),
-            _strides(load, axes, tops),
+            _strides(load, axes, dict(sizes)),
             load.buffer.name in constants,
             load.dtype,
             tuple([e.name if isinstance(e, Var) and e in axes else None for e in load.args]),
             {axis.name: _period(load, axis) for axis in axes},
         )
         for load in nodes.loads(body)
-    ]
-    infos = [
-        AxisInfo(axis.name, extent.static, max(extent.evaluate(tops), 0), axis not in spatial)
-        for axis, extent in extents
-    ]
-    return _Expression(
-        tuple(infos),
-        tuple(reads),
-        any(path for _, path in nodes.guarded_loads(body)),
-        {axis.name: str(extent) if extent.terms else extent.offset for axis, extent in extents},
-        {axis.name: [n for e in nodes.walk(body) if (n := _divisor(e, axis))] for axis in axes},
     )
 
 
@@ -245,6 +217,11 @@ def _divisor(node: Node, axis: Var) -> int | None:
     if nodes.is_op(node, "floordiv") and isinstance(size := node.args[1], Const):
         return size.value if linear(node.args[0]) == atom(axis) else None
     return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _divisors(body: Node, axis: Var) -> list[int]:
+    return [size for node in nodes.walk(body) if (size := _divisor(node, axis))]
 
 
 def _period(load: Load, axis: Var) -> int:

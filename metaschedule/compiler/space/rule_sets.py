@@ -31,13 +31,13 @@ def built_in_rules(target: TargetLike, options: RuleOptions, wide: bool) -> list
     goal = as_target(target)
     rules: list[Callable[[RuleOptions, bool], Rule]]
     if goal.kind == "cuda":
-        rules = [stages.Inline, stages.Epilogue, stages.Rfactor, *_GPU]
+        rules = [stages.Inline, stages.Epilogue, stages.GpuRfactor, *_GPU]
     elif wide:
         rules = [*_STAGES, *_WIDE, placement.WideLocation]
     else:
         rules = [*_STAGES, *_DEFAULT, placement.ComputeLocation]
     threaded = (stages.Rfactor, loops.Parallel) if wide else (stages.Rfactor,)
-    idle = threaded if goal.kind == "llvm" and goal.num_cores == 1 else ()
+    idle = threaded if goal.num_cores == 1 else ()
     return [rule(options, wide) for rule in rules if rule not in idle]
 
 

@@ -44,7 +44,7 @@ class _Node:
     saved: _Checkpoint | None = None  # never edited
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=2048)  # more would cost more in garbage collection than it saves
 def _node_after(parent: Sketch | _Node, decision: Any) -> _Node:
     """The prefix cache: the decisions of recent candidates, as a tree for each sketch."""
     return _Node()
@@ -144,7 +144,7 @@ def _apply_once(
 def _apply(rule: ScheduleRule, sch: Schedule, block: Block) -> Sequence[Schedule]:
     results = rule.apply(sch, block)
     if results == [sch] or (
-        isinstance(results, list | tuple) and all(isinstance(e, Schedule) for e in results)
+        isinstance(results, Sequence) and all(isinstance(e, Schedule) for e in results)
     ):
         return results
     raise PluginError(

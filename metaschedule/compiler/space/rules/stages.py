@@ -135,18 +135,22 @@ class Rfactor(Rule):
         reduced = info.reduced_axes
         if volume(reduced) < _LONG or not info.resumes or not info.is_untiled:
             return [sch]
-        if gpu:
-            axis = max(reduced, key=lambda each: each.largest)
-            forks = [(sch, self.choose(sch, f"{info.name}.parts", _gpu_parts(info, axis, cores)))]
-        else:
-            axis = next((each for each in reduced if each.largest >= 4 * cores), reduced[0])
-            forks = self.fork(sch, f"{info.name}.parts", _cpu_parts(info, axis, cores))
+        first_long = next((each for each in reduced if each.largest >= 4 * cores), reduced[0])
+        axis = max(reduced, key=lambda each: each.largest) if gpu else first_long
+        weights = (_gpu_parts if gpu else _cpu_parts)(info, axis, cores)
+        forks = self.fork(sch, f"{info.name}.parts", weights)
         for own, parts in forks:
             if parts > 1:
                 size = -(-axis.largest // parts)
                 size = -(-size // 16) * 16 if gpu and size > 16 else size
                 own.rfactor(own.split(own.get_axis_loops(block)[axis.name], [None, size])[0])
         return [own for own, _ in forks]
+
+
+class GpuRfactor(Rfactor):
+    """As with all rules for GPUs, its options are decisions of one sketch."""
+
+    branches = True
 
 
 def _cpu_parts(info: BlockInfo, axis: AxisInfo, cores: int) -> dict[int, float]:

@@ -153,13 +153,13 @@ class TensorCores(GpuRule):
     ) -> tuple[list[dict[str, int]], list[dict[str, int]]]:
         """For the rows and the columns: the instructions of one warp, and the warps."""
         repeats, warps, crowd = [], [], _MOST_WARPS
-        for word, (_, tiles) in zip(_REPEATS, sides):
+        for side, (_, tiles) in zip(_REPEATS, sides):
             most = min(room, self.options.largest or room)
-            options = {n: weight for n, weight in _REPEATS[word].items() if n <= most}
-            count = self.choose(sch, f"{name}.{word}.repeats", up_to(tiles.left, options))
+            options = {n: weight for n, weight in _REPEATS[side].items() if n <= most}
+            count = self.choose(sch, f"{name}.{side}.repeats", up_to(tiles.left, options))
             repeats.append(tiles.take(count))
             options = {n: weight for n, weight in _WARPS.items() if n <= crowd}
-            count = self.choose(sch, f"{name}.{word}.warps", up_to(tiles.left, options))
+            count = self.choose(sch, f"{name}.{side}.warps", up_to(tiles.left, options))
             warps.append(tiles.take(count))
             room, crowd = room // product(repeats[-1]), crowd // product(warps[-1])
         return repeats, warps
