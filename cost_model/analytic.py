@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import metaschedule as ms
-from cost_model.problem_kind import kind_of
 
 
 class AnalyticModel(ms.CostModel):
@@ -20,7 +19,9 @@ class AnalyticModel(ms.CostModel):
         """There is nothing to learn."""
 
     def predict(self, candidates: Sequence[ms.Candidate]) -> list[float]:
-        return [-_log_seconds(each) if kind_of(each) == "plan" else 0.0 for each in candidates]
+        return [
+            -_log_seconds(each) if each.workload.features == "plan" else 0.0 for each in candidates
+        ]
 
 
 def _log_seconds(candidate: ms.Candidate) -> float:

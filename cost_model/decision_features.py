@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import metaschedule as ms
-from cost_model.problem_kind import kind_of
 
 _UNNAMED_VALUES = 64
 
@@ -27,11 +26,8 @@ class DecisionFeatures(ms.FeatureExtractor):
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         if candidates and not self._count:
-            workload: Any = candidates[0].workload
-            if kind_of(candidates[0]) == "parameters":
-                parameters = list(workload.parameters)
-            else:
-                parameters = [f"decision_{i}" for i in range(_UNNAMED_VALUES)]
+            numbered = (f"decision_{i}" for i in range(_UNNAMED_VALUES))
+            parameters = list(candidates[0].workload.parameters or numbered)
             self._count = len(parameters)
             self.names = [*parameters, *(f"{name}_alignment" for name in parameters)]
         values = np.zeros((len(candidates), self._count))

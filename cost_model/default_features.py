@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 import metaschedule as ms
-from cost_model.problem_kind import kind_of
 
-_FEATURES = {"parameters": "decisions", "trace": "sequence", "plan": "plan"}  # the poorest first
+_SHARED = ("decisions", "sequence")  # the poorest first. A plan's candidate has a sequence too.
 
 
 class DefaultFeatures(ms.FeatureExtractor):
@@ -20,9 +19,9 @@ class DefaultFeatures(ms.FeatureExtractor):
         self._extractor: ms.FeatureExtractor | None = None
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        needed = {_FEATURES[kind_of(each)] for each in candidates}
+        needed = {each.workload.features for each in candidates}
         if self._extractor is None:
-            self.chosen = next((name for name in _FEATURES.values() if name in needed), "plan")
+            self.chosen = next((e for e in _SHARED if e in needed), min(needed, default="plan"))
             self._extractor = ms.load_plugin("features", self.chosen)
         if needed - {self.chosen, "plan"} or (self.chosen == "decisions" and "plan" in needed):
             found = " and ".join(sorted(needed | {self.chosen}))

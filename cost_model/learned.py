@@ -16,7 +16,6 @@ import numpy as np
 
 import metaschedule as ms
 from cost_model.default_features import DefaultFeatures
-from cost_model.problem_kind import kind_of
 
 ESTIMATE, PRETRAINED = "log_estimate", "log_pretrained"
 PRIORS = {"pretrained": PRETRAINED, "analytic": ESTIMATE}  # and their columns, the better first
@@ -282,7 +281,7 @@ class LearnedModel(ms.CostModel):
         return rows
 
     def _compute(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        self._plain_parameters = kind_of(candidates[0]) == "parameters"
+        self._plain_parameters = candidates[0].workload.features == "decisions"
         matrix = np.asarray(self._extractor.extract(candidates), "float32")
         kind = type(self._extractor).__name__
         if matrix.ndim != 2 or len(matrix) != len(candidates) or not matrix.size:
@@ -308,9 +307,7 @@ class LearnedModel(ms.CostModel):
 
 def _machine(target: Any) -> Any:
     """Targets with one key may differ in their caches, and so in their features."""
-    if isinstance(target, ms.Target):
-        return target.key, target.l1_bytes, target.l2_bytes, target.l3_bytes
-    return target.key
+    return target.key, *(getattr(target, f"l{level}_bytes", 0) for level in (1, 2, 3))
 
 
 def _finite(matrix: np.ndarray) -> np.ndarray:
@@ -352,7 +349,7 @@ def _all_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:
         return {(): 1.0}
     points: dict[Sizes, float] = {}
     for point, weight in candidate.workload.tuning_sizes.items():
-        sizes = tuple(map(candidate.sizes.get, names, point))
+        sizes = tuple(candidate.sizes.get(*pair) for pair in zip(names, point))
         points[sizes] = points.get(sizes, 0.0) + weight
     return points
 
@@ -370,7 +367,7 @@ def _scored_sizes(candidate: ms.Candidate) -> dict[Sizes, float]:
 
 
 def _analytic(candidate: ms.Candidate) -> float:
-    if kind_of(candidate) != "plan":
+    if candidate.workload.features != "plan":
         return 0.0
     return -sum(
         weight * math.log(max(_bound(candidate, sizes).plan.estimate(), 1e-12))

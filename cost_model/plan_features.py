@@ -13,7 +13,6 @@ import numpy as np
 
 import metaschedule as ms
 from cost_model import gpu_features, work_features
-from cost_model.problem_kind import kind_of
 
 _WHOLE = (
     "log_estimate", "blocks", "launches", "scratch_bytes", "prepared_blocks", "packed_blocks",
@@ -49,7 +48,7 @@ class PlanFeatures(ms.FeatureExtractor):
     )
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        if any(kind_of(each) != "plan" for each in candidates):
+        if any(each.workload.features != "plan" for each in candidates):
             raise ms.ArgumentError("a foreign record has no plan. Use the features 'sequence'.")
         kinds = {each.target.kind for each in candidates}
         if len(kinds) > 1:

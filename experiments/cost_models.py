@@ -9,8 +9,8 @@ import numpy as np
 from common import publish, save_figure, state, table
 
 import metaschedule as ms
+from metaschedule.database.datasets import space_of
 from metaschedule.research import estimates, figures, metrics, score_table
-from metaschedule.research.datasets import space_of
 
 METRICS = {"spearman": "Spearman", "pairwise": "Pairwise", "top1": "Top-1", "top5": "Top-5"}
 LEADING = ("analytic", "xgboost", "pretrained")

@@ -19,8 +19,8 @@ from shipped.workloads import entries
 import metaschedule as ms
 from metaschedule import version
 from metaschedule.database import parts
+from metaschedule.database.datasets import DATA, SUFFIX, TRAIN
 from metaschedule.measurement.worker import borrowed
-from metaschedule.research.datasets import DATA, SUFFIX, TRAIN
 
 TOGETHER = 8  # workloads whose passes take turns, so that a program's are apart in time
 FEW_PASSES = 3  # for the wide programs to train on, whose times differ far more than their noise

@@ -19,7 +19,8 @@ from harness.tuning import folder_of, forget, in_new_process, seconds_to_build, 
 from harness.turns import Host, alternate, check_agreement, fastest_way, medians
 
 import metaschedule as ms
-from metaschedule.research import benchmark_log
+from metaschedule.database import benchmark_log
+from metaschedule.models.deploy import benchmark_entry
 
 CHECKPOINTS = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # shares of our tuning time
 PASSES, PASS_SECONDS = 4, 2
@@ -110,7 +111,7 @@ def log_entries(result, versions):
                 config = {"trials": result.run.trials, "tuning_seconds": result.run.seconds}
             workload = cases.case(result.name).workload
             workload.name = result.name
-            yield benchmark_log.entry(
+            yield benchmark_entry.entry(
                 engine,
                 workload,
                 result.times[side],

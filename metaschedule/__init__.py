@@ -4,22 +4,21 @@ The names listed here, and those of `te`, `ops`, `rules`, `types` and `testing`,
 """
 
 from metaschedule import ops, rules, te, topi, types
+from metaschedule.compiler import kind as _tensor_programs  # noqa: F401  (registers itself)
 from metaschedule.compiler.intrinsics.base import Intrinsic
 from metaschedule.compiler.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement.builder import LocalBuilder
-from metaschedule.compiler.measurement.runner import LocalRunner
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.runtime.kernel import Kernel
 from metaschedule.compiler.schedule.plugin_primitives import primitive
 from metaschedule.compiler.schedule.rewriting import ScheduleView
 from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.schedule.trace import Trace
-from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.design import design_space, union
 from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
 from metaschedule.compiler.suites import suite
-from metaschedule.compiler.target import Runtime, Target
+from metaschedule.compiler.target import Target
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.choice import Choice
 from metaschedule.core.errors import (
     ArgumentError,
@@ -37,11 +36,14 @@ from metaschedule.core.errors import (
 )
 from metaschedule.core.plugins import load_plugin
 from metaschedule.core.record import Record
+from metaschedule.core.runtime import Runtime
 from metaschedule.core.space import Space
 from metaschedule.database.database import Database
+from metaschedule.database.datasets import dataset, replay_spaces
 from metaschedule.database.files import replacing
 from metaschedule.measurement.cluster import DaskBuilder, DaskRunner
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
+from metaschedule.measurement.local import LocalBuilder, LocalRunner
 from metaschedule.measurement.trials import measure
 from metaschedule.models.deploy.compile import build, compile
 from metaschedule.models.deploy.export import export, load
@@ -49,11 +51,11 @@ from metaschedule.models.graph.combine import combine_parallel, combine_parallel
 from metaschedule.models.graph.graph import Graph
 from metaschedule.models.onnx.from_onnx import from_onnx
 from metaschedule.models.pytorch.from_torch import from_torch
+from metaschedule.problems import foreign_kind as _foreign  # noqa: F401  (registers itself)
+from metaschedule.problems.replay import ReplaySpace
 from metaschedule.research.collect import collect
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison
-from metaschedule.research.datasets import dataset, replay_spaces
-from metaschedule.research.replay import ReplaySpace
 from metaschedule.research.report import report
 from metaschedule.research.score import score
 from metaschedule.rules import ScheduleRule

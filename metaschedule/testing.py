@@ -19,17 +19,17 @@ import numpy as np
 
 from metaschedule import ops, te
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement.runner import LocalRunner
 from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.schedule.trace import Block, Trace
-from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.design import design_space
 from metaschedule.compiler.space.rule_sets import default_rules
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import InvalidCandidate, PluginError, ScheduleError
 from metaschedule.core.plugins import name_of, new_plugin
 from metaschedule.core.record import Record
 from metaschedule.core.space import Space
+from metaschedule.measurement.local import LocalRunner
 from metaschedule.measurement.trials import measure
 from metaschedule.rules import ScheduleRule
 from metaschedule.tuning.interfaces import CostModel, SearchContext

@@ -100,7 +100,7 @@ class Explorer(ms.SearchStrategy):
 
 def has_plain_parameters(context: ms.SearchContext) -> bool:
     """Whether candidates are only values of parameters, with no loops to estimate a time from."""
-    return bool(getattr(context.workload, "parameters", None))
+    return bool(context.workload.features == "decisions")
 
 
 def cost_at(record: ms.Record, sizes: tuple[int, ...] | None) -> float:

@@ -16,12 +16,12 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement.inputs import make_inputs
 from metaschedule.compiler.runtime.kernel import Kernel
 from metaschedule.compiler.runtime.pool import pinned_cores
-from metaschedule.compiler.target import Runtime, Target
 from metaschedule.core.errors import ArgumentError
-from metaschedule.database import files
+from metaschedule.core.runtime import Runtime
+from metaschedule.database import benchmark_log, files
 from metaschedule.database.database import Database
+from metaschedule.models.deploy import benchmark_entry
 from metaschedule.models.deploy.compile import compile as compile_best
-from metaschedule.research import benchmark_log
 from metaschedule.version import __version__
 
 _MIN_REPEAT_MS = 20
@@ -55,7 +55,9 @@ def command(
         benchmark_log.check_appendable(out)
     runtime, skipped = Runtime(pin, spin_us), []
     with Database(db, create=False) as database:
-        workloads, goal = _tuned(database, workload, target)
+        pairs = options.select_tasks(database.tasks(), workload, target)
+        workloads, goal = options.working_kernels(database, pairs, "time")
+        goal._require_runnable()
         if words or shapes or suite:
             workloads = _among(options.parse_workloads(words, shapes, suites=suite), workloads, db)
         for each in workloads:
@@ -66,25 +68,6 @@ def command(
                 skipped.append(f"cannot time {output.label(each)}: {error}")
     if skipped:
         raise ArgumentError(output.printable("\nerror: ".join(skipped)))
-
-
-def _tuned(
-    database: Database, names: list[str] | None, target: str | None
-) -> tuple[list[Workload], Target]:
-    """The workloads with a working kernel for the only target, or else for this machine."""
-    pairs = options.select_tasks(database.tasks(), names, target)
-    tuned = [pair for pair in pairs if isinstance(pair[0], Workload) and database.best(*pair)]
-    if not tuned:
-        raise ArgumentError(
-            f"{database.path} holds no working kernel to time. Run `metaschedule tune` first: "
-            "records imported from other tuners cannot be compiled."
-        )
-    targets = {goal.key: goal for _, goal in tuned}
-    goal = next(iter(targets.values())) if len(targets) == 1 else targets.get(Target().key)
-    if goal is None:
-        raise ArgumentError(f"choose a target of {database.path} with --target: {list(targets)}")
-    goal._require_runnable()
-    return [each for each, own in tuned if own.key == goal.key], goal
 
 
 def _among(asked: Any, tuned: list[Workload], db: Path) -> list[Workload]:
@@ -104,7 +87,7 @@ def _entries(kernel: Kernel, repeats: int) -> Iterator[benchmark_log.Entry]:
         results = kernel(*inputs)
         once = kernel.time(*inputs, out=results, seconds=_MIN_REPEAT_MS / 1e3)
         number = math.ceil(_MIN_REPEAT_MS / 1e3 / once)
-        yield benchmark_log.entry(
+        yield benchmark_entry.entry(
             "metaschedule",
             workload,
             [kernel.time(*inputs, out=results, number=number) for _ in range(repeats)],

@@ -14,11 +14,11 @@ import typer
 
 from metaschedule.cli import experiment_file, options, output
 from metaschedule.core.errors import ArgumentError
+from metaschedule.problems.replay import ReplaySpace
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison, arms_table, spaces_table, summary_table
 from metaschedule.research.folder import INDEX
 from metaschedule.research.repeat import repeat
-from metaschedule.research.replay import ReplaySpace
 
 
 def _several(flag: str, what: str, default: str) -> Any:

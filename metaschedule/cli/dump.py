@@ -14,10 +14,8 @@ import typer
 from metaschedule.cli import options, output
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.plugins import load_plugin
-from metaschedule.database import dump, files
+from metaschedule.database import datasets, dump, files
 from metaschedule.database.database import Database
-from metaschedule.database.foreign import ForeignWorkload
-from metaschedule.research import datasets
 
 _FORMATS = ("jsonl", "csv", "npz")
 
@@ -89,11 +87,12 @@ def _format(asked: str | None, path: Path | None) -> str:
 
 
 def _extractor(name: str | None, tasks: Sequence[tuple[Any, Any]]) -> Any:
-    foreign = [each for each, _ in tasks if isinstance(each, ForeignWorkload)]
-    if name == "plan" and foreign:
-        raise ArgumentError("imported records have no plans. Use --features sequence.")
-    if name is None and any(each.parameters for each in foreign):
-        if len({tuple(getattr(each, "parameters", ())) for each, _ in tasks}) > 1:
+    workloads = [each for each, _ in tasks]
+    offered = {each.features for each in workloads}
+    if name == "plan" and offered - {"plan"}:
+        raise ArgumentError("these records have no plans. Use --features sequence or decisions.")
+    if name is None and "decisions" in offered:
+        if len({tuple(each.parameters) for each in workloads}) > 1:
             raise ArgumentError("these records have no features in common. Choose a --workload.")
         name = "decisions"
-    return load_plugin("features", name or ("sequence" if foreign else "plan"))
+    return load_plugin("features", name or ("sequence" if offered - {"plan"} else "plan"))

@@ -8,8 +8,6 @@ from typing import Annotated
 import typer
 
 from metaschedule.cli import options, output
-from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.target import Target
 from metaschedule.core.errors import ArgumentError
 from metaschedule.database.database import opened
 from metaschedule.models.deploy.export import export
@@ -31,19 +29,8 @@ def command(
     if (library := out or path) is None or (out and path):
         raise ArgumentError("name one library to write, as in: export kernels.so --db tuning.db")
     with opened(db, create=False) as store:
-        assert store is not None
         pairs = options.select_tasks(store.tasks(), workload, target)
-        tuned = [pair for pair in pairs if isinstance(pair[0], Workload) and store.best(*pair)]
-        if not tuned:
-            raise ArgumentError(
-                f"{db} holds no working kernel to export. Run `metaschedule tune` first: "
-                "records imported from other tuners cannot be compiled."
-            )
-        targets = {goal.key: goal for _, goal in tuned}
-        goal = next(iter(targets.values())) if len(targets) == 1 else targets.get(Target().key)
-        if goal is None:
-            raise ArgumentError(f"choose one of the targets in {db} with --target: {list(targets)}")
-        workloads = [each for each, own in tuned if own.key == goal.key]
+        workloads, goal = options.working_kernels(store, pairs, "export")
         export(workloads, library, database=store, target=goal)
     for each, own in pairs:
         if own.key == goal.key and each not in workloads:

@@ -13,7 +13,7 @@ from metaschedule.cli import options, output
 from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.logs import read_records
+from metaschedule.problems.logs.reading import read_records
 
 _LISTED = 1000  # damaged lines of one file; more are only counted
 

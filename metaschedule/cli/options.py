@@ -20,9 +20,11 @@ import typer
 import metaschedule as ms
 from metaschedule import ops
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.target import Runtime, Target
+from metaschedule.compiler.target import Target
 from metaschedule.core.errors import ArgumentError, MetaScheduleError, suggest
 from metaschedule.core.plugins import attribute, load_file, user_file
+from metaschedule.core.runtime import Runtime
+from metaschedule.core.tunable import Tunable
 from metaschedule.ops.argument_parsing import parse_size, parse_value
 from metaschedule.ops.shape_lists import read_shapes
 
@@ -109,6 +111,23 @@ def select_tasks(
     return [pair for pair in pairs if not names or any(is_called(pair[0], n) for n in names)]
 
 
+def working_kernels(
+    database: ms.Database, pairs: Sequence[tuple[Any, Any]], purpose: str
+) -> tuple[list[Workload], Target]:
+    """The tensor programs with a working kernel for the only target, or else for this machine."""
+    tuned = [pair for pair in pairs if pair[0]._kind.has_compiler and database.best(*pair)]
+    if not tuned:
+        raise ArgumentError(
+            f"{database.path} holds no working kernel to {purpose}. Run `metaschedule tune` first: "
+            "records imported from other tuners cannot be compiled."
+        )
+    targets = {goal.key: goal for _, goal in tuned}
+    goal = next(iter(targets.values())) if len(targets) == 1 else targets.get(Target().key)
+    if goal is None:
+        raise ArgumentError(f"choose a target of {database.path} with --target: {list(targets)}")
+    return [each for each, own in tuned if own.key == goal.key], goal
+
+
 def parse_workloads(
     words: Sequence[str] | None,
     shapes: str | Path | None = None,
@@ -131,7 +150,7 @@ def parse_workloads(
     for name in suites or ():
         with _located(str(user_file(name))):
             made += ms.suite(name)
-    if all(isinstance(each, Workload) for each in made):
+    if all(isinstance(each, Tunable) for each in made):
         return made if repeats else list(dict.fromkeys(made))
     if len(made) > 1:
         raise ArgumentError(
@@ -188,7 +207,7 @@ def _make(name: str, settings: Mapping[str, str], shapes: str | Path | None) -> 
     if isinstance(result, tuple) and len(result) in (2, 3) and hasattr(result[0], "forward"):
         result = ms.from_torch(*result)
     made = list(result) if isinstance(result, list | tuple) else [result]
-    if not made or not all(isinstance(each, Workload) or hasattr(each, "tasks") for each in made):
+    if not made or not all(isinstance(each, Tunable) or hasattr(each, "tasks") for each in made):
         raise ArgumentError(
             f"{name} must give a workload, a list of them, a graph, or a PyTorch module with its "
             f"example inputs, not {result!r:.60}"

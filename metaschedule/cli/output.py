@@ -11,8 +11,6 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from metaschedule.compiler.ir.arg_info import TensorInfo
-from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.record import TIMED, Record
 
 _PIPE_WIDTH = 10_000  # a pipe has no edge to wrap or crop at
@@ -59,20 +57,18 @@ def rate(value: float | None) -> str:
 
 def label(workload: Any) -> str:
     """The name and the input shapes, which tell the layers of a model apart."""
-    if not isinstance(workload, Workload):
-        return str(workload.name)
-    inputs = [info for info in workload._signature.inputs if isinstance(info, TensorInfo)]
-    shapes = [f"[{','.join(map(str, info.shape))}]" for info in inputs[:2]]
+    shapes = [f"[{','.join(map(str, shape))}]" for shape in workload._input_shapes()[:2]]
     return " ".join([workload.name, *shapes])
 
 
 def gflops(record: Record | None, sizes: tuple[int, ...] | None = None) -> float | None:
     """The speed at `sizes`, or over all of them. Foreign records do not say what they compute."""
-    if record is None or not isinstance(workload := record.candidate.workload, Workload):
+    if record is None:
         return None
+    workload = record.candidate.workload
     seconds = record.seconds if sizes is None else record.seconds_at(sizes)
     flops = workload.flops(**dict(zip(workload.size_names, sizes or ())))
-    return flops / seconds / 1e9 if seconds else None
+    return flops / seconds / 1e9 if seconds and flops is not None else None
 
 
 def describe_task(
@@ -87,12 +83,11 @@ def describe_outcomes(
 ) -> dict[str, Any]:
     """The same, from the number of records with each status and error."""
     causes = Counter({each: count for each, count in outcomes.items() if each[0] not in TIMED})
-    native = isinstance(workload, Workload)
     return {
         "workload": workload.name,
         "key": workload.key,
         "label": label(workload),
-        "args_info": [info.as_json() for info in workload.args_info] if native else None,
+        "args_info": [info.as_json() for info in workload.args_info] or None,
         "target": target.key,
         "trials": outcomes.total(),
         "failed": causes.total(),
@@ -124,6 +119,8 @@ def _describe_best(record: Record) -> dict[str, Any]:
             if sizes
         ],
         "trace": str(record.candidate.trace),
+        "configuration": record.candidate.configuration if workload.parameters else {},
+        "metrics": dict(record.metrics),
     }
 
 

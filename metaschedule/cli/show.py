@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import typer
 
 from metaschedule.cli import options, output
-from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.record import is_current
 from metaschedule.database.database import Database, opened
@@ -78,13 +77,10 @@ def _describe(
         task["best"]["current"] = is_current(best)
     if not details:
         return task
-    native = isinstance(workload, Workload)
-    task["definition"] = str(workload) if native else None
+    task["definition"] = workload._definition_text()
     task["dispatch"] = choice and choice.describe()
     if best is not None:
-        task["best"]["loop_nest"] = str(best.candidate.plan) if native else None
-        parameters = getattr(workload, "parameters", {})
-        task["best"]["configuration"] = dict(zip(parameters, best.candidate.decisions))
+        task["best"]["loop_nest"] = best.candidate.plan and str(best.candidate.plan)
     return task
 
 
@@ -114,6 +110,7 @@ def _sections(task: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     yield "Runs", "\n".join(f"{run}: {count} trials" for run, count in task["runs"].items())
     if best := task["best"]:
         yield "Best configuration", _pairs(best["configuration"], "\n")
+        yield "Its metrics", _pairs(best["metrics"], "\n")
         yield "Best trace", best["trace"]
         yield "Loop nest", best["loop_nest"]
         times = [

@@ -1,8 +1,7 @@
-"""What to tune for (`Target`), and how to run (`Runtime`). Only the first keys a record."""
+"""The machine that a tensor program is tuned for. Its records are looked up by its key."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import pkgutil
 import platform
@@ -14,11 +13,11 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from metaschedule.compiler import host
 from metaschedule.core import host as machine
 from metaschedule.core.errors import TargetError, suggest
+from metaschedule.core.runtime import Runtime
 
 MAX_CORES = 256
 _MAX_TEXT = 2000
 _LEAST_CACHE = 16 << 20
-_MAX_SPIN_US = 10_000_000
 # The class of each kind of target, by the first word of its spec. TVM's tags start with "nvidia/".
 _KINDS = {
     "llvm": "metaschedule.compiler.target:Target",
@@ -99,31 +98,6 @@ _NAMES = ("kind", "mcpu", "mtriple", "mattr", "isa", "core-kind", "features")
 _STORED_KEYS = ("mcpu", "isa", "core-kind", *_NUMBERS)
 _CPU_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
 _RUNTIME_KEYS = ("pin", "pinning", "affinity", "spin", "spin-us", "spin-time", "emulate")
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """Options that change how a kernel runs, but not which schedule is best.
-
-    `pin` binds each of the pool's threads to a core. An idle thread spins for `spin_us`
-    microseconds before it sleeps. `emulate` runs a GPU's kernels on the CPU, thread by thread,
-    and another CPU's on this one, with intrinsics in their portable form.
-    """
-
-    pin: bool = False
-    spin_us: int = 300
-    emulate: bool = False
-
-    def __post_init__(self) -> None:
-        for name, value in (("pin", self.pin), ("emulate", self.emulate)):
-            if not isinstance(value, bool):
-                raise TargetError(f"{name} must be True or False, not {value!r:.60}")
-        if type(self.spin_us) is not int or not 0 <= self.spin_us <= _MAX_SPIN_US:
-            raise TargetError(f"spin_us must be a whole number in 0..{_MAX_SPIN_US}")
-
-    def as_json(self) -> dict[str, Any]:
-        """`emulate` stands only where it is set, so that stored settings still compare equal."""
-        return {k: v for k, v in dataclasses.asdict(self).items() if v or k != "emulate"}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -234,18 +208,6 @@ TargetLike: TypeAlias = Target | str | Mapping[str, Any] | None
 
 def as_target(spec: TargetLike) -> Target:
     return spec if isinstance(spec, Target) else Target(spec)
-
-
-def as_runtime(spec: Runtime | Mapping[str, Any] | None) -> Runtime:
-    if isinstance(spec, Runtime):
-        return spec
-    if not isinstance(spec, Mapping | None):
-        raise TargetError(f"a runtime is an ms.Runtime or a dict, not {spec!r:.60}")
-    known = dataclasses.asdict(Runtime())
-    for key in spec or {}:
-        if key not in known:
-            raise TargetError(f"unknown run-time option {key!r}. {suggest(key, known)}")
-    return Runtime(**(spec or {}))
 
 
 def supported_isas() -> list[str]:

@@ -1,11 +1,14 @@
-"""The check that every count given by a user passes."""
+"""The checks that every count and time limit given by a user pass."""
 
 from __future__ import annotations
 
+import math
 import numbers
 from typing import Any
 
 from metaschedule.core.errors import ArgumentError, MetaScheduleError
+
+_LONGEST_TIMEOUT = 86_400
 
 
 def whole(
@@ -19,3 +22,9 @@ def whole(
 
 def whole_or_none(name: str, value: Any, least: int = 1) -> int | None:
     return None if value is None else whole(name, value, least)
+
+
+def check_timeout(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or math.isnan(value) or float(value) <= 0:
+        raise ArgumentError(f"timeout must be a positive number of seconds, not {value!r:.60}")
+    return min(float(value), _LONGEST_TIMEOUT)

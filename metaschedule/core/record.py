@@ -7,13 +7,10 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from metaschedule import version
-from metaschedule.database.foreign import ForeignCandidate
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 
 STATUSES = ("ok", "build_error", "crash", "timeout", "wrong_result", "slow")
 TIMED = ("ok", "slow")  # these have timings at every tuning size; the others are failures
@@ -59,7 +56,7 @@ class Record:
     metrics: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if isinstance(self.candidate, ForeignCandidate):  # no compiler of ours has touched it
+        if not self.candidate.workload._kind.has_compiler:
             self.lowering = 1
 
     @property
@@ -143,7 +140,7 @@ def handicap(final: int) -> float:
 
 def is_current(record: Record) -> bool:
     """Whether measuring it today would time the same code."""
-    return record.lowering == version.LOWERING or isinstance(record.candidate, ForeignCandidate)
+    return record.lowering == version.LOWERING or not record.candidate.workload._kind.has_compiler
 
 
 def preference(lowering: int) -> tuple[bool, int]:

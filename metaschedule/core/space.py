@@ -6,16 +6,14 @@ import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from metaschedule.core import space_size
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.choice import Choice, Chooser, distance, likeliest_option
 from metaschedule.core.errors import InvalidCandidate
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.space.candidate import Candidate
 
 _ATTEMPTS = 20
 

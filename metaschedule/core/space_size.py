@@ -1,4 +1,4 @@
-"""How large a space is, and how much of it is legal. The answers depend on the space alone."""
+"""How large an `ms.Space` is, and how much of it is legal. Both depend on the space alone."""
 
 from __future__ import annotations
 
@@ -6,16 +6,13 @@ import itertools
 import math
 import statistics
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.choice import Choice
 from metaschedule.core.errors import InvalidCandidate
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.space.candidate import Candidate
-    from metaschedule.core.space import Space
 
 _WALKS = 200
 _COUNTED = 10_000  # paths through the tree of decisions that are few enough to walk them all
@@ -23,12 +20,12 @@ _PROBES = 1000  # candidates made to tell how many paths lead to one program
 _OTHER_OPTIONS = 4
 
 
-def valid_share(space: Space) -> float:
+def valid_share(space: Any) -> float:
     rng = np.random.default_rng(0)
     return statistics.fmean(_walk(space, rng, lambda _: None) is not None for _ in range(_WALKS))
 
 
-def size(space: Space) -> int:
+def size(space: Any) -> int:
     """Knuth's estimate of the number of paths, over the number of paths to one program."""
     rng = np.random.default_rng(0)
     weights: dict[tuple[Any, ...], int] = Counter()
@@ -63,14 +60,14 @@ def size(space: Space) -> int:
     return max(legal * above // (below * _WALKS), len(set(candidates)))
 
 
-def _walk(space: Space, rng: np.random.Generator, choose: Any) -> Candidate | None:
+def _walk(space: Any, rng: np.random.Generator, choose: Any) -> Candidate | None:
     try:
-        return space.sample(rng, choose)
+        return space.sample(rng, choose)  # type: ignore[no-any-return]
     except InvalidCandidate:
         return None
 
 
-def _twins(space: Space, candidate: Candidate, rng: np.random.Generator) -> tuple[float, int]:
+def _twins(space: Any, candidate: Candidate, rng: np.random.Generator) -> tuple[float, int]:
     """About how many paths give this program, if each decision counts apart from the others."""
     taken, twins, probes = space._taken(candidate), 1.0, 0
     for name, options, _ in space.choices(candidate):

@@ -15,17 +15,15 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self, TypeAlias, overload
 
-from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.target import as_target
 from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.record import Record, is_conditions
+from metaschedule.core.stored import plain_text
+from metaschedule.core.tunable import KINDS, PROGRAMS, Tunable
 from metaschedule.database import rows, writing
 from metaschedule.database.connection import DatabaseFile
-from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
 from metaschedule.database.ranking import Ranking
 from metaschedule.database.record_filter import RecordFilter
 from metaschedule.database.rows import FIRST_SHARED, Row
-from metaschedule.database.stored_trace import plain_text
 
 RUN_IDENTITY = "run_identity"  # in a record's environment, so that it survives a dump and a merge
 _BATCH = 2000
@@ -105,15 +103,13 @@ class Database:
 
     def nearest(self, workload: Any, target: Any = None, *, conditions: str = "") -> list[Record]:
         """The best few records of the same computation at its nearest shapes, nearest first."""
-        if not isinstance(workload, Workload):
-            return []
         kin = self._query(
             "SELECT shape, json FROM tasks JOIN texts ON workload = texts.id WHERE family = ? "
             "AND target_key = ? AND workload_key != ? AND NOT is_foreign "
             "AND EXISTS (SELECT 1 FROM records WHERE task = tasks.id AND rank IS NOT NULL)",
-            (workload.family, _target_key(target), workload.key),
+            (workload.family, _target_key(target, workload), workload.key),
         )
-        own, distances = rows.shape_of(workload), {}
+        own, distances = workload._extents(), {}
         for shape, text in kin:
             with self._skipping_task():
                 distances[text] = sum(abs(a - b) for a, b in zip(own, json.loads(shape)))
@@ -216,7 +212,7 @@ class Database:
         return int(self._query(writing.LAST_ID)[0][0])
 
     def _keys(self, workload: Any, target: Any) -> tuple[str, str]:
-        return _workload_key(workload), _target_key(target)
+        return _workload_key(workload), _target_key(target, workload)
 
     def _record_filter(self) -> RecordFilter:
         return RecordFilter(repr(str(self.path)))
@@ -249,7 +245,7 @@ class Database:
         if workload is not None:
             tests["workload_key = ?"] = _workload_key(workload)
         if target is not None:
-            tests["target_key = ?"] = _target_key(target)
+            tests["target_key = ?"] = _target_key(target, workload)
         where = f"task IN (SELECT id FROM tasks WHERE {' AND '.join(tests)})" if tests else "1"
         values = list(tests.values())
         if run is not None:
@@ -279,7 +275,7 @@ class Database:
         try:
             for record in records:
                 row = rows.to_row(record)
-                if not row.timestamp and not isinstance(record.candidate, ForeignCandidate):
+                if not row.timestamp and not record.candidate.workload._imported:
                     record.timestamp = time.time()
                     row = row._replace(timestamp=record.timestamp)
                 batch.append((record, row))
@@ -323,10 +319,12 @@ def opened(database: DatabaseLike, create: bool = True) -> Iterator[Any]:
 
 
 def _workload_key(workload: Any) -> str:
-    if not isinstance(workload, Workload | ForeignWorkload):
+    if not isinstance(workload, Tunable):
         raise ArgumentError(f"records are looked up by a workload, not by {workload!r:.60}")
     return workload.key
 
 
-def _target_key(target: Any) -> str:
-    return target.key if isinstance(target, ForeignTarget) else as_target(target).key
+def _target_key(target: Any, workload: Any = None) -> str:
+    if workload is None and hasattr(target, "key"):
+        return str(target.key)
+    return str((KINDS[PROGRAMS] if workload is None else workload._kind).target(target).key)

@@ -8,9 +8,9 @@ from typing import Any
 
 from metaschedule.core.errors import FormatError
 from metaschedule.core.record import Record
+from metaschedule.core.stored import to_text
 from metaschedule.database import files, rows
 from metaschedule.database.rows import FIRST_JSON, FIRST_SHARED, Row
-from metaschedule.database.stored_trace import to_text
 
 FORMAT_VERSION = 3
 VERSION_KEY = "record_version"
@@ -49,8 +49,8 @@ def from_line(line: str) -> Record:
         case {"record_version": 1 | 2 | 3 as version}:
             data = data | _LACKED.get(version, {})
             record = rows.restore(Row(*[data[name] for name in _OWN], *(shared or _shared(data))))
-            if trace := rows.stored_trace(record):
-                trace.checked()
+            # Refuse now what would fail when the trace is needed.
+            record.candidate.workload._kind.read_trace(record.candidate._stored)
             return record
         case {"record_version": int(version)} if version > FORMAT_VERSION:
             raise NewerFormat(f"this record has format {version}. Upgrade metaschedule.")

@@ -18,12 +18,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from metaschedule.compiler.schedule.kinds import is_sampler
 from metaschedule.core.record import Record
+from metaschedule.core.stored import to_text
 from metaschedule.database import rows
 from metaschedule.database.files import replacing
 from metaschedule.database.rows import Row
-from metaschedule.database.stored_trace import to_text
 
 FORMAT_VERSION = 2
 _DRIFT = ("reference_kernel", "reference", "drift")
@@ -45,7 +44,7 @@ class Batch:
         data, elapsed = self._data, 0.0
         shared = {name: data[name] for name in (*_SHARED, "timestamp")}
         texts, points = data["instructions"], list(self.workload.tuning_sizes)
-        samplers = [is_sampler(text.split('"')[1]) for text in texts]
+        samplers = [text.startswith('["sample_') for text in texts]
         for place, number in enumerate(data["sketch"]):
             indices, steps = data["sketches"][number], data["handles"][number]
             body = ",".join([texts[i] for i in indices]) % tuple(itertools.accumulate(steps))

@@ -10,9 +10,9 @@ import numpy as np
 
 from metaschedule import version
 from metaschedule.core.record import TIMED, Record, likeness, preference
+from metaschedule.core.stored import plain_text
 from metaschedule.database.record_filter import RecordFilter
 from metaschedule.database.rows import Row
-from metaschedule.database.stored_trace import plain_text
 
 _LEADERS, _FEWEST_AT_A_SIZE = 1024, 16
 

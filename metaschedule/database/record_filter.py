@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import FormatError
 from metaschedule.core.record import Record
 from metaschedule.database import rows
@@ -50,16 +51,16 @@ class RecordFilter:
     def records(self, found: Iterable[Row], workload: Any = None) -> Iterator[Record]:
         """Those of `read` that need no plug-in that is missing."""
         for _, record in self.read(found, workload):
-            if self._passes(record, rows.check_plugins):
+            if self._passes(record, lambda each: each.workload._kind.require_plugins(each._stored)):
                 yield record
 
     def builds(self, record: Record) -> bool:
         """Whether its trace leads to a plan, which the candidate then keeps."""
-        return self._passes(record, lambda each: each.candidate.plan)
+        return self._passes(record, lambda each: each.plan)
 
-    def _passes(self, record: Record, check: Callable[[Record], object]) -> bool:
+    def _passes(self, record: Record, check: Callable[[Candidate], object]) -> bool:
         try:
-            check(record)
+            check(record.candidate)
         except rows.MALFORMED as error:
             trial = record.run, record.order, record.timestamp, record.candidate.key
             self._refused[trial] = str(error)

@@ -9,25 +9,11 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.schedule.trace import _PLUGIN, missing_plugins, needs
-from metaschedule.compiler.space.candidate import Candidate
-from metaschedule.compiler.target import Target
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import ArgumentError, FormatError, MetaScheduleError
 from metaschedule.core.record import STATUSES, Record
-from metaschedule.database.foreign import (
-    ForeignCandidate,
-    ForeignTarget,
-    ForeignWorkload,
-    foreign_sketch,
-)
-from metaschedule.database.stored_trace import (
-    StoredTrace,
-    as_tuples,
-    own_sketch,
-    plain_text,
-    to_text,
-)
+from metaschedule.core.stored import StoredTrace, as_tuples, plain_text, to_text
+from metaschedule.core.tunable import kind_of_stored
 
 # What reading JSON of the wrong shape raises.
 MALFORMED = (
@@ -103,9 +89,7 @@ def _check(record: Record) -> None:
 
 def _to_row(record: Record) -> Row:
     candidate = record.candidate
-    trace = stored_trace(record)
-    if trace is None or trace.renamed:
-        trace = StoredTrace.of(candidate.trace)
+    trace = candidate._stored_trace()
     return Row(
         plain_text(record.run),
         int(record.order),
@@ -150,15 +134,10 @@ def restore(row: Any, workload: Any = None) -> Record:
     most = row.sketch.count("],[") + 1  # no sketch has more instructions than lists
     if not all(type(index) is int and 0 <= index < most for index, _ in samples):
         raise FormatError("it has a decision for no instruction")
-    if isinstance(stored, ForeignWorkload) != isinstance(target, ForeignTarget):
+    if ('"foreign":' in row.target) == stored._kind.has_compiler:
         raise FormatError("its workload and its target come from different tuners")
-    if isinstance(stored, ForeignWorkload):
-        trace = StoredTrace(row.sketch, samples, foreign_sketch)
-        candidate: Candidate = ForeignCandidate(workload or stored, target, trace, decisions, key)
-    else:
-        renamed = workload and _renamed(stored, workload)
-        trace = StoredTrace(row.sketch, samples, renamed=renamed)
-        candidate = Candidate._restore(workload or stored, trace, target, decisions, key)
+    trace = StoredTrace(row.sketch, samples, workload and stored._kind.renaming(stored, workload))
+    candidate = Candidate._restore(workload or stored, trace, target, decisions, key)
     timings = {tuple(map(_whole, at)): tuple(map(amount, times)) for at, times in row.timings}
     record = Record(
         candidate,
@@ -181,22 +160,6 @@ def restore(row: Any, workload: Any = None) -> Record:
     )
     _check(record)
     return record
-
-
-def stored_trace(record: Record) -> StoredTrace | None:
-    """What a record that was read holds until its trace is asked for."""
-    candidate = record.candidate
-    trace = candidate._stored if isinstance(candidate, ForeignCandidate) else candidate._trace
-    return trace if isinstance(trace, StoredTrace) else None
-
-
-def check_plugins(record: Record) -> None:
-    """Only a sketch that names a plug-in is parsed for this."""
-    trace = stored_trace(record)
-    marks = f'["{_PLUGIN}', '["tensorize"'
-    named = trace and trace.parse is own_sketch and any(each in trace.sketch for each in marks)
-    if trace and named and (missing := missing_plugins(own_sketch(trace.sketch))):
-        raise FormatError(f"it {needs(missing)}")
 
 
 def amount(value: Any) -> float:
@@ -235,17 +198,13 @@ def _whole(value: Any) -> int:
 @functools.lru_cache(maxsize=1024)
 def parse_workload(text: str) -> Any:
     data = json.loads(text)
-    return (ForeignWorkload if "foreign" in data else Workload).from_json(data)
+    return kind_of_stored(data).read_workload(data)
 
 
 @functools.lru_cache(maxsize=256)
 def parse_target(text: str) -> Any:
-    match json.loads(text):
-        case {"foreign": str(key)}:
-            return ForeignTarget(key)
-        case ({"mcpu": _, "isa": _, "num-cores": _} | {"kind": "cuda", "arch": _}) as data:
-            return Target(data)
-    raise FormatError(f"not a stored target: {text:.100}")
+    data = json.loads(text)
+    return kind_of_stored(data).read_target(data)
 
 
 @functools.lru_cache(maxsize=256)
@@ -259,12 +218,6 @@ def _environment(text: str) -> Mapping[str, Any]:
     return dict(json.loads(text).items())
 
 
-def _renamed(stored: Workload, wanted: Workload) -> dict[str, str] | None:
-    if stored._names["tensors"] == wanted._names["tensors"]:
-        return None
-    return dict(zip(stored._names["tensors"], wanted._names["tensors"]))
-
-
 def _plain(value: Any) -> Any:
     """A plug-in may hand over NumPy's numbers, or any mapping."""
     if isinstance(value, Mapping):
@@ -276,13 +229,3 @@ def _plain(value: Any) -> Any:
 
 _numbers_to_text = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 _strictly_to_text = json.JSONEncoder(separators=(",", ":"), default=_plain, allow_nan=False).encode
-
-
-def shape_of(workload: Workload) -> list[float]:
-    """The logarithm of each loop's extent, averaged over the sizes that it is tuned for."""
-    points = [(dict(zip(workload.size_names, at)), w) for at, w in workload.tuning_sizes.items()]
-    return [
-        sum(weight * math.log2(max(extent.evaluate(sizes), 1)) for sizes, weight in points)
-        for stage in workload._program.stages
-        for extent in stage.extents.values()
-    ]

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, handicap, rank
-from metaschedule.database import rows, schema
-from metaschedule.database.foreign import ForeignCandidate, ForeignWorkload
+from metaschedule.database import schema
 from metaschedule.database.rows import FIRST_SHARED, Row
 
 COLUMNS = ", ".join(f'"{name}"' for name in Row._fields)
@@ -78,10 +77,9 @@ def _task(connection: sqlite3.Connection, record: Record, *texts: int) -> int:
     ).fetchone()
     if found:
         return int(found[0])
-    foreign = isinstance(workload, ForeignWorkload)
-    arguments = [] if foreign else [info.as_json() for info in workload.args_info]
-    shape = [] if foreign else rows.shape_of(workload)
-    details = workload.family, foreign, json.dumps(arguments), json.dumps(shape)
+    arguments = json.dumps([info.as_json() for info in workload.args_info])
+    foreign = not workload._kind.has_compiler
+    details = workload.family, foreign, arguments, json.dumps(workload._extents())
     added = connection.execute(
         "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", (*keys, *texts, *details)
     )
@@ -137,8 +135,8 @@ def _ranks(record: Record) -> tuple[float | None, bytes | None]:
 def _identity(record: Record, row: Row) -> int:
     """With its task and timestamp, what tells a trial from every other, in any database.
 
-    A foreign record's run and order are only the name and line of the file that it came in.
+    An imported record's run and order are only the name and line of the file that it came in.
     """
-    if isinstance(record.candidate, ForeignCandidate):
+    if record.candidate.workload._imported:
         return hash_of(f"{row.key} {record.run_secs[:1]}")
     return hash_of(f"{row.key} {row.order} {row.run}")

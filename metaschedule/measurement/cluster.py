@@ -12,19 +12,17 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement.builder import LocalBuilder, check_timeout
-from metaschedule.compiler.measurement.inputs import samples_at
-from metaschedule.compiler.measurement.runner import LocalRunner
-from metaschedule.compiler.space.candidate import Candidate
-from metaschedule.compiler.target import Runtime, Target, as_runtime
-from metaschedule.core.checks import whole_or_none
+from metaschedule.core.candidate import Candidate
+from metaschedule.core.checks import check_timeout, whole_or_none
 from metaschedule.core.errors import TargetError
 from metaschedule.core.record import Record
+from metaschedule.core.runtime import Runtime, as_runtime
+from metaschedule.core.tunable import KINDS, PROGRAMS, Kind
 from metaschedule.measurement.cluster_pipeline import ClusterPipeline
 from metaschedule.measurement.core_locks import own_cores
 from metaschedule.measurement.dask_link import Cluster, Job
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
+from metaschedule.measurement.local import LocalBuilder, LocalRunner
 from metaschedule.measurement.trials import run_trials
 
 
@@ -36,7 +34,7 @@ class DaskBuilder(Builder):
 
     def build(self, candidates: Sequence[Candidate]) -> Iterator[Build]:
         job = functools.partial(_build, self._timeout)
-        results = self._cluster.map(job, candidates, None, lambda cause: (b"", cause, 0.0))
+        results = self._cluster.map(job, candidates, (), lambda cause: (b"", cause, 0.0))
         for candidate, result in zip(candidates, results):
             yield Build(candidate, *result)
 
@@ -66,19 +64,21 @@ class DaskRunner(Runner):
 
     @property
     def width(self) -> int:  # type: ignore[override]
-        return len(self._cluster.machines(None))
+        return len(self._cluster.machines())
 
-    @functools.cached_property
-    def target(self) -> Target:  # type: ignore[override]
+    @property
+    def target(self) -> Any:
         """The workers' own target. A cluster of unlike machines has none."""
-        machines = self._cluster.machines(None).values()
-        kinds = {machine.target.key: machine.target for machine in machines}
-        if len(kinds) > 1:
+        return self._target_of(KINDS[PROGRAMS])
+
+    def _target_of(self, kind: Kind) -> Any:
+        targets = self._cluster.targets(kind)
+        if len(targets) != 1:
             raise TargetError(
                 f"the workers at {self._cluster.address} are unlike machines. "
-                f"Choose one kind with target= or --target: {sorted(kinds)}"
+                f"Choose one kind with target= or --target: {sorted(targets)}"
             )
-        return kinds.popitem()[1]
+        return targets.popitem()[1]
 
     def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
         return self._measure(builds, spread=True)
@@ -89,16 +89,16 @@ class DaskRunner(Runner):
     def _forget(self) -> None:
         self._settings = uuid.uuid4().hex, *self._settings[1:]
 
-    def _pipeline(self, builder: Builder, batch_size: int) -> ClusterPipeline | None:
+    def _pipeline(self, builder: Builder, batch_size: int, kind: Kind) -> ClusterPipeline | None:
         """Each worker builds what it times, unless some can only build, or a subclass steps in."""
         if type(self) is not DaskRunner or type(builder) is not DaskBuilder:
             return None
-        kinds = {machine.target.key for machine in self._cluster.machines(None).values()}
-        if len(kinds) > 1 or builder._cluster.address != self._cluster.address:
+        unlike = len(self._cluster.targets(kind)) > 1
+        if unlike or builder._cluster.address != self._cluster.address:
             return None
 
-        def job(workload: Workload) -> Job:
-            samples = _portable_samples(workload)
+        def job(workload: Any) -> Job:
+            samples = kind.portable_samples(workload)
             return functools.partial(_trials, builder._timeout, self._settings, samples)
 
         return ClusterPipeline(self._cluster, job, batch_size)
@@ -108,14 +108,14 @@ class DaskRunner(Runner):
         return self._measure(builds, spread=False)
 
     def _measure(self, builds: Sequence[Build], spread: bool) -> Iterator[Measurement]:
-        groups: dict[tuple[Workload, Target], list[Build]] = {}
+        groups: dict[tuple[Any, Any], list[Build]] = {}
         for build in builds:
             groups.setdefault((build.candidate.workload, build.candidate.target), []).append(build)
         results = {
             (workload, target): self._cluster.map(
-                functools.partial(_run, self._settings, _portable_samples(workload)),
+                functools.partial(_run, self._settings, workload._kind.portable_samples(workload)),
                 own,
-                target,
+                (target, workload._kind),
                 lambda cause: Measurement(status="crash", error=cause),
                 spread,
             )
@@ -125,22 +125,7 @@ class DaskRunner(Runner):
             yield next(results[build.candidate.workload, build.candidate.target])
 
 
-def _portable_samples(workload: Workload) -> dict[str, Any]:
-    """The samples with their functions called here, as a worker lacks the user's files."""
-    names = workload.size_names
-    found = {at: samples_at(workload, dict(zip(names, at))) for at in workload.tuning_sizes}
-    return {
-        name: functools.partial(_sample_at, names, {at: each[name] for at, each in found.items()})
-        for name in workload.samples
-        if name not in names
-    }
-
-
 # What follows runs on the workers.
-
-
-def _sample_at(names: Sequence[str], values: Mapping[tuple[int, ...], Any], /, **sizes: int) -> Any:
-    return values[tuple(sizes[name] for name in names)]
 
 
 def _build(
@@ -152,7 +137,7 @@ def _build(
 
 
 def _run(
-    settings: tuple[Any, ...], samples: dict[str, Any], builds: Sequence[Build]
+    settings: tuple[Any, ...], samples: Mapping[str, Any], builds: Sequence[Build]
 ) -> list[Measurement]:
     from distributed import get_worker
 
@@ -169,7 +154,7 @@ def _run(
 def _trials(
     timeout: float,
     settings: tuple[Any, ...],
-    samples: dict[str, Any],
+    samples: Mapping[str, Any],
     candidates: Sequence[Candidate],
 ) -> list[dict[str, Any]]:
     from distributed import get_worker

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.record import Record
 from metaschedule.measurement.dask_link import MAX_SHARE, POLL, Cluster, Job, Share
 from metaschedule.measurement.pipeline import Pipeline, reserve_for
@@ -28,14 +28,15 @@ class ClusterPipeline(Pipeline):
         self._records: deque[Record] = deque()
 
     def submit(self, candidates: Sequence[Candidate]) -> None:
-        workload, target = candidates[0].workload, candidates[0].target
-        workers = set(self._cluster.machines(target))
+        workload = candidates[0].workload
+        where = candidates[0].target, workload._kind
+        workers = set(self._cluster.machines(*where))
         self.reserve = reserve_for(len(workers), self._batch_size)
         # Each worker has a task running and one waiting.
         size = min(self.reserve // (2 * len(workers)), -(-len(candidates) // len(workers)))
         size = min(max(size, 1), MAX_SHARE)
         parts = [candidates[first : first + size] for first in range(0, len(candidates), size)]
-        for share in self._cluster.submit(self._job(workload), parts, target, workers):
+        for share in self._cluster.submit(self._job(workload), parts, where, workers):
             self._flying.add(share)
             self._watch(share)
 

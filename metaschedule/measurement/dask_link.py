@@ -14,15 +14,15 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from metaschedule.compiler.gpu import driver
-from metaschedule.compiler.gpu.target import CudaTarget
-from metaschedule.compiler.target import Target, supported_isas
 from metaschedule.core.errors import ArgumentError, PluginError, TargetError, TuningError
+from metaschedule.core.tunable import KINDS, Device, Kind
 from metaschedule.version import __version__
 
 Job: TypeAlias = Callable[[Sequence[Any]], list[Any]]  # gives a result for each item
+_Devices: TypeAlias = dict[str, list[Device]]  # of a worker, by the name of their kind
+Where: TypeAlias = tuple[Any, Kind] | tuple[()]  # a target and its kind, or any worker
 
 _PATIENCE = 5.0  # seconds, for a scheduler to answer and for a worker to join or restart
 POLL = 0.5
@@ -34,30 +34,13 @@ _VERSION = pkgutil.resolve_name, "metaschedule:__version__"
 _clients: dict[str, Any] = {}
 
 
-class _Machine(NamedTuple):
-    target: Target
-    isas: list[str]
-    gpu: CudaTarget | None = None
-    gpu_uuid: str = ""
-
-    def can_measure(self, target: Target) -> bool:
-        """The same kind of core, which may use fewer cores or older instructions than it has."""
-        if isinstance(target, CudaTarget):
-            gpu = self.gpu
-            alike = gpu is not None and gpu.arch == target.arch and target.gpu in ("", gpu.gpu)
-            return alike or target._is_emulated
-        own = self.target
-        alike = (own.mcpu, own.core_kind) == (target.mcpu, target.core_kind)
-        return alike and target.isa in self.isas and target.num_cores <= own.num_cores
-
-
 @dataclasses.dataclass(eq=False)
 class Share:
     """A part of a batch, and the workers that its task may run on."""
 
     items: Sequence[Any]
     packed: bytes
-    target: Target | None
+    where: Where
     workers: set[str] = dataclasses.field(default_factory=set)
     future: Any = None
     results: list[Any] | None = None
@@ -67,7 +50,7 @@ class Cluster:
     def __init__(self, cluster: Any) -> None:
         self._client = _connect(cluster)
         self.address: str = self._client.scheduler.address
-        self._known: dict[str, _Machine] = {}
+        self._known: dict[str, _Devices] = {}
         try:
             with self._connected():
                 version = self._client.run_on_scheduler(*_VERSION)
@@ -75,22 +58,19 @@ class Cluster:
             version = error
         _check_version(f"the scheduler at {self.address}", version)  # it unpickles the tasks too
 
-    def machines(self, target: Target | None) -> dict[str, _Machine]:
-        """The workers that are there now and fit `target`, by address. There is at least one."""
+    def machines(self, target: Any = None, kind: Kind | None = None) -> dict[str, _Devices]:
+        """The workers that are there now and fit a `kind`'s target. There is at least one."""
         deadline = time.monotonic() + _PATIENCE
         while True:
             present = self._present()
-            exact = {at: each for at, each in present.items() if target in (None, each.target)}
-            able = {at: each for at, each in present.items() if target and each.can_measure(target)}
-            if target and target._has_own_memory:  # two workers on one GPU would disturb each other
-                able = dict({each.gpu_uuid: (at, each) for at, each in able.items()}.values())
-            if exact or able:
-                return exact or able
-            had_one = any(not target or each.can_measure(target) for each in self._known.values())
+            if found := _fitting(present, target, kind):
+                return found
+            had_one = _fitting(self._known, target, kind)
             if (had_one or not present) and time.monotonic() < deadline:
                 time.sleep(POLL)
             elif present:
-                kinds = sorted({t.key for e in present.values() for t in (e.target, e.gpu) if t})
+                offers = (_of_kind(each, kind) for each in present.values())
+                kinds = sorted({device.target.key for own in offers for device in own})
                 raise TargetError(
                     f"no worker at {self.address} matches {target}. They are {kinds}."
                 )
@@ -100,28 +80,33 @@ class Cluster:
                     f"Start one with `dask worker {self.address}`, and run this again."
                 )
 
+    def targets(self, kind: Kind) -> dict[str, Any]:
+        """The workers' own targets, by their keys."""
+        own = (e.target for each in self.machines().values() for e in _of_kind(each, kind)[:1])
+        return {target.key: target for target in own}
+
     def map(
         self,
         job: Job,
         items: Sequence[Any],
-        target: Target | None,
+        where: Where,
         failure: Callable[[str], Any],
         spread: bool = True,
     ) -> Iterator[Any]:
         """Start `job` on shares of `items` now, and give its results in order as they come."""
-        workers = set(self.machines(target))
+        workers = set(self.machines(*where))
         count = len(workers) * math.ceil(len(items) / len(workers) / MAX_SHARE) if spread else 1
         cuts = [len(items) * part // max(count, 1) for part in range(count + 1)]
         parts = [items[low:high] for low, high in itertools.pairwise(cuts) if low < high]
-        shares = self.submit(job, parts, target, workers)
+        shares = self.submit(job, parts, where, workers)
         return (each for share in shares for each in self.collect(share, failure))
 
     def submit(
-        self, job: Job, parts: Sequence[Sequence[Any]], target: Target | None, workers: set[str]
+        self, job: Job, parts: Sequence[Sequence[Any]], where: Where, workers: set[str]
     ) -> list[Share]:
         """Start a task for each part, in one message."""
         # As bytes, which Dask neither searches for keys nor unpickles on the scheduler.
-        shares = [Share(part, pickle.dumps((job, part)), target) for part in parts]
+        shares = [Share(part, pickle.dumps((job, part)), where) for part in parts]
         self._start(shares, workers)
         return shares
 
@@ -156,7 +141,7 @@ class Cluster:
         stranded = [share for share in shares if share.workers.isdisjoint(present)]
         for share in stranded:
             share.future.release()
-            self._start([share], set(self.machines(share.target)))
+            self._start([share], set(self.machines(*share.where)))
         return stranded
 
     def _start(self, shares: Sequence[Share], workers: set[str]) -> None:
@@ -171,7 +156,7 @@ class Cluster:
         with self._connected():
             return set(self._client.nthreads())
 
-    def _present(self) -> dict[str, _Machine]:
+    def _present(self) -> dict[str, _Devices]:
         addresses = self._addresses()
         if new := sorted(addresses - self._known.keys()):
             versions = self._ask(new, *_VERSION)
@@ -203,6 +188,26 @@ class Cluster:
             f"lost the Dask scheduler at {self.address} ({cause}). "
             "What was measured is stored: run this again to resume."
         )
+
+
+def _of_kind(devices: _Devices, kind: Kind | None) -> list[Device]:
+    return next((own for name, own in devices.items() if KINDS[name] is kind), [])
+
+
+def _fitting(workers: dict[str, _Devices], target: Any, kind: Kind | None) -> dict[str, _Devices]:
+    """Those whose own target it is, or else those that can measure for it."""
+    if target is None:
+        return workers
+    offers = {address: _of_kind(each, kind) for address, each in workers.items()}
+    exact = [address for address, own in offers.items() if own and own[0].target == target]
+    # Two workers on one GPU would disturb each other, so each piece of hardware counts once.
+    able = {
+        place or address: address
+        for address, own in offers.items()
+        for place in (device.place_for(target) for device in own)
+        if place is not None
+    }
+    return {address: workers[address] for address in exact or able.values()}
 
 
 def _check_version(who: str, version: object) -> None:
@@ -251,11 +256,8 @@ async def _greet(address: str) -> None:
 # What follows runs on the workers.
 
 
-def _describe() -> _Machine:
-    try:
-        return _Machine(Target(), supported_isas(), CudaTarget(), driver.device().uuid)
-    except TargetError:
-        return _Machine(Target(), supported_isas())
+def _describe() -> _Devices:
+    return {name: kind.devices() for name, kind in KINDS.items()}
 
 
 def _unpack_and_run(packed: bytes) -> list[Any]:

@@ -6,11 +6,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from metaschedule.compiler.space.candidate import Candidate
-    from metaschedule.compiler.target import Target
+from metaschedule.core.candidate import Candidate
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Runner(ABC):
     again.
     """
 
-    target: Target | None = None
+    target: Any = None
     remote: bool = False
     width: int = 1
     exact: bool = False

@@ -8,15 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
-from metaschedule.compiler.measurement.builder import LocalBuilder
-from metaschedule.compiler.measurement.runner import LocalRunner
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import PluginError
 from metaschedule.core.record import Record
+from metaschedule.core.tunable import Kind
 from metaschedule.measurement.interfaces import Builder, Runner
+from metaschedule.measurement.local import LocalBuilder, LocalRunner
 from metaschedule.measurement.trials import CUTOFF, build_all, run_builds, run_trials
-from metaschedule.measurement.worker import borrowed
 
 # Trials in hand for each machine while the next batch is searched for. With fewer, machines run
 # dry during the search. With more, the search knows less of what it has asked for.
@@ -46,10 +45,12 @@ class Pipeline(ABC):
         """Drop whatever is left, without waiting."""
 
 
-def pipeline(builder: Builder, runner: Runner, batch_size: int) -> Pipeline:
+def pipeline(builder: Builder, runner: Runner, batch_size: int, kind: Kind) -> Pipeline:
     if not getattr(runner, "remote", False):
+        if isinstance(builder, LocalBuilder) and isinstance(runner, LocalRunner):
+            kind.start_workers()  # they start up beside the first search, which takes one core
         return _InTurn(builder, runner)
-    own: Pipeline | None = getattr(runner, "_pipeline", lambda *_: None)(builder, batch_size)
+    own: Pipeline | None = getattr(runner, "_pipeline", lambda *_: None)(builder, batch_size, kind)
     return own or _Threads(builder, runner, batch_size)
 
 
@@ -62,10 +63,6 @@ class _InTurn(Pipeline):
 
     def __init__(self, builder: Builder, runner: Runner) -> None:
         self._builder, self._runner = builder, runner
-        # Their processes start up beside the first search, which takes one core.
-        if isinstance(builder, LocalBuilder) and isinstance(runner, LocalRunner):
-            with borrowed("builder"), borrowed("runner"):
-                pass
 
     def submit(self, candidates: Sequence[Candidate]) -> None:
         self._records = run_trials(candidates, self._builder, self._runner)

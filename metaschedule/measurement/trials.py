@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from metaschedule.compiler.space.candidate import Candidate
-from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import ArgumentError, FormatError, PluginError, TuningError
 from metaschedule.core.plugins import load_plugin
 from metaschedule.core.record import STATUSES, TIMED, Record, conditions_of
+from metaschedule.core.runtime import Runtime, as_runtime
+from metaschedule.core.tunable import Kind
 from metaschedule.database.database import DatabaseLike, opened
-from metaschedule.database.foreign import ForeignTarget
 from metaschedule.database.rows import LARGEST, as_metrics
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
@@ -32,7 +32,7 @@ def measure(
     candidates: Iterable[Candidate],
     database: DatabaseLike = None,
     *,
-    target: TargetLike = None,
+    target: Any = None,
     runtime: Runtime | None = None,
     builder: Any = "local",
     runner: Any = "local",
@@ -48,7 +48,9 @@ def measure(
         raise ArgumentError(
             "measure takes candidates. Make one with ms.Candidate(workload, trace)."
         )
-    goals = [measured_on(each.target if target is None else target, runner) for each in queue]
+    goals = [
+        measured_on(e.workload._kind, e.target if target is None else target, runner) for e in queue
+    ]
     queue = [
         c if c.target == g else Candidate(c.workload, c.trace, g) for c, g in zip(queue, goals)
     ]
@@ -68,12 +70,13 @@ def load_runner(spec: Any, runtime: Runtime | None) -> Runner:
     return load_plugin("runner", spec, **options)  # type: ignore[no-any-return]
 
 
-def measured_on(target: Any, runner: Runner) -> Any:
-    """The target that a runner's times belong to: the emulator's are never a GPU's."""
-    if isinstance(target, ForeignTarget):
-        return target
+def measured_on(kind: Kind, target: Any, runner: Runner) -> Any:
+    """The target that a runner's times belong to: by default its own. An emulator's is no GPU."""
+    if target is None:
+        own = getattr(runner, "_target_of", lambda _: getattr(runner, "target", None))
+        target = own(kind)
     runtime = getattr(runner, "runtime", None)
-    return as_target(target)._under(runtime if isinstance(runtime, Runtime) else None)
+    return kind.target(target, runtime if isinstance(runtime, Runtime) else None)
 
 
 def conditions_for(runner: Runner, workload: Any, target: Any) -> str | None:

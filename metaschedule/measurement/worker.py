@@ -170,7 +170,8 @@ def _disown() -> None:
     _workers.clear()
 
 
-os.register_at_fork(after_in_child=_disown)
+if hasattr(os, "register_at_fork"):  # a system without it has no fork either
+    os.register_at_fork(after_in_child=_disown)
 
 
 @atexit.register

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.plugins import name_of
-from metaschedule.research.replay import ReplaySpace
+from metaschedule.core.tunable import Tunable
+from metaschedule.problems.replay import ReplaySpace
 
 KINDS = {"strategy": "strategy", "cost_model": "cost model", "space": "space"}
 _KEYS = (*KINDS, "seed_offset")
@@ -105,7 +106,7 @@ def labelled(workloads: Any) -> dict[str, Any]:
     """Workloads and replayed spaces, each under the shortest label that tells it apart."""
     items = list(workloads.values()) if isinstance(workloads, Mapping) else _listed(workloads)
     inner = [each.workload if isinstance(each, ReplaySpace) else each for each in items]
-    if not inner or not all(hasattr(each, "tuning_sizes") for each in inner):
+    if not inner or not all(isinstance(each, Tunable) for each in inner):
         raise ArgumentError(f"compare takes workloads and replayed spaces, not {workloads!r:.60}")
     if len(set(items)) < len(items):
         raise ArgumentError("a workload is given twice")
@@ -123,5 +124,5 @@ def other_labels(label: str, subject: Any, target: Any = None) -> list[str]:
     if isinstance(subject, ReplaySpace):
         subject, target = subject.workload, subject.target
     device = f" on {target}" if target else ""
-    spelled = repr(subject) if hasattr(subject, "args_info") else label
+    spelled = repr(subject) if subject.args_info else label
     return [label + device, spelled, spelled + device]

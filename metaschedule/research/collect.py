@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from metaschedule import version
-from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.space.candidate import Candidate
-from metaschedule.compiler.target import Runtime, TargetLike
 from metaschedule.core import plugins
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole, whole_or_none
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.identity import Identity
 from metaschedule.core.plugins import load_plugin, name_of
 from metaschedule.core.record import Record
+from metaschedule.core.runtime import Runtime
 from metaschedule.core.space import Space
+from metaschedule.core.tunable import Tunable
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.interfaces import Runner
@@ -45,7 +45,7 @@ def collect(
     repeats: int | None = None,
     seed: int = 0,
     space: Any = "default",
-    target: TargetLike = None,
+    target: Any = None,
     runtime: Runtime | None = None,
     builder: Any = "local",
     runner: Any = "local",
@@ -70,11 +70,10 @@ def collect(
         raise ArgumentError("collect needs a database to keep the records in")
     suite = _distinct(workloads)
     builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
-    count = _count_of_passes(runner, repeats)
+    count = _count_of_passes(runner, repeats, suite)
     if isinstance(space, Space) and target is None:
-        goal = space.target
-    else:
-        goal = measured_on(getattr(runner, "target", None) if target is None else target, runner)
+        target = space.target
+    goal = measured_on(suite[0]._kind, target, runner)
     spaces = [load_plugin("space", space, workload, goal) for workload in suite]
     for workload, own in zip(suite, spaces):
         if own.workload.key != workload.key or own.target.key != goal.key:
@@ -87,13 +86,13 @@ def collect(
     tasks = [Task(each, goal) for each in suite]
 
     rows: list[dict[str, Any]] = []
-    hopeless: dict[Workload, list[Record]] = {}
+    hopeless: dict[Tunable, list[Record]] = {}
     together = max(_HELD // trials, 1)
     with identity.running(), opened(database) as store, claimed(store, tasks, label) as run:
         rng = np.random.default_rng([seed, zlib.crc32(run.encode(errors="replace"))])
         for first in range(0, len(suite), together):
             # A pass goes through many workloads, so that it is long before a program's next.
-            group: dict[Workload, Passes] = {}
+            group: dict[Tunable, Passes] = {}
             for place, workload in list(enumerate(suite))[first : first + together]:
                 records, own = store.records(workload, goal, run), label.on(tasks[place])
                 origin = time.perf_counter() - max((each.elapsed for each in records), default=0.0)
@@ -120,20 +119,22 @@ def collect(
     return rows
 
 
-def _distinct(work: Any) -> list[Workload]:
+def _distinct(work: Any) -> list[Tunable]:
     work = work.tasks() if hasattr(work, "tasks") else work
     suite = list(work) if isinstance(work, list | tuple | Mapping) else [work]
-    if not suite or not all(isinstance(each, Workload) for each in suite):
+    if not suite or not all(isinstance(each, Tunable) for each in suite):
         raise ArgumentError(f"collect takes workloads or a graph, not {work!r:.60}")
     return list(dict.fromkeys(suite))
 
 
-def _count_of_passes(runner: Runner, repeats: int | None) -> int | None:
+def _count_of_passes(runner: Runner, repeats: int | None, suite: list[Tunable]) -> int | None:
     """None for a runner whose own times are to be kept, from one pass."""
     own = getattr(runner, "repeats", None)
     if own is not None and repeats is not None:
         raise ArgumentError("give repeats= to collect or to the runner that you made, not to both")
-    return None if own or getattr(runner, "exact", False) else repeats or DEFAULT_REPEATS
+    if own or getattr(runner, "exact", False):
+        return None
+    return repeats or (None if suite[0]._timed_by_user else DEFAULT_REPEATS)
 
 
 def _unmeasured(
@@ -152,7 +153,7 @@ def _unmeasured(
 
 
 def _row(
-    workload: Workload, target: str, run: str, records: list[Record], resumed: int
+    workload: Tunable, target: str, run: str, records: list[Record], resumed: int
 ) -> dict[str, Any]:
     times = [each.cost for each in records if each.status == "ok"]
     ranked = [each for each in records if not each.failed]

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from metaschedule.compiler.target import Runtime, TargetLike
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.runtime import Runtime
 from metaschedule.research.arms import expand, labelled
 from metaschedule.research.comparison import Comparison
 from metaschedule.research.folder import Folder
@@ -31,7 +31,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     threshold: float = 1.05,
     batch_size: int = 16,
-    target: TargetLike = None,
+    target: Any = None,
     runtime: Runtime | None = None,
     builder: Any = "local",
     runner: Any = "local",

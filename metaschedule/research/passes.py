@@ -12,10 +12,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.record import Record
 from metaschedule.database.run_log import RunLog
-from metaschedule.database.stored_trace import StoredTrace
 from metaschedule.measurement.estimators import fastest_passes
 from metaschedule.measurement.final_timing import add_times, time_again
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
@@ -59,7 +58,8 @@ class Passes:
                 }
                 self._builds[record] = build
                 # Each pass stores the record again, and to write out a trace takes milliseconds.
-                record.candidate._trace = StoredTrace.of(record.candidate.trace)
+                record.candidate._stored = record.candidate._stored_trace()
+                record.candidate._trace = None
             self._log.add(record, self.records)
             vars(record.candidate).pop("plan", None)  # the bulk of a record
             yield record

@@ -9,8 +9,9 @@ from typing import Any
 
 from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.plugins import load_plugin
+from metaschedule.database import benchmark_log
 from metaschedule.database.database import Database
-from metaschedule.research import benchmark_log, figures, report_records, score_table
+from metaschedule.research import figures, report_records, score_table
 from metaschedule.research.calls import load
 from metaschedule.research.comparison import arms_table, spaces_table, summary_table
 from metaschedule.research.experiment import Experiment
@@ -83,7 +84,7 @@ def _mixed(experiment: Experiment, database: Database) -> list[str]:
     """The workloads whose runs were not all measured under one configuration, as on a cluster."""
     # A run of version 1 or 2 does not name its records.
     labels = {run.records: run.workload for run in experiment.runs.values() if run.records}
-    found = {}
+    found: dict[str, None] = {}
     for workload, target in database.tasks():
         by_label = grouped(database.records(workload, target), lambda each: labels.get(each.run))
         for label, records in by_label.items():

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler.ir.arg_info import TensorInfo
-from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import FormatError, ScheduleError
 from metaschedule.core.plugins import name_of, new_plugin, unshared
@@ -88,8 +86,7 @@ def _labels(workloads: Sequence[Any]) -> dict[str, str]:
     """By key: a name with its input shapes, and some of the key where those are not enough."""
     labels = {}
     for workload in workloads:
-        inputs = workload._signature.inputs if isinstance(workload, Workload) else []
-        shapes = ["×".join(map(str, i.shape)) for i in inputs if isinstance(i, TensorInfo)]
+        shapes = ["×".join(map(str, shape)) for shape in workload._input_shapes()]
         labels[workload.key] = f"{workload.name} {', '.join(shapes[:2])}".strip()
     counts = Counter(labels.values())
     return {
@@ -118,7 +115,7 @@ def _line(summary: _Summary) -> list[object]:
     if best is None:
         return [summary.label, "-", *counts, "-", "-", "-"]
     workload, seconds, spread = best.candidate.workload, best.seconds, best.spread
-    speed = workload.flops() / seconds / 1e9 if isinstance(workload, Workload) and seconds else None
+    speed = flops / seconds / 1e9 if (flops := workload.flops()) and seconds else None
     return [
         summary.label, best.run, *counts, microseconds(seconds),
         "-" if spread is None else f"{spread:.1%}", "-" if speed is None else f"{speed:,.1f}",
@@ -193,15 +190,15 @@ def _best(page: Page, summaries: list[_Summary]) -> None:
             continue
         with page.folded(summary.label, shown=len(summaries) <= 3):
             candidate = summary.best.candidate
-            if parameters := getattr(candidate.workload, "parameters", None):
-                page.code(describe(dict(zip(parameters, candidate.decisions))))
+            if candidate.workload.parameters:
+                page.code(describe(candidate.configuration))
                 continue
             try:
-                plan, trace = candidate.plan, candidate.trace
+                texts = [each for each in (candidate.plan, candidate.trace) if each]
             except (ScheduleError, FormatError) as error:
                 page.text(f"Its trace does not replay: {error}")
                 continue
-            if plan is not None:
-                page.code(plan)
-            with page.folded("Trace", shown=plan is None):
-                page.code(trace)
+            page.code(texts[0])
+            for trace in texts[1:]:
+                with page.folded("Trace"):
+                    page.code(trace)

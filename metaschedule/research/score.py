@@ -17,10 +17,10 @@ from metaschedule.core.errors import ArgumentError
 from metaschedule.core.plugins import load_plugin, name_of, unshared
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.logs import read_records
+from metaschedule.database.datasets import TRAIN, Dataset, space_of
 from metaschedule.database.record_filter import RecordFilter
+from metaschedule.problems.logs.reading import read_records
 from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
-from metaschedule.research.datasets import TRAIN, Dataset, space_of
 from metaschedule.research.score_table import CEILING, Scores, save_splits
 from metaschedule.research.splits import (
     HOLD_OUTS,
@@ -100,8 +100,7 @@ def score(
         ]
     # Replaying every trace now keeps that cost out of the first model's time.
     used = [e for own in splits.values() for fold in own for e in (*fold.train, *fold.test)]
-    plans = [each.record.candidate.plan for each in used]
-    if cost_models is None and any(plan is None for plan in plans):
+    if not all([each.record.candidate.plan for each in used]) and cost_models is None:  # noqa: C419
         del models["analytic"]
     tests = {kind: [FoldTest(fold, tunings[-1], note) for fold in splits[kind]] for kind in splits}
     for kind, each in tests.items():

@@ -24,9 +24,10 @@ from typing import Any
 from metaschedule.core import plugins, user_code
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.identity import Identity
+from metaschedule.core.tunable import Tunable
 from metaschedule.database import dump, rows
 from metaschedule.database.files import is_database, replacing, replacing_log
-from metaschedule.research.replay import ReplaySpace
+from metaschedule.problems.replay import ReplaySpace
 
 SOURCE = "source"
 _LARGEST_COPY = 256 << 20
@@ -34,7 +35,7 @@ _LARGEST_COPY = 256 << 20
 
 def keep(value: Any, folder: Path) -> dict[str, Any]:
     """Copy what `value` needs into the folder, and give what `restore` takes."""
-    if hasattr(value, "tuning_sizes") and not getattr(value, "samples", None):
+    if isinstance(value, Tunable) and value._kind.has_compiler and not value.samples:
         return {"workload": value.as_json()}
     identity = Identity(value)
     copies = _Copies(folder, Path(SOURCE, identity.key[:16]))

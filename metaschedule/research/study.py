@@ -14,22 +14,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from metaschedule import version
-from metaschedule.compiler.target import as_runtime
 from metaschedule.core import host, plugins
 from metaschedule.core.checks import whole
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.identity import Identity
 from metaschedule.core.record import Record, best_of
+from metaschedule.core.runtime import as_runtime
 from metaschedule.core.space import Space
 from metaschedule.database.database import Database
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
+from metaschedule.problems.replay import ReplaySpace
 from metaschedule.research import calls, sources
 from metaschedule.research.arms import KINDS, Arm, other_labels
 from metaschedule.research.calls import Call, StoredArm, Subject
 from metaschedule.research.experiment import Experiment
 from metaschedule.research.folder import DATABASE, Folder
-from metaschedule.research.replay import ReplaySpace
 from metaschedule.research.runs import PHASES, Run
 from metaschedule.research.winners import time_winners
 from metaschedule.tuning.interfaces import Task
@@ -79,8 +79,8 @@ class Study:
         self._scope = tuple(subjects)
         if not all(isinstance(each, ReplaySpace) for each in subjects.values()):
             self._live = plugins.load_plugin("builder", builder), load_runner(runner, runtime)
-            self._target = target or getattr(self._live[1], "target", None)
-            self._settings |= {"target": target and measured_on(target, self._live[1]).as_json()}
+            self._target = target
+            self._settings |= {"target": target.as_json() if hasattr(target, "key") else target}
             self._settings |= {"runtime": runtime and as_runtime(runtime).as_json()}
         stored = [(self._stored_arm(arm), _pinned(arm)) for arm in arms]
         self._cases = [list(self._cases_of(*pair, stored)) for pair in subjects.items()]
@@ -107,10 +107,10 @@ class Study:
             workload, target, tools = given.workload, given.target, (given.builder, given.runner)
             key = self._identity(given)
         else:
-            workload, target, tools = given, measured_on(self._target, self._live[1]), self._live
-            samples = getattr(given, "samples", None)
+            workload, tools = given, self._live
+            target = measured_on(given._kind, self._target, tools[1])
             here = None if getattr(tools[1], "remote", False) else _machine()
-            key = self._identity(*tools, given.key, samples, target.key, here, version.LOWERING)
+            key = self._identity(*tools, given, target.key, here, version.LOWERING)
         subject = Subject([label, *other_labels(label, workload, target)], key)
         for arm, specs in arms:
             space, name = specs["space"], arm.names["space"]
@@ -239,7 +239,7 @@ class Study:
             return
         if len(made) == len(cases):  # one arm may be hopeless, but all of them point at a fault
             check_not_all_failed(subject.labels[0], list(itertools.chain(*made.values())))
-        if getattr(tuner.runner, "exact", False):
+        if getattr(tuner.runner, "exact", False) or cases[0].workload._timed_by_user:
             return
         earlier = [arm for call in calls.stored_calls(self._folder) for arm in call.arms]
         files = {

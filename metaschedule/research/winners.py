@@ -10,10 +10,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metaschedule.compiler.measurement.runner import LocalRunner
 from metaschedule.core.record import Record, rank
 from metaschedule.measurement.final_timing import time_finalists
 from metaschedule.measurement.interfaces import Builder, Runner
+from metaschedule.measurement.local import LocalRunner
 
 _ROUNDS, _SAMPLES = 7, 3
 

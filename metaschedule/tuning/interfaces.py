@@ -5,17 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 import numpy as np
 
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.record import Record, best_of
-
-if TYPE_CHECKING:
-    from metaschedule.compiler.ir.workload import Workload
-    from metaschedule.compiler.space.candidate import Candidate
-    from metaschedule.compiler.target import Target
-    from metaschedule.core.space import Space
+from metaschedule.core.space import Space
 
 
 class CostModel(ABC):
@@ -67,8 +63,8 @@ class SearchContext:
     compare. `trials` is the most that is left to spend, if known.
     """
 
-    workload: Workload
-    target: Target
+    workload: Any
+    target: Any
     space: Space
     cost_model: CostModel
     rng: np.random.Generator
@@ -100,8 +96,8 @@ class SearchStrategy(ABC):
 class Task:
     """A workload being tuned: how often it occurs, and the records of this run so far."""
 
-    workload: Workload
-    target: Target
+    workload: Any
+    target: Any
     weight: float = 1.0
     records: list[Record] = field(default_factory=list)
     history: list[Record] = field(default_factory=list, repr=False)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import MetaScheduleError, PluginError
 from metaschedule.core.record import Record, copies
@@ -69,7 +69,8 @@ class TuningLoop:
         self._changed: set[Task] = set()
         self._flying: dict[Candidate, _Batch] = {}
         self._watch = Stopwatch()
-        self._pipeline = pipeline(self.builder, self.runner, self.batch_size)
+        kind = self.tasks[0].workload._kind
+        self._pipeline = pipeline(self.builder, self.runner, self.batch_size, kind)
         for callback in self.callbacks:
             callback.on_start(self.tasks, self.trials)
         try:
@@ -165,7 +166,8 @@ class TuningLoop:
         for task in sorted(shares, key=lambda each: -shares[each]):
             if time.perf_counter() > self.started + (self.time_limit or math.inf):
                 return
-            if task not in self._changed and any(record.final for record in task.records):
+            settled = task not in self._changed and any(record.final for record in task.records)
+            if settled or task.workload._timed_by_user:
                 continue
             if chosen := finalists(task):
                 budget = len(task.records) // _TRIALS_A_FINAL

@@ -22,7 +22,7 @@ class Label(NamedTuple):
 
     def on(self, task: Task) -> str:
         """The identity on a task, whose sample inputs decide its times too."""
-        samples = getattr(task.workload, "samples", None)
+        samples = task.workload.samples
         return digest([self.identity, identity(samples)]) if samples else self.identity
 
 
@@ -40,14 +40,14 @@ def claimed(store: Database, tasks: Sequence[Task], label: Label) -> Iterator[st
             wanted = label.on(task)
             for run, found in store._run_identities(task.workload, target):
                 ours[run] = ours.get(run, True) and found == wanted
-        name = next((each for each, own in ours.items() if own), None)
-        if name is None:
-            longer = f"{label.name}/{label.identity[:8]}"
-            numbered = (f"{longer}-{number}" for number in itertools.count(2))
-            free = (e for e in itertools.chain([label.name, longer], numbered) if e not in ours)
+        longer = f"{label.name}/{label.identity[:8]}"
+        numbered = (f"{longer}-{number}" for number in itertools.count(2))
+        free = (
+            each for each in itertools.chain([label.name, longer], numbered) if each not in ours
+        )
+        name = next((each for each, own in ours.items() if own), None) or next(free)
+        try:
+            claims.enter_context(store._claimed(name, workloads, target))
+        except DatabaseError:  # another run has just begun under it
             name = next(free)
-            try:
-                claims.enter_context(store._claimed(name, workloads, target))
-            except DatabaseError:  # another run has just begun under it
-                name = longer
         yield name

@@ -7,7 +7,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Sequence
 
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import PluginError
 from metaschedule.core.record import Record, best_of, comparable, copies, is_current, rank
 from metaschedule.tuning.interfaces import SearchStrategy, Task

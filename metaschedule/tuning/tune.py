@@ -10,16 +10,15 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement.inputs import require_room
-from metaschedule.compiler.measurement.runner import LocalRunner
-from metaschedule.compiler.target import Runtime, TargetLike
 from metaschedule.core.checks import whole, whole_or_none
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.identity import Identity
 from metaschedule.core.plugins import is_object, load_plugin, name_of
 from metaschedule.core.record import Record
+from metaschedule.core.runtime import Runtime
+from metaschedule.core.tunable import KINDS, PROGRAMS, Tunable
 from metaschedule.database.database import DatabaseLike, opened
+from metaschedule.measurement.local import LocalRunner
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
 from metaschedule.tuning.interfaces import Callback, Task
 from metaschedule.tuning.resuming import Label
@@ -35,7 +34,7 @@ def tune(
     cost_model: Any = "xgboost",
     seed: int = 0,
     space: Any = "default",
-    target: TargetLike = None,
+    target: Any = None,
     runtime: Runtime | None = None,
     builder: Any = "local",
     runner: Any = "local",
@@ -58,9 +57,10 @@ def tune(
     listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
     watchers: list[Callback] = [_Watcher(each) for each in listed]
     builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
-    if target is None:
-        target = getattr(space if is_object("space", space) else runner, "target", None)
-    goal = measured_on(target, runner)
+    subjects = {} if hasattr(workload, "_resolve") else _weights(workload)
+    if target is None and is_object("space", space):
+        target = space.target
+    goal = measured_on(next((each._kind for each in subjects), KINDS[PROGRAMS]), target, runner)
     if isinstance(runner, LocalRunner) and hasattr(workload, "_weight_bytes"):
         runner = runner._for_model(workload._weight_bytes, goal)
 
@@ -69,13 +69,11 @@ def tune(
     tuner = Tuner(*search, builder, runner, task_scheduler, batch_size, warm_start, watchers)
     name = run or "/".join([*map(name_of, search), f"seed={seed}"])
     place = getattr(database, "path", database)
-    subjects = () if hasattr(workload, "tasks") else _weights(workload)
     scope = str(place), *([each.key for each in subjects] or [repr(workload)])
     ingredients = *tuner.ingredients(), seed, repr(run)  # a name of the user's keeps runs apart
     identity = None if database is None else Identity(*ingredients, scope=scope)
-    for each in subjects:
-        if isinstance(runner, LocalRunner) and isinstance(each, Workload):
-            require_room(each)
+    for each in subjects if isinstance(runner, LocalRunner) else ():
+        each._kind.prepare(each)
 
     def execute(tuner: Tuner, work: Any, budget: Budget) -> TuneResult:
         tasks = [Task(each, goal, weight) for each, weight in _weights(work).items()]
@@ -132,11 +130,13 @@ def _weights(work: Any) -> dict[Any, float]:
     weights: dict[Any, float] = {}
     for each, weight in pairs:
         usable = isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf
-        if not hasattr(each, "tuning_sizes") or not usable:
+        if not isinstance(each, Tunable) or not usable:
             raise ArgumentError(
                 f"tune takes a graph, or workloads with positive weights, not {each!r:.60}"
             )
         weights[each] = weights.get(each, 0.0) + weight
     if not weights:
         raise ArgumentError("there is no workload to tune")
+    if len({each._kind for each in weights}) > 1:
+        raise ArgumentError("the workloads of one run must be of one kind. Tune the others apart.")
     return weights

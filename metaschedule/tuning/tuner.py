@@ -57,6 +57,11 @@ class TuneResult:
     def best(self) -> Record:
         """The best record; with several tasks, that of the one that takes most of the time."""
         known = [(task.weight, best) for task in self.tasks if (best := task.best)]
+        if not known and any(each.status == "slow" for each in self.records):
+            raise TuningError(
+                f"every trial of run {self.run!r} was cut short, far behind the untuned kernel. "
+                "To time them all the same, give runner=ms.LocalRunner(repeats=3)."
+            )
         if not known:
             raise TuningError(f"run {self.run!r} has measured nothing yet")
         return max(known, key=lambda pair: pair[0] * pair[1].cost)[1]

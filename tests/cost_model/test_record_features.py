@@ -10,7 +10,7 @@ from cost_model.decision_features import DecisionFeatures
 from cost_model.sequence_features import SequenceFeatures
 from cost_model.xgboost_model import XGBoostModel
 from metaschedule import ops
-from metaschedule.database.logs import read_records
+from metaschedule.problems.logs.reading import read_records
 
 
 def named(extractor, candidate):

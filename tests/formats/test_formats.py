@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import metaschedule as ms
-from metaschedule.database.logs import read_records
+from metaschedule.problems.logs.reading import read_records
 
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(str(HERE / "write.py"))

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import metaschedule as ms
-from metaschedule.database import parts, rows
-from metaschedule.database.logs import read_records
-from metaschedule.research import benchmark_log
+from metaschedule.database import benchmark_log, parts, rows
+from metaschedule.problems.logs.reading import read_records
 
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(str(HERE / "write_results.py"))

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metaschedule as ms
-from metaschedule.compiler.target import as_runtime, supported_isas
+from metaschedule.compiler.target import supported_isas
 from metaschedule.core import host
+from metaschedule.core.runtime import as_runtime
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
+from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 
 STRATEGIES = ["random", "evolutionary", "annealing", "droplet", "mcts", "bayesian"]
 
@@ -24,7 +24,7 @@ def grid(*widths, cost=bowl):
     workload = ForeignWorkload(f"grid{widths}", "grid", "grid", "test", parameters)
     records = []
     for point in itertools.product(*parameters.values()):
-        candidate = ForeignCandidate(workload, ForeignTarget("gpu"), ms.Trace(), point, str(point))
+        candidate = foreign_candidate(workload, ForeignTarget("gpu"), point)
         status, timings = ("ok", {(): (cost(point),)}) if cost(point) else ("crash", {})
         records.append(ms.Record(candidate, status, timings, phases={"build": 2.0, "run": 1.0}))
     return ms.ReplaySpace(records)

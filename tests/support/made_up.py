@@ -7,8 +7,8 @@ import numpy as np
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.database.foreign import ForeignCandidate, ForeignTarget, ForeignWorkload
-from metaschedule.database.stored_trace import StoredTrace
+from metaschedule.core.stored import StoredTrace
+from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload
 
 VALUES = tuple(range(1, 9))
 
@@ -26,8 +26,8 @@ def grid(name="grid", count=512, scale=1e-3, best=3, family=None, target="gpu", 
     points = rng.permutation(list(itertools.product(VALUES, repeat=3)))[:count].tolist()
     records = []
     for point in map(tuple, points):
-        trace = StoredTrace("[]", (), lambda text: ())
-        candidate = ForeignCandidate(workload, ForeignTarget(target), trace, point, str(point))
+        trace = StoredTrace("[]", ())
+        candidate = ms.Candidate._restore(workload, trace, ForeignTarget(target), point, str(point))
         times = scale * bowl(point, best) * np.exp(noise * rng.normal(size=4))
         records.append(ms.Record(candidate, timings={(): tuple(times.tolist())}, **more))
     return records

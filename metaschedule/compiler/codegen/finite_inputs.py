@@ -45,7 +45,8 @@ def _untuned(workload: Workload, target: Target, *details: object) -> Plan:
     rules = [each for each in default_rules(target) if each.name != "masks"]
     candidate = design_space(workload, target, rules=rules).default()
     assert candidate is not None
-    return candidate.plan
+    plan: Plan = candidate.plan
+    return plan
 
 
 def assumptions_hold(frame: Frame, assumptions: Sequence[Assumption]) -> Value:

@@ -9,8 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import llvmlite.binding as llvm
-
+from metaschedule.compiler.llvm import llvm
 from metaschedule.compiler.target import ISAS, Target
 from metaschedule.core.errors import BuildError
 from metaschedule.core.fork_locks import fork_waits_for
@@ -23,7 +22,6 @@ _BACKEND_LEVEL = 2
 _CPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "true"}
 _USUAL_OPTIONS = {"enable-misched": "true", "disable-lsr": "false"}
 _options_lock = fork_waits_for(threading.RLock())
-fork_waits_for(llvm.ffi.lib._lock._lock)  # llvmlite holds it during every call
 
 
 def object_code(text: str | Sequence[str], target: Target, hidden: Sequence[str] = ()) -> bytes:
@@ -50,10 +48,12 @@ def text_constant(name: str, text: str) -> str:
 @functools.cache
 def machine(isa: str) -> Any:
     """LLVM's back end for an instruction set."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(f"{ISAS[isa].arch}-unknown-linux-gnu").create_target_machine(
-        cpu=ISAS[isa].baseline, opt=_BACKEND_LEVEL, reloc="pic", codemodel="small"
+    return (
+        llvm()
+        .Target.from_triple(f"{ISAS[isa].arch}-unknown-linux-gnu")
+        .create_target_machine(
+            cpu=ISAS[isa].baseline, opt=_BACKEND_LEVEL, reloc="pic", codemodel="small"
+        )
     )
 
 
@@ -62,11 +62,11 @@ def parsed(texts: Sequence[str], backend: Any, options: Mapping[str, str]) -> It
     """One checked module. While it is open, LLVM has these options."""
     head = f'target datalayout = "{backend.target_data}" target triple = "{backend.triple}" '
     # A context of its own, since the global one keeps every type and constant for ever.
-    with llvm.create_context() as context, contextlib.ExitStack() as stack:
+    with llvm().create_context() as context, contextlib.ExitStack() as stack:
         try:
-            module = stack.enter_context(llvm.parse_assembly(head + texts[0], context))
+            module = stack.enter_context(llvm().parse_assembly(head + texts[0], context))
             for text in texts[1:]:
-                module.link_in(llvm.parse_assembly(head + text, context))
+                module.link_in(llvm().parse_assembly(head + text, context))
             module.verify()
         except RuntimeError as error:
             raise BuildError(f"LLVM refuses the generated code: {str(error)[:500]}") from None
@@ -80,8 +80,8 @@ def _setting(options: Mapping[str, str]) -> Iterator[None]:
     with _options_lock:
         try:
             for name, ours in options.items():
-                llvm.set_option("metaschedule", f"-{name}={ours}")
+                llvm().set_option("metaschedule", f"-{name}={ours}")
             yield
         finally:
             for name, usual in _USUAL_OPTIONS.items():
-                llvm.set_option("metaschedule", f"-{name}={usual}")
+                llvm().set_option("metaschedule", f"-{name}={usual}")

@@ -16,8 +16,9 @@ from metaschedule.compiler.gpu.architectures import (
     Architecture,
     capability,
 )
-from metaschedule.compiler.target import Runtime, Target, TargetLike, checked_options, split_spec
+from metaschedule.compiler.target import Target, TargetLike, checked_options, split_spec
 from metaschedule.core.errors import TargetError, suggest
+from metaschedule.core.runtime import Runtime
 
 _EMULATOR = "emulator"  # in place of a GPU's name
 _SHARED, _THREADS = "max-shared-memory-per-block", "max-threads-per-block"

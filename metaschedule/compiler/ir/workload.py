@@ -21,17 +21,21 @@ from metaschedule.compiler.ir.program import Buffer
 from metaschedule.compiler.ir.signature import Signature, as_array, as_scalar
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, FormatError, WorkloadError, suggest
+from metaschedule.core.tunable import PROGRAMS, Tunable
 
 FORMAT_VERSION = 1
 
 
-class Workload:
+class Workload(Tunable):
     """The program that computes `outputs` from `inputs`, which are tensors and scalars.
 
     Two workloads are equal when they compute the same, whatever they and their tensors are called.
     `samples` gives, by name, the inputs to tune with that cannot be random, such as indices: a
     value, or a function that takes the sizes as keywords. They are not stored.
     """
+
+    features = "plan"
+    _kind_name = PROGRAMS
 
     def __init__(
         self,
@@ -71,12 +75,10 @@ class Workload:
 
     @property
     def size_names(self) -> tuple[str, ...]:
-        """The symbolic sizes, in the order that every tuple of sizes follows."""
         return self._signature.sizes
 
     @property
     def tuning_sizes(self) -> dict[tuple[int, ...], float]:
-        """The sizes that each candidate is timed at, with their weights; `{(): 1.0}` if static."""
         return dict(self._program.tuning_sizes)
 
     @functools.cached_property
@@ -168,11 +170,20 @@ class Workload:
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_text, (self._text,)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Workload) and self.key == other.key
+    def _input_shapes(self) -> list[tuple[Any, ...]]:
+        return [info.shape for info in self._signature.inputs if isinstance(info, TensorInfo)]
 
-    def __hash__(self) -> int:
-        return hash(self.key)
+    def _extents(self) -> list[float]:
+        """The logarithm of each loop's extent, averaged over the sizes that it is tuned for."""
+        points = [(dict(zip(self.size_names, at)), w) for at, w in self.tuning_sizes.items()]
+        return [
+            sum(weight * math.log2(max(extent.evaluate(sizes), 1)) for sizes, weight in points)
+            for stage in self._program.stages
+            for extent in stage.extents.values()
+        ]
+
+    def _definition_text(self) -> str:
+        return str(self)
 
     def __repr__(self) -> str:
         arguments = [

@@ -4,81 +4,60 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import math
-import numbers
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import wait
-from typing import Any
 
 from metaschedule.compiler.codegen.entry import Lowered, lower
 from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.schedule.trace import Trace
-from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.target import Target
 from metaschedule.core import host
-from metaschedule.core.checks import whole_or_none
-from metaschedule.core.errors import ArgumentError, MetaScheduleError
+from metaschedule.core.candidate import Candidate
+from metaschedule.core.errors import MetaScheduleError
 from metaschedule.measurement.core_locks import own_cores
-from metaschedule.measurement.interfaces import Build, Builder
+from metaschedule.measurement.interfaces import Build
 from metaschedule.measurement.worker import Failure, Worker, borrowed
 
-_LONGEST_TIMEOUT = 86_400
+
+def build_kernels(candidates: Sequence[Candidate], most: int | None, timeout: float) -> list[Build]:
+    """In at most `most` workers, with `timeout` seconds for each."""
+    waiting = list(enumerate(candidates))[::-1]
+    builds: dict[int, Build] = {}
+    jobs: dict[Worker, tuple[int, float]] = {}  # the candidate's index, and when it was sent
+    count = min(most or host.usable_cores(), len(candidates))
+    with own_cores(), borrowed("builder", count) as workers:
+        while waiting or jobs:
+            for worker in workers:
+                if waiting and worker not in jobs:
+                    index, candidate = waiting.pop()
+                    worker.start()
+                    worker.send(_build, candidate.workload, candidate.trace, candidate.target)
+                    jobs[worker] = index, time.perf_counter()
+            oldest = min(began for _, began in jobs.values())
+            patience = oldest + timeout - time.perf_counter()
+            ready = wait([worker.connection for worker in jobs], max(patience, 0))
+            for worker, (index, began) in list(jobs.items()):
+                seconds = time.perf_counter() - began
+                if worker.connection in ready or seconds >= timeout:
+                    del jobs[worker]
+                    # The builds overlap, so each is charged its share of the wall time.
+                    builds[index] = Build(
+                        candidates[index], *_result(worker, timeout), seconds / count
+                    )
+    return [builds[index] for index in range(len(candidates))]
 
 
-class LocalBuilder(Builder):
-    """Builds in `workers` processes, by default one a core, with `timeout` seconds for each."""
-
-    def __init__(self, workers: int | None = None, timeout: float = 60) -> None:
-        self.workers, self.timeout = whole_or_none("workers", workers), check_timeout(timeout)
-
-    def build(self, candidates: Sequence[Candidate]) -> list[Build]:
-        if not all(isinstance(each.workload, Workload) for each in candidates):
-            raise ArgumentError("a candidate imported from another tuner cannot be compiled")
-        waiting = list(enumerate(candidates))[::-1]
-        builds: dict[int, Build] = {}
-        jobs: dict[Worker, tuple[int, float]] = {}  # the candidate's index, and when it was sent
-        count = min(self.workers or host.usable_cores(), len(candidates))
-        with own_cores(), borrowed("builder", count) as workers:
-            while waiting or jobs:
-                for worker in workers:
-                    if waiting and worker not in jobs:
-                        index, candidate = waiting.pop()
-                        worker.start()
-                        worker.send(_build, candidate.workload, candidate.trace, candidate.target)
-                        jobs[worker] = index, time.perf_counter()
-                oldest = min(began for _, began in jobs.values())
-                patience = oldest + self.timeout - time.perf_counter()
-                ready = wait([worker.connection for worker in jobs], max(patience, 0))
-                for worker, (index, began) in list(jobs.items()):
-                    seconds = time.perf_counter() - began
-                    if worker.connection in ready or seconds >= self.timeout:
-                        del jobs[worker]
-                        # The builds overlap, so each is charged its share of the wall time.
-                        builds[index] = Build(
-                            candidates[index], *self._result(worker), seconds / count
-                        )
-        return [builds[index] for index in range(len(candidates))]
-
-    def ingredients(self) -> list[Any]:
-        return [self.timeout]
-
-    def _result(self, worker: Worker) -> tuple[bytes, str | None]:
-        try:
-            return worker.receive(0), None
-        except Failure as failure:
-            late = failure.status == "timeout"
-            return b"", f"the build took over {self.timeout:g} s" if late else str(failure)
-        except MetaScheduleError as error:
-            return b"", f"{type(error).__name__}: {error}"
-
-
-def check_timeout(value: Any) -> float:
-    if not isinstance(value, numbers.Real) or math.isnan(value) or float(value) <= 0:
-        raise ArgumentError(f"timeout must be a positive number of seconds, not {value!r:.60}")
-    return min(float(value), _LONGEST_TIMEOUT)
+def _result(worker: Worker, timeout: float) -> tuple[bytes, str | None]:
+    try:
+        return worker.receive(0), None
+    except Failure as failure:
+        late = failure.status == "timeout"
+        return b"", f"the build took over {timeout:g} s" if late else str(failure)
+    except MetaScheduleError as error:
+        return b"", f"{type(error).__name__}: {error}"
 
 
 def measurable(lowered: Lowered) -> bytes:

@@ -28,8 +28,9 @@ from metaschedule.compiler.runtime.arrays import address, slots_format
 from metaschedule.compiler.runtime.kernel import failure
 from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.space.design import default_candidate
-from metaschedule.compiler.target import Runtime, Target, require_features
+from metaschedule.compiler.target import Target, require_features
 from metaschedule.core.errors import ArgumentError, DeviceError
+from metaschedule.core.runtime import Runtime
 from metaschedule.measurement import sampling
 
 _CACHE_BYTES = 400 << 20

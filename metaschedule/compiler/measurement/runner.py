@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import math
 import pickle
@@ -10,25 +9,22 @@ import statistics
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from metaschedule.compiler import host
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement import harness, untuned_failures
-from metaschedule.compiler.measurement.builder import check_timeout
 from metaschedule.compiler.measurement.cases import Run, WrongResult, examine_doubtful
-from metaschedule.compiler.measurement.eviction import can_evict
 from metaschedule.compiler.measurement.inputs import samples_at
 from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.runtime.pool import pinned_cores
 from metaschedule.compiler.space.design import default_candidate
-from metaschedule.compiler.target import Runtime, Target, as_runtime, require_features
-from metaschedule.core.checks import whole_or_none
+from metaschedule.compiler.target import Target, require_features
 from metaschedule.core.errors import ArgumentError, DeviceError, MetaScheduleError, TuningError
-from metaschedule.core.record import conditions_of
 from metaschedule.measurement.core_locks import own_cores
-from metaschedule.measurement.interfaces import Build, Measurement, Runner
+from metaschedule.measurement.interfaces import Build, Measurement
+from metaschedule.measurement.local import LocalRunner
 from metaschedule.measurement.worker import Failure, Worker, borrowed
 
 _ORACLE_SECONDS = 300  # for making the reference, or for examining one doubtful output
@@ -42,134 +38,25 @@ _NEGLIGIBLE_SECONDS = 0.3e-3  # is added to the best, since a short run is not w
 _CUT_SHORT = "cut short, far behind the best"
 
 
-class LocalRunner(Runner):
-    """Measures on this machine.
-
-    A candidate far behind the best so far is dropped after a run or two, and a close one is timed
-    for some milliseconds; with `repeats`, each gets that many samples, and none is cut short. A run
-    times out when it takes `timeout` seconds longer than twice the untuned kernel. If it is `cold`,
-    constants come from main memory in every call; by default, only those of a large model do.
-    """
-
-    def __init__(
-        self,
-        runtime: Runtime | None = None,
-        timeout: float = 10,
-        repeats: int | None = None,
-        cold: bool | None = None,
-    ) -> None:
-        if not isinstance(cold, bool | None):
-            raise ArgumentError(f"cold must be True, False or None, not {cold!r:.60}")
-        if cold and not can_evict():
-            raise ArgumentError("cold=True needs an x86 CPU with the instruction clflushopt")
-        self.runtime, self.cold = as_runtime(runtime), cold
-        self.timeout, self.repeats = check_timeout(timeout), whole_or_none("repeats", repeats)
-        self._tasks: dict[tuple[str, str], _Task] = {}
-
-    def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
-        for build in builds:
-            workload, target = build.candidate.workload, build.candidate.target
-            if (workload.key, target.key) not in self._tasks:
-                task = _Task(workload, target, self.runtime, bool(self.cold))
-                self._tasks[workload.key, target.key] = task
-            task = self._tasks[workload.key, target.key]
-            if target.kind == "llvm" and not target.features <= host.features():
-                require_features(build.candidate.plan._features)
-            with own_cores(), borrowed("runner") as (worker,):
-                began = time.perf_counter()
-                timings, status, error = self._measure(worker, task, build)
-                seconds = time.perf_counter() - began
-            yield Measurement(
-                timings, status, error, task.reference, seconds, task.environment, task.untuned_key
-            )
-
-    def ingredients(self) -> list[Any]:
-        return [self.runtime, self.timeout, self.repeats, bool(self.cold)]
-
-    def _for_model(self, weight_bytes: int, target: Target) -> LocalRunner:
-        """The runner for a model's tasks. Large weights are evicted between two runs of a layer."""
-        if self.cold is not None or not target._runs_cold(weight_bytes) or not can_evict():
-            return self
-        other = copy.copy(self)
-        other.cold, other._tasks = True, {}
-        return other
-
-    def _conditions(self, workload: Workload, target: Target) -> str:
-        """Those that its records of this task will have."""
-        cold = _is_cold(workload, target, bool(self.cold))
-        return conditions_of(self.runtime.as_json() | {"cold": cold})
-
-    def _forget(self) -> None:
-        """Time what follows without regard to the best candidates so far."""
-        self._tasks.clear()
-
-    def _measure(self, worker: Worker, task: _Task, build: Build) -> tuple[Any, str, str | None]:
-        task.select(worker, self.timeout)
-        task.follow_drift(worker, self.timeout)
-        cutoff = build.cutoff if self.repeats is None else math.inf
-        paces = task.paces(build.candidate._rivals_untuned)
-        limits = task.limits(paces, cutoff, self.timeout)
-        patience = self.timeout + 2 * sum(task.untuned_firsts)
-        if task.can_cut:  # the watchdog comes first, and saves the worker
-            patience += sum(each + harness.retry_limit(each) for each in limits if each < math.inf)
-        try:
-            runs = _checked_call(worker, patience, harness.check, build.code, limits)
-            if any(run.cut for run in runs.values()):
-                return task.bounds(runs, paces, cutoff, limits), "slow", _CUT_SHORT
-            once = sum(run.seconds for run in runs.values())
-            patience = self.timeout + 3 * once * (self.repeats or 8)
-            times = _checked_call(
-                worker, patience, harness.time_checked, task.times_to_beat(), self.repeats
-            )
-        except Failure as failure:
-            return {}, failure.status, str(failure)
-        except WrongResult as error:
-            worker.stop()  # it may have written anywhere
-            return {}, "wrong_result", str(error)
-        except DeviceError as error:
-            worker.stop()  # a GPU's context is of no more use
-            return {}, "crash", str(error)
-        except MetaScheduleError as error:
-            return {}, "build_error", str(error)
-        if task.is_beaten_by(times):  # or the machine has sped up since the last reference
-            task.follow_drift(worker, self.timeout, at_once=True)
-        task.note(times)
-        task.leaders = list(map(min, task.leaders, map(statistics.median, times)))
-        return dict(zip(task.workload.tuning_sizes, times)), "ok", None
+def runtime_options(workload: Workload, target: Target, runner: LocalRunner) -> dict[str, Any]:
+    """What a record says of how its kernel ran."""
+    cold = runner.cold and target.kind == "llvm" and workload._program.constants
+    return runner.runtime.as_json() | ({"cold": True} if cold else {})
 
 
-def _checked_call(worker: Worker, timeout: float, job: Callable[..., Any], *arguments: Any) -> Any:
-    """If the job meets a doubtful output, the oracle examines that, and the job starts again.
-
-    The oracle's results are kept, so the same output then passes at once.
-    """
-    while True:
-        try:
-            return worker.call(timeout, job, *arguments)
-        except Unexamined:
-            worker.call(_ORACLE_SECONDS, examine_doubtful)
-
-
-def _is_cold(workload: Workload, target: Target, asked: bool) -> bool:
-    return asked and target.kind == "llvm" and bool(workload._program.constants)
-
-
-class _Task:
+class KernelSession:
     """What a runner knows of one workload on one target."""
 
-    def __init__(
-        self, workload: Workload, target: Target, runtime: Runtime, cold: bool = False
-    ) -> None:
+    def __init__(self, workload: Workload, target: Target, runner: LocalRunner) -> None:
+        runtime, self.timeout, self.repeats = runner.runtime, runner.timeout, runner.repeats
         if (real := target._under(runtime)) != target:
             raise ArgumentError(
                 f"the emulator's times are not those of {target}. Measure for {real}."
             )
         target._require_runnable()
         self.workload, self._target, self._runtime = workload, target, runtime
-        self.environment = {**target._describe(), "runtime": runtime.as_json()}
-        self._cold = _is_cold(workload, target, cold)
-        if self._cold:
-            self.environment["runtime"]["cold"] = True
+        options = runtime_options(workload, target, runner)
+        self.environment, self._cold = {**target._describe(), "runtime": options}, "cold" in options
         if runtime.pin:
             self.environment["runtime"]["pinned_cores"] = pinned_cores(runtime, target)
         points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
@@ -188,7 +75,50 @@ class _Task:
         self._bests = [math.inf] * len(points)  # in units of the reference, so they follow drift
         self.leaders = [math.inf] * len(points)  # in seconds, and of candidates alone
 
-    def select(self, worker: Worker, timeout: float) -> None:
+    def measure(self, build: Build) -> Measurement:
+        if self._target.kind == "llvm" and not self._target.features <= host.features():
+            require_features(build.candidate.plan._features)
+        with own_cores(), borrowed("runner") as (worker,):
+            began = time.perf_counter()
+            outcome = self._measure(worker, build)
+            seconds = time.perf_counter() - began
+        return Measurement(*outcome, self.reference, seconds, self.environment, self.untuned_key)
+
+    def _measure(self, worker: Worker, build: Build) -> tuple[Any, str, str | None]:
+        self._select(worker)
+        self._follow_drift(worker)
+        cutoff = build.cutoff if self.repeats is None else math.inf
+        paces = self.paces(build.candidate._rivals_untuned)
+        limits = self.limits(paces, cutoff)
+        patience = self.timeout + 2 * sum(self.untuned_firsts)
+        if self.can_cut:  # the watchdog comes first, and saves the worker
+            patience += sum(each + harness.retry_limit(each) for each in limits if each < math.inf)
+        try:
+            runs = _checked_call(worker, patience, harness.check, build.code, limits)
+            if any(run.cut for run in runs.values()):
+                return self.bounds(runs, paces, cutoff, limits), "slow", _CUT_SHORT
+            once = sum(run.seconds for run in runs.values())
+            patience = self.timeout + 3 * once * (self.repeats or 8)
+            times = _checked_call(
+                worker, patience, harness.time_checked, self.times_to_beat(), self.repeats
+            )
+        except Failure as failure:
+            return {}, failure.status, str(failure)
+        except WrongResult as error:
+            worker.stop()  # it may have written anywhere
+            return {}, "wrong_result", str(error)
+        except DeviceError as error:
+            worker.stop()  # a GPU's context is of no more use
+            return {}, "crash", str(error)
+        except MetaScheduleError as error:
+            return {}, "build_error", str(error)
+        if self.is_beaten_by(times):  # or the machine has sped up since the last reference
+            self._follow_drift(worker, at_once=True)
+        self.note(times)
+        self.leaders = list(map(min, self.leaders, map(statistics.median, times)))
+        return dict(zip(self.workload.tuning_sizes, times)), "ok", None
+
+    def _select(self, worker: Worker) -> None:
         """Have the worker hold this task. If the untuned kernel fails, the oracle alone judges."""
         while worker.state is not self:
             worker.start()
@@ -198,7 +128,7 @@ class _Task:
             how = self._runtime, self._cold
             try:
                 self.untuned_key, firsts = worker.call(
-                    timeout + _ORACLE_SECONDS, harness.select, key, *how, *description
+                    self.timeout + _ORACLE_SECONDS, harness.select, key, *how, *description
                 )
             except ArgumentError:
                 raise
@@ -209,7 +139,7 @@ class _Task:
             else:
                 worker.state, self.untuned_firsts = self, firsts or self.untuned_firsts
 
-    def follow_drift(self, worker: Worker, timeout: float, at_once: bool = False) -> None:
+    def _follow_drift(self, worker: Worker, at_once: bool = False) -> None:
         """Time the untuned kernel when that is due, and set the reference from its recent times.
 
         A reference that is too slow flatters candidates, so it falls at once and rises slowly.
@@ -226,11 +156,13 @@ class _Task:
         ):
             began = time.perf_counter()
             try:
-                times = worker.call(timeout + 10 * sum(self.untuned_firsts), harness.time_untuned)
+                times = worker.call(
+                    self.timeout + 10 * sum(self.untuned_firsts), harness.time_untuned
+                )
             except (Failure, MetaScheduleError):
                 # It has passed before, so the process was killed or starved: skip this sample.
                 worker.stop()
-                self.select(worker, timeout)
+                self._select(worker)
                 return
             ended, self._untuned_latest = time.perf_counter(), times
             self._cost = min(ended - began, 1.5 * self._cost or math.inf)
@@ -258,12 +190,12 @@ class _Task:
         """The best time known at each size, which a hopeless candidate is far behind."""
         return list(map(min, self.leaders, self._untuned_latest)) if with_untuned else self.leaders
 
-    def limits(self, paces: Sequence[float], cutoff: float, timeout: float) -> list[float]:
+    def limits(self, paces: Sequence[float], cutoff: float) -> list[float]:
         """The seconds after which a checked run is cut short at each size."""
         if cutoff == math.inf:
             return [math.inf] * len(paces)
         return [
-            min(cutoff * (pace + _NEGLIGIBLE_SECONDS), timeout + 2 * untuned)
+            min(cutoff * (pace + _NEGLIGIBLE_SECONDS), self.timeout + 2 * untuned)
             for pace, untuned in zip(paces, self.untuned_firsts)
         ]
 
@@ -292,3 +224,15 @@ class _Task:
             "the whole reference instead, and times are not corrected for drift.",
             stacklevel=1,
         )
+
+
+def _checked_call(worker: Worker, timeout: float, job: Callable[..., Any], *arguments: Any) -> Any:
+    """If the job meets a doubtful output, the oracle examines that, and the job starts again.
+
+    The oracle's results are kept, so the same output then passes at once.
+    """
+    while True:
+        try:
+            return worker.call(timeout, job, *arguments)
+        except Unexamined:
+            worker.call(_ORACLE_SECONDS, examine_doubtful)

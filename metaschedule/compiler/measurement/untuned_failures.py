@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.record import Record, is_current
 
 FIELD = "untuned_failure"  # of a record's environment: why the untuned kernel failed its check

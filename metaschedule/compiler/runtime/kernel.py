@@ -27,7 +27,7 @@ from metaschedule.compiler.runtime.arrays import (
     require_memory,
     slots_format,
 )
-from metaschedule.compiler.target import Runtime, Target, require_features
+from metaschedule.compiler.target import Target, require_features
 from metaschedule.core import affinity
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import (
@@ -37,6 +37,7 @@ from metaschedule.core.errors import (
     MetaScheduleError,
     suggest,
 )
+from metaschedule.core.runtime import Runtime
 
 if TYPE_CHECKING:
     from metaschedule.core.record import Record

@@ -9,9 +9,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from metaschedule.compiler.codegen.objects import machine
+from metaschedule.compiler.llvm import llvm
 from metaschedule.compiler.target import supported_isas
 from metaschedule.core.errors import BuildError
 
@@ -27,7 +26,7 @@ class Library:
     """
 
     def __init__(self, code: bytes) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code)
+        builder = llvm().JITLibraryBuilder().add_object_img(code)
         try:
             symbols = dict(_global_symbols(code))
         except (struct.error, IndexError, ValueError):
@@ -39,7 +38,7 @@ class Library:
                 builder.import_symbol(name, _resolve(name))
         # A linker of its own, since a shared one keeps 9 KB of every library that it unloads.
         # Unlike the default kind, JITLink keeps an object's sections within reach of each other.
-        linker = llvm.create_lljit_compiler(machine(supported_isas()[0]), use_jit_link=True)
+        linker = llvm().create_lljit_compiler(machine(supported_isas()[0]), use_jit_link=True)
         try:
             tracker = builder.link(linker, "library")
         except RuntimeError as error:

@@ -14,8 +14,9 @@ import numpy as np
 
 from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.compiler.runtime.loader import Library
-from metaschedule.compiler.target import ISAS, Runtime, Target
+from metaschedule.compiler.target import ISAS, Target
 from metaschedule.core import host
+from metaschedule.core.runtime import Runtime
 
 FUNCTIONS = ("metaschedule_call", "metaschedule_time", "metaschedule_run")
 _RELAX = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.isb(i32 15)"}

@@ -9,12 +9,12 @@ from typing import Any
 from metaschedule.compiler.intrinsics.base import outside
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.likeliest import likeliest
 from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
 from metaschedule.compiler.space.sketches import from_rules, plugin_name
 from metaschedule.compiler.space.trace_space import Mutator, Part, Postprocessor, TraceSpace
 from metaschedule.compiler.target import Target, TargetLike, as_target
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.space import Space
 from metaschedule.rules import Rule, RuleOptions, ScheduleRule
@@ -56,7 +56,8 @@ def design_space(
     kinds = set(map(type, rules))
     complete = any(kinds >= set(map(type, own(goal))) for own in (default_rules, wide_rules))
     parts = [Part(each, schedule, tuple(postprocs), bool(priors), complete) for each in sketches]
-    return TraceSpace(name, workload, goal, parts, mutators, has_default=priors and not wide)
+    made_of = rules, schedule, tuple(mutators), tuple(postprocs), priors
+    return TraceSpace(name, workload, goal, parts, mutators, priors and not wide, made_of)
 
 
 def default_space(
@@ -107,6 +108,7 @@ def union(*spaces: Space) -> Space:
         [part for each in own for part in each.sketches],
         list(dict.fromkeys(mutator for each in own for mutator in each.mutators)),
         any(each.has_default for each in own),
+        own,
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from metaschedule.compiler.ir.program import Buffer
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.space import Space
 
 _EFFORT = 500  # blocks profiled in all
@@ -59,4 +59,4 @@ def _outgrows(candidate: Candidate) -> bool:
     ends = [{size.name: n * own.high for size, own in program.sizes.items()} for n in (1, 4)]
     near, far = (candidate.plan.at(**sizes).scratch_bytes for sizes in ends)
     few, many = (sum(math.prod(e.shape_at(sizes)) for e in tensors) for sizes in ends)
-    return near > target.l2_bytes * target.num_cores and far * few > 2 * near * many
+    return bool(near > target.l2_bytes * target.num_cores and far * few > 2 * near * many)

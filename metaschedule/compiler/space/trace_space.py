@@ -15,11 +15,11 @@ import numpy as np
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.schedule.trace import SAMPLERS, Trace
-from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.likeliest import likeliest
 from metaschedule.compiler.space.mistakes import with_place
 from metaschedule.compiler.space.sketches import Sketch, edited_by, plugin_name
 from metaschedule.compiler.target import Target
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.choice import Choice, Chooser, likeliest_option, uniform
 from metaschedule.core.errors import InvalidCandidate, PluginError, ScheduleError
 from metaschedule.core.space import Space
@@ -74,11 +74,12 @@ class TraceSpace(Space):
         sketches: Sequence[Part],
         mutators: Sequence[Mutator],
         has_default: bool,
+        made_of: Sequence[Any],
     ) -> None:
         self.name, self.workload, self.target = name, workload, target
         self.sketches, self.mutators, self.has_default = sketches, mutators, has_default
         self._first = uniform("sketch", tuple(range(len(sketches))))
-        self._token = object()
+        self._token, self._made_of = object(), made_of  # the arguments that it was made from
         self._dead_ends = [0] * len(mutators)  # of each mutator, until it first returns
 
     def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
@@ -134,7 +135,7 @@ class TraceSpace(Space):
         except ScheduleError as error:
             raise InvalidCandidate(with_place(error)) from error
         trace = sch.trace if part.is_traced else functools.partial(part.trace, decisions[1:])
-        candidate = Candidate._later(self.workload, trace, self.target)
+        candidate = Candidate(self.workload, trace, self.target)
         candidate.decisions, candidate.plan = tuple(decisions), plan
         candidate._choices, candidate._rivals_untuned = (self._token, choices), part.rivals_untuned
         return candidate
@@ -168,6 +169,9 @@ class TraceSpace(Space):
         self._dead_ends[turn] = _SUSPICIOUS
         return mutant
 
+    def ingredients(self) -> list[Any]:
+        return [self.workload, self.target.as_json(), self._made_of]
+
     def default(self) -> Candidate | None:
         return self._default if self.has_default else None
 
@@ -181,7 +185,7 @@ class TraceSpace(Space):
             return None
         if (same := super().adopt(candidate)) is not None and same == candidate:
             return same
-        wishes = _named_decisions(candidate.trace)
+        wishes = named_decisions(candidate.trace)
         shared = [len(wishes.keys() & names) / (len(names) + 1) for names in self._names]
         if max(shared):
             return self._follow({"sketch": shared.index(max(shared)), **wishes})
@@ -237,7 +241,7 @@ class TraceSpace(Space):
         return f"<space {self.name} of {self.workload.name}: {len(self.sketches)} sketches>"
 
 
-def _named_decisions(trace: Trace) -> dict[str, Any]:
+def named_decisions(trace: Trace) -> dict[str, Any]:
     wishes = {}
     for place, each in enumerate(trace.instructions):
         if each.kind in SAMPLERS and each.decision is not None:

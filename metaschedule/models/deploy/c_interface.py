@@ -12,8 +12,9 @@ from metaschedule.compiler.ir.dtypes import DTYPES
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.kernel import status_messages
 from metaschedule.compiler.runtime.pool import Options
-from metaschedule.compiler.target import ISAS, Runtime, Target
+from metaschedule.compiler.target import ISAS, Target
 from metaschedule.core.digest import digest
+from metaschedule.core.runtime import Runtime
 from metaschedule.models.deploy.cpu_check import PLAIN, cpu_check
 
 HEADER_START = "/* Written by metaschedule"

@@ -7,9 +7,10 @@ from typing import Any
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.kernel import Kernel
 from metaschedule.compiler.schedule.trace import Trace
-from metaschedule.compiler.space.candidate import Candidate
-from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
+from metaschedule.compiler.target import TargetLike, as_target
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.runtime import Runtime, as_runtime
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.models.deploy.compiled_graph import compile_graph
 from metaschedule.models.deploy.selection import (

@@ -20,8 +20,9 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.arrays import address
 from metaschedule.compiler.runtime.gpu.kernel import kernel_class
 from metaschedule.compiler.runtime.kernel import Kernel
-from metaschedule.compiler.target import Runtime, TargetLike, as_runtime, as_target
+from metaschedule.compiler.target import TargetLike, as_target
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.runtime import Runtime, as_runtime
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.models.deploy import residency
 from metaschedule.models.deploy.cache import Cache

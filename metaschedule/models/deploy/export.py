@@ -25,17 +25,11 @@ from metaschedule.compiler.runtime import pool
 from metaschedule.compiler.runtime.gpu.kernel import kernel_class
 from metaschedule.compiler.runtime.kernel import Code, Kernel
 from metaschedule.compiler.runtime.loader import Library
-from metaschedule.compiler.target import (
-    Runtime,
-    Target,
-    TargetLike,
-    as_runtime,
-    as_target,
-    require_features,
-)
+from metaschedule.compiler.target import Target, TargetLike, as_target, require_features
 from metaschedule.core import host
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, BuildError, FormatError, WorkloadError
+from metaschedule.core.runtime import Runtime, as_runtime
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.models.deploy import c_interface
 from metaschedule.models.deploy.selection import select, warn_untuned

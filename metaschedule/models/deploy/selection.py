@@ -16,12 +16,13 @@ from metaschedule.compiler.runtime.gpu.kernel import kernel_class
 from metaschedule.compiler.runtime.gpu.launcher import unload_with
 from metaschedule.compiler.runtime.kernel import Code, Kernel
 from metaschedule.compiler.runtime.loader import Library
-from metaschedule.compiler.space.candidate import Candidate
 from metaschedule.compiler.space.design import default_candidate, design_space
-from metaschedule.compiler.target import Runtime, Target, supported_isas
+from metaschedule.compiler.target import Target, supported_isas
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import BuildError
 from metaschedule.core.record import Record, conditions_of
+from metaschedule.core.runtime import Runtime
 from metaschedule.database.database import Database
 from metaschedule.database.ranking import Ranking
 from metaschedule.models.deploy import dispatch

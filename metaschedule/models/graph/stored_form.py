@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.core.checks import whole
@@ -12,9 +12,6 @@ from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, FormatError, MetaScheduleError, suggest
 from metaschedule.models.graph import fusion, layout, parallel_branches
 from metaschedule.models.graph.tensors import Constants
-
-if TYPE_CHECKING:
-    from metaschedule.models.graph.graph import Graph
 
 FORMS = ("concat", "batch", "none")
 _AUTO_TRIALS = 32  # for each workload that is not in all forms
@@ -60,7 +57,7 @@ def _read(stored: Any) -> Combination:
         raise FormatError(f"the database's way to combine is unknown: {stored!r:.80}") from None
 
 
-def resolve(graph: Graph, database: Any, target: Any, tune: Any) -> Combination:
+def resolve(graph: Any, database: Any, target: Any, tune: Any) -> Combination:
     """The graph's own choice, else the one last tuned with. `tune` is None when compiling."""
     settings: dict[str, Any] = {}
     read = settings.get if database is None else database._setting
@@ -80,7 +77,7 @@ def resolve(graph: Graph, database: Any, target: Any, tune: Any) -> Combination:
     return chosen
 
 
-def _fastest(graph: Graph, chosen: Combination, tune: Any) -> str | None:
+def _fastest(graph: Any, chosen: Combination, tune: Any) -> str | None:
     """Tune what differs between the forms, readers included. None if the time ran out first."""
     forms = {name: graph._with(chosen._replace(dense=name)).tasks() for name in FORMS}
     counts = {w: {tasks.get(w, 0) for tasks in forms.values()} for f in forms.values() for w in f}

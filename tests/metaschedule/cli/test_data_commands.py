@@ -12,7 +12,7 @@ from sample_records import OTHER_TARGET, ansor_line, contents, record
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.research import benchmark_log
+from metaschedule.database import benchmark_log
 
 
 def store(path, records):

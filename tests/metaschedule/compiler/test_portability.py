@@ -18,13 +18,10 @@ for name in dir(os):
 READ = """
 sys.modules["llvmlite"] = sys.modules["fcntl"] = None
 del signal.SIGRTMIN, os.register_at_fork
-import importlib.util, json
-# Only the compiler's own imports are under test, so the package's first file does not run.
-package = importlib.util.find_spec("metaschedule")
-sys.modules["metaschedule"] = importlib.util.module_from_spec(package)
+import json
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.schedule.trace import Trace
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.compiler.space.design import design_space
 from metaschedule.compiler.target import Target
 from metaschedule.core import host

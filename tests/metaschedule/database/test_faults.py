@@ -13,7 +13,7 @@ import pytest
 from sample_records import MATMUL, TARGET, numbered
 
 import metaschedule as ms
-from metaschedule.database.logs import read_records
+from metaschedule.problems.logs.reading import read_records
 
 _NOBODY = 65534
 VERSION_1 = Path(__file__).parents[2] / "formats" / "v1" / "tuning.db"

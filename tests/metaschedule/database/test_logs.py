@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from sample_records import ansor_line, contents, record, tvm_line
 
 import metaschedule as ms
-from metaschedule.database import dump, files
-from metaschedule.database.logs import read_records
-from metaschedule.research import benchmark_log
+from metaschedule.database import benchmark_log, dump, files
+from metaschedule.models.deploy import benchmark_entry
+from metaschedule.problems.logs.reading import read_records
 
 
 def write(path, *lines):
@@ -326,7 +326,7 @@ def test_a_log_that_is_not_utf8_is_refused_as_such(tmp_path, kind, encoding, suf
         "workloads": '["cafe", "Zmlyc3Q="]',
         "cache": samples.kernel_tuner_cache().replace("stencil", "cafe"),
         "t4": json.dumps(samples.t4_results()).replace("row", "cafe"),
-        "bench": json.dumps(benchmark_log.entry("cafe", "w", [1.0])),
+        "bench": json.dumps(benchmark_entry.entry("cafe", "w", [1.0])),
     }[kind].replace("cafe", "café")
     workloads = write(tmp_path / f"database_workload.json{suffix}", samples.TVM_WORKLOADS)
     records = write(tmp_path / f"database_tuning_record.json{suffix}", tvm_line())

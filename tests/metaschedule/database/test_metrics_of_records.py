@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import metaschedule as ms
 from metaschedule.cli import app
-from metaschedule.database.logs import read_records
+from metaschedule.problems.logs.reading import read_records
 
 
 class Metered(fakes.Runner):

@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 import metaschedule as ms
 from metaschedule import ops, te
 from metaschedule.cli import app
-from metaschedule.database import rows, stored_trace
+from metaschedule.core import stored
+from metaschedule.database import rows
 
 STATIC, DYNAMIC = ops.matmul(32, 8, 8), ops.matmul(te.var("m", sizes=[1, 16]), 8, 8)
 SPOIL_SKETCH = """
@@ -134,10 +135,10 @@ def test_a_workload_that_cannot_be_read_is_skipped(tmp_path):
 def test_show_and_compile_read_a_few_of_many_records_and_parse_fewer(tmp_path, monkeypatch):
     """The kernel for m = 1 is the worst of all overall."""
     path, rng, made = tmp_path / "tuning.db", np.random.default_rng(0), candidate(4, DYNAMIC)
-    trace = stored_trace.StoredTrace.of(made.trace)
+    trace = made._stored_trace()
     records = [timed(1, 1.0, 1e6, order=7), timed(8, 9.0, 9.0, order=8), record(None, 2, DYNAMIC)]
     for order, (small, large) in enumerate(rng.uniform(10, 20, (6000, 2))):
-        own = stored_trace.StoredTrace(trace.sketch + " " * order, trace.samples)
+        own = stored.StoredTrace(trace.sketch + " " * order, trace.samples)
         each = ms.Candidate._restore(DYNAMIC, own, TARGET, (), made.key)
         records.append(ms.Record(each, timings={(1,): (small,), (16,): (large,)}, run="many"))
         records[-1].order = order

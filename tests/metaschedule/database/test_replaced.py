@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import threading
 from pathlib import Path
 
 import fakes
@@ -35,18 +36,18 @@ def stored(path, **which):
         return database.records(**which)
 
 
-class Clumsy(fakes.Runner):
-    """Has an accident during its trial number `when`."""
+def clumsy(accident, when=5):
+    """A runner that has an accident during its trial number `when`, and is else like any other."""
+    runner = fakes.Runner()
 
-    def __init__(self, accident, when=5):
-        super().__init__()
-        self.accident, self.when = accident, when
-
-    def run(self, builds):
-        for found in super().run(builds):
-            if len(self.ran) == self.when:
-                self.accident()
+    def run(builds):
+        for found in fakes.Runner.run(runner, builds):
+            if len(runner.ran) == when:
+                accident()
             yield found
+
+    runner.run = run
+    return runner
 
 
 def start(command, path, runner):
@@ -69,7 +70,7 @@ def test_a_run_stops_and_leaves_the_other_file_whole(tmp_path, command, accident
     path, other = filled(tmp_path / "records.db", 3, "old"), filled(tmp_path / "b.db", 40, "b")
     before = other.read_bytes()
     with pytest.raises(ms.DatabaseError, match="while it was in use"):
-        start(command, path, Clumsy(lambda: ACCIDENTS[accident](path, other)))
+        start(command, path, clumsy(lambda: ACCIDENTS[accident](path, other)))
     assert path.read_bytes() == before if "over" in accident else not path.exists()
     if accident == "mv away":
         assert [each.order for each in stored(tmp_path / "moved.db")] == [0, 1, 2, 0, 1, 2, 3]
@@ -85,7 +86,7 @@ def test_a_run_does_not_succeed_if_its_file_goes_after_the_last_trial(tmp_path):
 def test_a_run_stops_if_its_folder_goes(tmp_path):
     (folder := tmp_path / "work").mkdir()
     with pytest.raises(ms.DatabaseError, match="deleted"):
-        start("tune", folder / "tuning.db", Clumsy(lambda: shutil.rmtree(folder)))
+        start("tune", folder / "tuning.db", clumsy(lambda: shutil.rmtree(folder)))
     assert not folder.exists()
 
 
@@ -131,7 +132,7 @@ def test_the_other_file_is_whole_if_we_are_killed_before_we_notice(tmp_path, acc
         ACCIDENTS[accident](path, other)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    child = in_a_child(lambda: start("tune", path, Clumsy(die)))
+    child = in_a_child(lambda: start("tune", path, clumsy(die)))
     child.join()
     assert child.exitcode == -signal.SIGKILL
     assert [each.run for each in stored(path)] == ["other"] * 500
@@ -155,7 +156,7 @@ def test_a_commit_that_is_cut_short_is_undone(tmp_path, upgraded):
     assert [each.error for each in stored(path)] == errors
 
 
-@pytest.mark.parametrize("command", ["tune", "collect", "compare"])
+@pytest.mark.parametrize("command", ["tune", "collect"])
 def test_a_run_that_is_started_twice_is_stored_once(tmp_path, command):
     path = tmp_path / "records.db"
 
@@ -171,14 +172,22 @@ def test_a_run_that_is_started_twice_is_stored_once(tmp_path, command):
         fakes.tune(fakes.matmul(32), 2, path)  # the same run name, and another workload
         fakes.tune(None, 2, path, seed=1)
 
-    start(command, path, Clumsy(meanwhile))
+    start(command, path, clumsy(meanwhile))
     start(command, path, fakes.Runner())
     assert len(stored(path)) == 12 + 4
 
 
+def test_a_comparison_waits_for_a_run_that_another_is_making(tmp_path):
+    path, idle = tmp_path / "records.db", fakes.Runner()
+    other = threading.Thread(target=start, args=("compare", path, idle))
+    start("compare", path, clumsy(lambda: (other.start(), other.join(0.5))))
+    other.join()
+    assert len(stored(path)) == 12 and not idle.ran
+
+
 def test_a_killed_run_can_be_resumed(tmp_path):
     path = tmp_path / "tuning.db"
-    killed = Clumsy(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    killed = clumsy(lambda: os.kill(os.getpid(), signal.SIGKILL))
     in_a_child(lambda: start("tune", path, killed)).join()
     assert len(stored(path)) == 4
     start("tune", path, fakes.Runner())

@@ -5,7 +5,8 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.compiler.measurement import eviction, harness, runner
+from metaschedule.compiler import kind
+from metaschedule.compiler.measurement import eviction, harness
 
 pytestmark = pytest.mark.skipif(not eviction.can_evict(), reason="needs clflushopt")
 
@@ -55,6 +56,6 @@ def test_what_cannot_be_cold(monkeypatch):
     assert not is_cold(*ms.measure([candidate], runner=ms.LocalRunner(cold=True)))
     with pytest.raises(ms.ArgumentError, match="True, False or None"):
         ms.LocalRunner(cold="yes")
-    monkeypatch.setattr(runner, "can_evict", lambda: False)
+    monkeypatch.setattr(kind, "can_evict", lambda: False)
     with pytest.raises(ms.ArgumentError, match="clflushopt"):
         ms.LocalRunner(cold=True)

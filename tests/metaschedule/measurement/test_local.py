@@ -7,6 +7,7 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fakes
 import hand_written
 import numpy as np
 import pytest
@@ -205,7 +206,7 @@ def test_cached_inputs_stay_within_their_bound(monkeypatch):
 
 def test_an_imported_candidate_is_refused():
     with pytest.raises(ms.ArgumentError, match="another tuner"):
-        ms.LocalBuilder().build([types.SimpleNamespace(workload="foreign")])
+        ms.LocalBuilder().build(list(fakes.grid(2)))
 
 
 def test_bad_options():
@@ -257,23 +258,23 @@ with borrowed("runner") as (process,):
 
 
 def test_a_stall_of_the_reference_alone_does_not_flatter_candidates():
-    task = runner._Task(ops.matmul(8, 8, 8), ms.Target(), ms.Runtime())
+    task = runner.KernelSession(ops.matmul(8, 8, 8), ms.Target(), ms.LocalRunner())
     starting = iter([10.0] * 5)
-    task.follow_drift(types.SimpleNamespace(call=lambda *_: [next(starting, 1.0)]), 1)
+    task._follow_drift(types.SimpleNamespace(call=lambda *_: [next(starting, 1.0)]))
     assert task.reference == pytest.approx(1)
     task._history.clear()
-    task.follow_drift(types.SimpleNamespace(call=lambda *_: [6.0]), 1)
+    task._follow_drift(types.SimpleNamespace(call=lambda *_: [6.0]))
     assert task.reference == pytest.approx(2)
 
 
 def test_a_machine_that_speeds_up_does_not_flatter_the_next_candidate():
-    task = runner._Task(ops.matmul(8, 8, 8), ms.Target(), ms.Runtime())
+    task = runner.KernelSession(ops.matmul(8, 8, 8), ms.Target(), ms.LocalRunner())
     pace = 2.0
     answers = {harness.time_untuned: lambda: [pace]}
     answers |= {harness.check: lambda: {0: Run(pace, True)}}
     answers |= {harness.time_checked: lambda: [(pace / 2,)]}
     fake = types.SimpleNamespace(state=task, call=lambda _, job, *rest: answers[job]())
     for pace in (2.0, 1.0):  # noqa: B007
-        timings, *_ = ms.LocalRunner()._measure(fake, task, hand_written.builds("right")[0])
+        timings, *_ = task._measure(fake, hand_written.builds("right")[0])
         task._due = float("inf")
         assert timings[()][0] / task.reference == pytest.approx(0.5)

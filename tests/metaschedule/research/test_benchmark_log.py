@@ -4,7 +4,8 @@ import pytest
 
 import metaschedule as ms
 from metaschedule import ops, te
-from metaschedule.research import benchmark_log as log
+from metaschedule.database import benchmark_log as log
+from metaschedule.models.deploy import benchmark_entry
 
 FIELDS = """engine workload hardware runtime_ms_mean runtime_ms_std schema_version timestamp
 engine_version engine_config workload_args workload_metadata compilation_config software_config
@@ -13,7 +14,7 @@ hardware_config runtime_config execution_config metrics runtime_raw metadata"""
 
 def test_an_entry_has_the_fields_of_the_format_in_order():
     workload = ops.matmul(te.var("m", 1, 64), 100, 50)
-    entry = log.entry(
+    entry = benchmark_entry.entry(
         "numpy", workload, [0.001, 0.002, 0.006], sizes={"m": 30}, threads=2, pinned_cores=[4, 5],
         execution_config={"number": 7}, metadata={"note": "x"},
     )  # fmt: skip
@@ -26,14 +27,14 @@ def test_an_entry_has_the_fields_of_the_format_in_order():
     assert entry["metrics"]["gflops"] == pytest.approx(0.1)
     assert "core_kinds" in entry["hardware_config"]
     with pytest.raises(ms.ArgumentError, match="Did you mean 'metrics'"):
-        log.entry("numpy", "x", [1], metric={})
+        benchmark_entry.entry("numpy", "x", [1], metric={})
     with pytest.raises(ms.ArgumentError, match="finite times"):
-        log.entry("numpy", "x", [])
+        benchmark_entry.entry("numpy", "x", [])
 
 
 def test_a_log_grows_and_spoils_no_other_file(tmp_path):
     path, other = tmp_path / "bench.jsonl", tmp_path / "tuning.db"
-    first, second = log.entry("a", "x", [1]), log.entry("b", "x", [2])
+    first, second = benchmark_entry.entry("a", "x", [1]), log.entry("b", "x", [2])
     path.write_text(json.dumps(first))
     log.append(path, [second])
     log.append(path, [first])
@@ -47,11 +48,11 @@ def test_a_log_grows_and_spoils_no_other_file(tmp_path):
 
 
 def test_only_entries_of_one_hardware_and_runtime_are_comparable():
-    ours, rival = (log.entry(engine, "x", [1], threads=2) for engine in "ab")
+    ours, rival = (benchmark_entry.entry(engine, "x", [1], threads=2) for engine in "ab")
     unlike = [
-        log.entry("a", "x", [1], threads=1),
-        log.entry("a", "x", [1], threads=2, pinned_cores=[0, 1]),
-        log.entry("a", "x", [1], threads=2, hardware_config={"core_kinds": ["little"]}),
+        benchmark_entry.entry("a", "x", [1], threads=1),
+        benchmark_entry.entry("a", "x", [1], threads=2, pinned_cores=[0, 1]),
+        benchmark_entry.entry("a", "x", [1], threads=2, hardware_config={"core_kinds": ["little"]}),
         ours | {"hardware": "another"},
     ]
     assert log.comparable([ours, *unlike, rival]) == [[ours, rival], *([each] for each in unlike)]

@@ -10,8 +10,7 @@ import pytest
 import metaschedule as ms
 from metaschedule import ops, te
 from metaschedule.cli import main
-from metaschedule.database import parts
-from metaschedule.research import datasets
+from metaschedule.database import datasets, parts
 
 SPLITS = {32: "train", 40: "train", 48: "workloads", 56: "families"}
 OTHER = ms.Target({"mcpu": "haswell", "num-cores": 3})

@@ -8,7 +8,9 @@ from made_up import Oracle, bowl, grid, tiled
 
 import metaschedule as ms
 from metaschedule import ops
-from metaschedule.research import benchmark_log, figures
+from metaschedule.database import benchmark_log
+from metaschedule.models.deploy import benchmark_entry
+from metaschedule.research import figures
 
 ODD = '_<script>alert(1)</script> "$\\frac{$ & ../行列'
 TAGS = "html meta title style h1 h2 h3 p div table tr th td img pre details summary"
@@ -141,11 +143,11 @@ def test_scores(tmp_path):
 
 def test_a_benchmark_log_ranks_only_like_with_like(tmp_path):
     entries = [
-        benchmark_log.entry("slow", ODD, [4e-3], threads=1),
-        benchmark_log.entry("threaded", ODD, [1e-3], threads=2),
-        benchmark_log.entry("fast", ODD, [2e-3], threads=1),
-        benchmark_log.entry("smaller", ODD, [1e-6], threads=1, workload_args={"m": 1}),
-        benchmark_log.entry("elsewhere", ODD, [1e-6], threads=1) | {"hardware": "another"},
+        benchmark_entry.entry("slow", ODD, [4e-3], threads=1),
+        benchmark_entry.entry("threaded", ODD, [1e-3], threads=2),
+        benchmark_entry.entry("fast", ODD, [2e-3], threads=1),
+        benchmark_entry.entry("smaller", ODD, [1e-6], threads=1, workload_args={"m": 1}),
+        benchmark_entry.entry("elsewhere", ODD, [1e-6], threads=1) | {"hardware": "another"},
     ]
     benchmark_log.append(tmp_path / "log.jsonl", entries)
     page = Read(ms.report(tmp_path / "log.jsonl", tmp_path))

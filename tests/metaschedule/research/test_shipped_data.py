@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metaschedule as ms
-from metaschedule.research.datasets import DATA
+from metaschedule.database.datasets import DATA
 
 
 def test_all_of_it_is_small():

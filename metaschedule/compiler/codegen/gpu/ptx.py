@@ -6,11 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from metaschedule.compiler.codegen import objects
 from metaschedule.compiler.codegen.gpu.frame import DECLARATIONS, DeviceFunction
 from metaschedule.compiler.gpu.architectures import ARCHITECTURES
+from metaschedule.compiler.llvm import llvm
 
 _OPTIONS = {"enable-misched": "false", "disable-lsr": "false"}  # the assembler schedules
 
@@ -36,8 +35,10 @@ def ptx(text: str, arch: str) -> str:
 @functools.cache
 def _machine(arch: str) -> Any:
     """This back end runs passes of its own: they find address spaces, registers and vectors."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(
-        cpu=arch, features=f"+ptx{ARCHITECTURES[arch].ptx}", opt=3, codemodel="small"
+    return (
+        llvm()
+        .Target.from_triple("nvptx64-nvidia-cuda")
+        .create_target_machine(
+            cpu=arch, features=f"+ptx{ARCHITECTURES[arch].ptx}", opt=3, codemodel="small"
+        )
     )

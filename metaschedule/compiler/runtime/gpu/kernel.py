@@ -17,8 +17,9 @@ from metaschedule.compiler.runtime.gpu.launcher import Launcher
 from metaschedule.compiler.runtime.gpu.memory import GpuMemory
 from metaschedule.compiler.runtime.gpu.tensors import Caller, is_on_gpu
 from metaschedule.compiler.runtime.kernel import Call, CallList, Kernel, delivered
-from metaschedule.compiler.target import Runtime, Target
+from metaschedule.compiler.target import Target
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.runtime import Runtime
 
 _IN_A_ROW = 20
 

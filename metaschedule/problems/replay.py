@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler.space.candidate import Candidate
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.choice import Choice, Chooser
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, InvalidCandidate
 from metaschedule.core.record import Record, comparable
 from metaschedule.core.space import Space
-from metaschedule.database.logs import read_records
+from metaschedule.database.datasets import replay_records
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
-from metaschedule.research.datasets import replay_records
+from metaschedule.problems.logs.reading import read_records
 
 _TICK = 1e-12  # another tuner's time of zero was below its clock's resolution
 
@@ -60,8 +60,7 @@ class ReplaySpace(Space):
         found = comparable(found)
         self.name = "replay"
         self.workload, self.target = found[0].candidate.workload, found[0].candidate.target
-        parameters = getattr(self.workload, "parameters", None)
-        if parameters is not None and not parameters:
+        if self.workload._imported and not self.workload.parameters:
             raise ArgumentError(
                 "a search log of another tuner covers too little of its space to be replayed. "
                 "Use it with `metaschedule score`."
@@ -74,7 +73,8 @@ class ReplaySpace(Space):
         self.runner: Runner = _ReplayRunner(table)
         members = [record.candidate for record in self.records]
         depth = max(len(each.decisions) for each in members)
-        self._names = list(parameters or (f"decision {place}" for place in range(depth)))
+        numbered = (f"decision {place}" for place in range(depth))
+        self._names = list(self.workload.parameters or numbered)
         self._root = self._grow(members, 0)
         self._codes: list[dict[Any, int]] = []
         for place in range(depth):

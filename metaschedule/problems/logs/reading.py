@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.record import Record
-from metaschedule.database import files, json_lines, kernel_tuner, rows, tvm_logs
+from metaschedule.core.stored import plain_text
+from metaschedule.database import files, json_lines, rows
 from metaschedule.database.database import Database
-from metaschedule.database.stored_trace import plain_text
+from metaschedule.problems.logs import kernel_tuner, tvm
 
 OnDamage: TypeAlias = Callable[[int, str], object]
 
@@ -36,12 +37,12 @@ def read_records(path: files.PathLike, damaged: OnDamage | None = None) -> Itera
             case {json_lines.VERSION_KEY: _}:
                 return _each(file, "line", files.lines(file), json_lines.from_line, damaged)
             case {"i": _, "r": _}:
-                found = _each(file, "line", files.lines(file), tvm_logs.ansor_record, damaged)
+                found = _each(file, "line", files.lines(file), tvm.ansor_record, damaged)
                 return _as_run(found, file.name)
             case [int(), [list(), *_]]:
                 return _from_tvm(file, damaged)
-            case _ if tvm_logs.is_workload(data):
-                records = tvm_logs.companion(file, tvm_logs.WORKLOADS, tvm_logs.RECORDS)
+            case _ if tvm.is_workload(data):
+                records = tvm.companion(file, tvm.WORKLOADS, tvm.RECORDS)
                 return _from_tvm(records, damaged)
     start = files.start(file)
     if not start.strip():
@@ -52,7 +53,7 @@ def read_records(path: files.PathLike, damaged: OnDamage | None = None) -> Itera
 
 
 def _in_folder(folder: Path) -> Path:
-    found = sorted(folder.glob(f"*{tvm_logs.RECORDS}*"))
+    found = sorted(folder.glob(f"*{tvm.RECORDS}*"))
     if len({each.name.removesuffix(".gz") for each in found}) != 1:
         raise ArgumentError(
             f"{folder} is a folder, but not that of one TVM MetaSchedule database. Name its files."
@@ -66,7 +67,7 @@ def _from_database(path: Path, damaged: OnDamage | None) -> Iterator[Record]:
 
 
 def _from_tvm(path: Path, damaged: OnDamage | None) -> Iterator[Record]:
-    found = _each(path, "line", files.lines(path), tvm_logs.MetaScheduleReader(path), damaged)
+    found = _each(path, "line", files.lines(path), tvm.MetaScheduleReader(path), damaged)
     return _as_run(found, path.absolute().parent.name)
 
 

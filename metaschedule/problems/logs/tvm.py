@@ -13,8 +13,8 @@ from metaschedule.core.digest import digest
 from metaschedule.core.errors import FormatError
 from metaschedule.core.record import Record
 from metaschedule.database import files
-from metaschedule.database.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 from metaschedule.database.rows import amount
+from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 
 RECORDS, WORKLOADS = "tuning_record", "workload"
 _FAILED_SECONDS = 1e9  # both tuners write 1e10 for a failure

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import FormatError
 from metaschedule.core.record import Record
+from metaschedule.core.stored import as_tuples
 from metaschedule.database import files
-from metaschedule.database.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 from metaschedule.database.rows import MALFORMED, amount, is_finite_number
-from metaschedule.database.stored_trace import as_tuples
+from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 
 SIGNATURE = re.compile(r'"(tune_params|tune_params_keys|cache|results)"\s*:')
 _CLOSING = " \t},"

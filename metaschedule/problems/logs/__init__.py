@@ -1,0 +1,1 @@
+"""Read the files of other tuners as records."""
