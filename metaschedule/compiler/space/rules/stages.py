@@ -133,7 +133,8 @@ class Rfactor(Rule):
     def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
         info, cores, gpu = sch.get(block), sch.target.num_cores, sch.target.kind == "cuda"
         reduced = info.reduced_axes
-        if volume(reduced) < _LONG or not info.resumes or not info.is_untiled:
+        shortest = max(_LONG, volume(info.spatial_axes)) if self.wide and not gpu else _LONG
+        if volume(reduced) < shortest or not info.resumes or not info.is_untiled:
             return [sch]
         first_long = next((each for each in reduced if each.largest >= 4 * cores), reduced[0])
         axis = max(reduced, key=lambda each: each.largest) if gpu else first_long
@@ -158,10 +159,8 @@ def _cpu_parts(info: BlockInfo, axis: AxisInfo, cores: int) -> dict[int, float]:
     # A row of contiguous results is one vector, and no work to share.
     in_lanes = spatial and any(read.strides.get(spatial[-1].name) == 1 for read in info.reads)
     tasks = volume(spatial) / (8 * info.lanes if in_lanes else 1)
-    weights = {1: 1.0, cores: 0.0, 4 * cores: 0.0}
-    if steps >= _VERY_LONG and tasks < 2 * cores:
-        return weights | {cores if axis.extent else 4 * cores: 1.0}
-    return weights if steps >= volume(spatial) else {1: 1.0}
+    pays = steps >= _VERY_LONG and tasks < 2 * cores
+    return {1: 1.0, cores: 0.0, 4 * cores: 0.0} | {cores if axis.extent else 4 * cores: float(pays)}
 
 
 def _gpu_parts(info: BlockInfo, axis: AxisInfo, sms: int) -> dict[int, float]:
