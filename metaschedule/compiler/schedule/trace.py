@@ -7,19 +7,17 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from metaschedule.compiler.intrinsics import base as intrinsics
 from metaschedule.compiler.schedule.kinds import BUILT_IN, KINDS, is_free, is_sampler
 from metaschedule.compiler.schedule.kinds import SAMPLERS as SAMPLERS
 from metaschedule.core.errors import FormatError, ScheduleError
 
-if TYPE_CHECKING:
-    from metaschedule.compiler.schedule.schedule import Schedule
-
 FORMAT_VERSION = 1
 MAX_INSTRUCTIONS = 20_000
 _PLUGIN = "plugin:"  # before the stored name of an instruction that is not built in
+_Schedule = TypeVar("_Schedule", bound=Any)  # an `ms.Schedule`, whose module imports this one
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -106,7 +104,6 @@ class Trace:
 
     def __init__(self, instructions: Iterable[Instruction] = ()) -> None:
         self.instructions = tuple(instructions)
-        self._sketch: Trace | None = None  # if it shares one with others
 
     @property
     def decisions(self) -> tuple[Any, ...]:
@@ -115,7 +112,7 @@ class Trace:
 
     def without_decisions(self) -> Trace:
         """The sketch: applying it samples afresh."""
-        return self._sketch or Trace(each._replace(decision=None) for each in self.instructions)
+        return Trace(each._replace(decision=None) for each in self.instructions)
 
     def with_decision(self, which: int | str | Instruction, decision: Any) -> Trace:
         """Change one decision, given by its place in `decisions`, its name or its instruction."""
@@ -128,7 +125,7 @@ class Trace:
                 return Trace(changed)
         raise ScheduleError(f"no decision {which!r} among the {len(samplers)} of this trace")
 
-    def apply(self, sch: Schedule, decisions: bool = True) -> Schedule:
+    def apply(self, sch: _Schedule, decisions: bool = True) -> _Schedule:
         """Repeat the instructions on `sch`, which is left as it was if one fails."""
         if missing := missing_plugins(self.instructions):
             raise ScheduleError(f"this trace {needs(missing)}")
