@@ -24,6 +24,7 @@ def _own_core_locks(tmp_path_factory):
     """No test asserts a speed, so the processes of a test run need not wait for each other."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(core_locks.FOLDER_VARIABLE, str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

@@ -14,6 +14,7 @@ import functools
 import hashlib
 import io
 import itertools
+import json
 import os
 import sys
 import threading
@@ -29,31 +30,18 @@ from metaschedule.core.user_code import is_installed, our_package
 
 _PLAIN = (type(None), bool, int, float, complex, type(...), type(NotImplemented), range)
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not static C
+_EMPTY = hashlib.sha256().hexdigest()
 _STATELESS = (type(threading.Lock()), type(threading.RLock()))
 # Python's own entries in a class, which follow from the rest or say where it was written.
-_BOOKKEEPING = frozenset(
-    [
-        "__dict__",
-        "__weakref__",
-        "__module__",
-        "__doc__",
-        "__firstlineno__",
-        "__static_attributes__",
-        "__slotnames__",
-        "__annotations__",
-        "__annotate_func__",
-        "__annotations_cache__",
-        "__abstractmethods__",
-        "_abc_impl",
-        "__dataclass_fields__",
-        "__dataclass_params__",
-        "__orig_bases__",
-        "__parameters__",
-    ]
-)
+_BOOKKEEPING = {
+    "__abstractmethods__", "__annotate_func__", "__annotations__", "__annotations_cache__",
+    "__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__", "__firstlineno__",
+    "__module__", "__orig_bases__", "__parameters__", "__slotnames__", "__static_attributes__",
+    "__weakref__", "_abc_impl",
+}  # fmt: skip
 
-# By a scope and the values as a run there left them: the values as it found them.
-_before_run: dict[tuple[Any, str], str] = {}
+# By a scope and a key as a run there left it: the key as it found it, and the files that it wrote.
+_before_run: dict[str, tuple[str, list[str]]] = {}
 
 
 def identity(*ingredients: Any) -> str:
@@ -79,26 +67,39 @@ class Identity:
             parts = [self._digest(each, labelled=True) for each in ingredients]
             parts += sorted(map(repr, self.files.environment.items()))
             parts += sorted(set(map(_version, self.files.libraries if versions else ())))
-            self._values = _hash(parts)
+            parts += sorted({f"{path.name} {text}" for path, text in self.files.digests.items()})
         except Exception as error:  # pickling a user's object can raise anything
-            self._values, self.doubt = uuid.uuid4().hex, f"{type(error).__name__}: {error}"
+            parts, self.doubt = [uuid.uuid4().hex], f"{type(error).__name__}: {error}"
         self._seen.clear()
-        contents = sorted({f"{path.name} {text}" for path, text in self.files.digests.items()})
-        self._values = _before_run.get((scope, self._values), self._values)
-        self.key = _hash([self._values, *contents])
+        self._state = _hash([*parts, repr(scope)])
+        if self.files.digests and self._state not in _before_run:
+            with contextlib.suppress(OSError, ValueError):
+                _before_run[self._state] = json.loads((_cache() / self._state).read_text())
+        self.key, self._outputs = _before_run.get(self._state, (_hash(parts), []))
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """What a run changes in memory, such as a model that it trains, is no new ingredient.
+        """What a run itself changes is no new ingredient, so the same call resumes it.
 
-        So the same call resumes it. That holds only within the `scope`: on another workload, the
-        trained model is another model. Nor does it hold for files, which anyone may have changed.
+        That covers values in memory, such as a model that it trains, but only within the `scope`:
+        on another workload, the trained model is another model. Of files, it covers those that the
+        run creates, such as a log, for as long as they stay as it left them. Anyone may have
+        edited another file meanwhile.
         """
+        before = {str(path): text for path, text in self.files.digests.items() if text != _EMPTY}
+        inputs = {path: text for path, text in before.items() if path not in self._outputs}
         try:
             yield
         finally:
-            after = Identity(*self._ingredients, versions=self._versions)._values
-            _before_run[self._scope, after] = self._values
+            after = Identity(*self._ingredients, versions=self._versions, scope=self._scope)
+            now = {str(path): text for path, text in after.files.digests.items()}
+            if inputs.items() <= now.items():
+                outputs = sorted(now.keys() - inputs.keys())
+                _before_run[after._state] = self.key, outputs
+                with contextlib.suppress(OSError):  # then another process starts anew
+                    if outputs and after._state != self._state:
+                        _cache().mkdir(parents=True, exist_ok=True)
+                        (_cache() / after._state).write_text(json.dumps([self.key, outputs]))
 
     def warn_of_doubt(self) -> None:
         if self.doubt:
@@ -221,6 +222,10 @@ class Identity:
             return str(name).partition(".")[0]
         release = vars(sys.modules[name.partition(".")[0]]).get("__version__")
         return f"{name} {release} {_version(vars(sys.modules[name]).get('__file__') or '')}"
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "metaschedule")
 
 
 def _hash(parts: list[str]) -> str:

@@ -13,6 +13,7 @@ import metaschedule as ms
 from cost_model.sklearn_model import SklearnModel
 from cost_model.xgboost_model import XGBoostModel
 from metaschedule import ops
+from metaschedule.core import identity as module
 from metaschedule.core import plugins
 from metaschedule.core.identity import Identity, identity
 
@@ -89,6 +90,25 @@ def test_a_file_counts_by_what_it_holds(source, tmp_path):
         (tmp_path / "data/w1.npy").write_text(content)
         keys.append(identity(defined(source)))
     assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_file_that_the_run_writes_is_no_input_until_another_changes_it(tmp_path, monkeypatch):
+    def run(edit=lambda: None):
+        monkeypatch.setattr(module, "_before_run", {})  # as in a new process
+        found = Identity("log.txt", "kernel.c")
+        with found.running(), open("log.txt", "a") as log:
+            print("a trial", file=log)
+            edit()
+        return found.key
+
+    (tmp_path / "kernel.c").write_text("one")
+    first = run()
+    assert run() == run(lambda: (tmp_path / "kernel.c").write_text("edited meanwhile")) == first
+    assert run() != first
+    (tmp_path / "log.txt").unlink()
+    second = run()
+    (tmp_path / "log.txt").write_text("replaced")
+    assert run() != second
 
 
 def test_a_variable_of_the_environment_counts(monkeypatch):

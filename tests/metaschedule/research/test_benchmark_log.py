@@ -34,7 +34,7 @@ def test_an_entry_has_the_fields_of_the_format_in_order():
 
 def test_a_log_grows_and_spoils_no_other_file(tmp_path):
     path, other = tmp_path / "bench.jsonl", tmp_path / "tuning.db"
-    first, second = benchmark_entry.entry("a", "x", [1]), log.entry("b", "x", [2])
+    first, second = benchmark_entry.entry("a", "x", [1]), benchmark_entry.entry("b", "x", [2])
     path.write_text(json.dumps(first))
     log.append(path, [second])
     log.append(path, [first])
