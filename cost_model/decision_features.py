@@ -32,7 +32,9 @@ class DecisionFeatures(ms.FeatureExtractor):
             self.names = [*parameters, *(f"{name}_alignment" for name in parameters)]
         values = np.zeros((len(candidates), self._count))
         for row, candidate in zip(values, candidates):
-            numbers = list(_numbers(candidate.decisions))[: self._count]
+            named = bool(candidate.workload.parameters)  # then a tuple is one category
+            taken = [str(e) if named and isinstance(e, tuple) else e for e in candidate.decisions]
+            numbers = list(_numbers(taken))[: self._count]
             row[: len(numbers)] = numbers
         whole = np.clip(np.abs(values), 1, 2**62).astype("int64")
         magnitude = np.sign(values) * np.log2(1 + np.abs(values))

@@ -161,7 +161,7 @@ class LearnedModel(ms.CostModel):
             points = [(r, sizes) for r in chunk for sizes in _all_sizes(r.candidate)]
             self._remember(
                 self._extract([(r.candidate, sizes) for r, sizes in points]),
-                [math.inf if r.failed else r.seconds_at(at) / r.drift for r, at in points],
+                [math.inf if r.failed else r.cost_at(at) for r, at in points],
                 [r.status == "slow" for r, _ in points],
                 [_task(record, at) for record, at in points],
             )

@@ -51,7 +51,8 @@ from metaschedule.models.graph.combine import combine_parallel, combine_parallel
 from metaschedule.models.graph.graph import Graph
 from metaschedule.models.onnx.from_onnx import from_onnx
 from metaschedule.models.pytorch.from_torch import from_torch
-from metaschedule.problems import foreign_kind as _foreign  # noqa: F401  (registers itself)
+from metaschedule.problems.parameters import Permutation
+from metaschedule.problems.problem import Problem
 from metaschedule.problems.replay import ReplaySpace
 from metaschedule.research.collect import collect
 from metaschedule.research.compare import compare
@@ -98,8 +99,10 @@ __all__ = [
     "LocalRunner",
     "Measurement",
     "MetaScheduleError",
+    "Permutation",
     "Plan",
     "PluginError",
+    "Problem",
     "Record",
     "ReplaySpace",
     "Runner",

@@ -107,7 +107,7 @@ def cost_at(record: ms.Record, sizes: tuple[int, ...] | None) -> float:
     """The cost of a successful record at one tuple of sizes, or over all of them for None."""
     if sizes is None:
         return float(record.cost)
-    return float(record.seconds_at(sizes) / record.drift)
+    return float(record.cost_at(sizes))
 
 
 def check_option(name: str, value: Any, low: float, high: float = math.inf) -> None:

@@ -209,8 +209,8 @@ def _make(name: str, settings: Mapping[str, str], shapes: str | Path | None) -> 
     made = list(result) if isinstance(result, list | tuple) else [result]
     if not made or not all(isinstance(each, Tunable) or hasattr(each, "tasks") for each in made):
         raise ArgumentError(
-            f"{name} must give a workload, a list of them, a graph, or a PyTorch module with its "
-            f"example inputs, not {result!r:.60}"
+            f"{name} must give a workload or a problem, a list of them, a graph, or a PyTorch "
+            f"module with its example inputs, not {result!r:.60}"
         )
     return made
 

@@ -11,6 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from metaschedule.core.plugins import name_of
 from metaschedule.core.record import TIMED, Record
 
 _PIPE_WIDTH = 10_000  # a pipe has no edge to wrap or crop at
@@ -28,7 +29,7 @@ def printable(text: object) -> str:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2))
+    print(json.dumps(data, indent=2, default=name_of))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> Table:
@@ -49,6 +50,10 @@ def duration(seconds: float | None) -> str:
         if seconds >= size:
             return f"{seconds / size:.4g} {unit}"
     return f"{seconds / 1e-9:.4g} ns"
+
+
+def pairs(values: dict[str, Any], separator: str) -> str:
+    return separator.join(f"{name}={value}" for name, value in values.items())
 
 
 def rate(value: float | None) -> str:

@@ -66,7 +66,9 @@ class Progress(Callback):
     def _draw(self, current: Task) -> None:
         if not self._console.is_interactive:
             name, _, _, seconds, speed = self._row(current)
-            self._say(f"{self._status()}; {name}: best {seconds}, {speed} GFLOP/s")
+            self._say(
+                f"{self._status()}; {name}: best {seconds}" + f", {speed} GFLOP/s" * (speed != "-")
+            )
             return
         # More tasks than lines: show the screenful that holds the one being tuned.
         room = max(self._console.height - 4, 1)

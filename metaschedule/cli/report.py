@@ -23,6 +23,11 @@ def command(
     cost_model: Annotated[
         str, typer.Option(help="The model whose predictions and features are shown.")
     ] = "xgboost",
+    trade_off: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Two metrics to draw. [default: seconds and each other]"),
+    ] = None,
 ) -> None:
     """Write one self-contained HTML page, and its figures as PNG and PDF."""
-    print(output.printable(report(source or db, out, cost_model=cost_model)))
+    pair = None if trade_off is None else [each.strip() for each in trade_off.split(",")]
+    print(output.printable(report(source or db, out, cost_model=cost_model, trade_off=pair)))

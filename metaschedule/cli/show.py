@@ -109,18 +109,15 @@ def _sections(task: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     yield "Definition", task["definition"]
     yield "Runs", "\n".join(f"{run}: {count} trials" for run, count in task["runs"].items())
     if best := task["best"]:
-        yield "Best configuration", _pairs(best["configuration"], "\n")
-        yield "Its metrics", _pairs(best["metrics"], "\n")
+        yield "Best configuration", output.pairs(best["configuration"], "\n")
+        yield "Its metrics", output.pairs(best["metrics"], "\n")
         yield "Best trace", best["trace"]
         yield "Loop nest", best["loop_nest"]
         times = [
-            f"{_pairs(at['at'], ' ')}: {output.duration(at['seconds'])}" for at in best["sizes"]
+            f"{output.pairs(at['at'], ' ')}: {output.duration(at['seconds'])}"
+            for at in best["sizes"]
         ]
         yield "Its time at each size", "\n".join(times)
     yield "Dispatch rule", task["dispatch"]
     yield "Cut short", task["slow"] and f"{task['slow']} trials, far behind the best"
     yield "Failures", "\n".join(output.failure_lines(task, _CAUSES))
-
-
-def _pairs(values: dict[str, Any], separator: str) -> str:
-    return separator.join(f"{name}={value}" for name, value in values.items())

@@ -72,6 +72,12 @@ def command(
     ] = None,
     warm_start: Annotated[bool, typer.Option(help="Learn from the database's other runs.")] = True,
     batch_size: Annotated[int, typer.Option(help="Trials between updates of the model.")] = 16,
+    objective: Annotated[
+        str, typer.Option(help="The metric of a problem to minimise, or after - to maximise.")
+    ] = "seconds",
+    patience: Annotated[
+        int | None, typer.Option(help="End after this many trials without an improvement.")
+    ] = None,
     pin: options.PinOption = False,
     spin_us: options.SpinOption = options.DEFAULT_SPIN_US,
     emulate: options.EmulateOption = False,
@@ -85,6 +91,7 @@ def command(
     metaschedule tune matmul m=1..2048 n=2304 k=768
     metaschedule tune matmul --shapes layers.csv
     metaschedule tune my_ops.py:dense --strategy my_search.py:Annealer
+    metaschedule tune my_kernel.py:problem --objective joules --patience 50
     metaschedule tune model.onnx batch_size=1 sequence_length=8..128
     """
     started, interrupted = time.monotonic(), False
@@ -110,6 +117,8 @@ def command(
                 warm_start=warm_start,
                 time_limit=time_limit,
                 batch_size=batch_size,
+                objective=objective,
+                patience=patience,
                 callbacks=[progress],
                 **measurement,
             ).run
@@ -155,6 +164,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
     lines = [
         f"{task['label']}: {line}" for task in tasks for line in output.failure_lines(task, _CAUSES)
     ]
+    for task in tasks:
+        best = task["best"] or {}
+        if named := best.get("configuration", {}) | best.get("metrics", {}):
+            lines.append(f"Best of {task['label']}: {output.pairs(named, ' ')}")
     if len(tasks) > 1:
         lines.append(f"Estimated total: {output.duration(summary['estimated_seconds'])}")
     lines.append(

@@ -104,7 +104,7 @@ class Identity:
     def warn_of_doubt(self) -> None:
         if self.doubt:
             warnings.warn(
-                f"cannot tell whether these plug-ins have run before ({self.doubt}), so they start "
+                f"cannot tell whether this has run before ({self.doubt}), so it starts "
                 "anew. A method ingredients() can say what decides an object's results.",
                 stacklevel=4,
             )

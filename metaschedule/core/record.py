@@ -34,7 +34,8 @@ class Record:
     `lowering` numbers the compiler that built it. Times compare only where that is equal.
     `elapsed` counts the seconds of the run so far; `phases` has this trial's share of them.
     `environment` holds the hardware, software and runtime configuration.
-    `metrics` has further named numbers that were measured, such as joules.
+    `metrics` has further named numbers that were measured, such as joules. `objective` is what
+    the run that holds this record minimises: the time, a metric, or with a leading "-" its inverse.
     """
 
     candidate: Candidate
@@ -54,6 +55,7 @@ class Record:
     reference_kernel: str = ""
     counted: Mapping[tuple[int, ...], tuple[int, ...]] = field(default_factory=dict, repr=False)
     metrics: Mapping[str, float] = field(default_factory=dict)
+    objective: str = field(default="seconds", repr=False)
 
     def __post_init__(self) -> None:
         if not self.candidate.workload._kind.has_compiler:
@@ -101,9 +103,22 @@ class Record:
 
     @property
     def cost(self) -> float:
-        """`seconds` corrected for drift, and infinite without them: what to compare records by."""
-        seconds = self.seconds
-        return math.inf if seconds is None else seconds / self.drift
+        """What to compare records by: the objective, by default `seconds` corrected for drift.
+
+        It is infinite for a record without a time.
+        """
+        if (seconds := self.seconds) is None:
+            return math.inf
+        return seconds / self.drift if self.objective == "seconds" else self.cost_at()
+
+    def cost_at(self, sizes: tuple[int, ...] = ()) -> float:
+        """The objective at one tuple of sizes, or for a trial that was cut short its bound."""
+        if self.objective == "seconds":
+            return self.seconds_at(sizes) / self.drift
+        value = self.metrics.get(self.objective.removeprefix("-"))
+        if value is None or self.objective.startswith("-"):
+            return 1 / value if value else math.inf
+        return value
 
     @property
     def spread(self) -> float | None:

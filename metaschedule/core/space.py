@@ -122,8 +122,15 @@ class Space(ABC):
 
     def __iter__(self) -> Iterator[Candidate]:
         """Every distinct candidate, depth first. Most spaces are far too large to finish."""
-        path: list[list[int]] = []  # for each decision: the option taken, and how many there are
         seen: set[str] = set()
+        for found in self._paths():
+            if found is not None and found.key not in seen:
+                seen.add(found.key)
+                yield found
+
+    def _paths(self) -> Iterator[Candidate | None]:
+        """The end of each path through the decisions. None is a dead end."""
+        path: list[list[int]] = []  # for each decision: the option taken, and how many there are
         depth = 0
 
         def choose(choice: Choice) -> Any:
@@ -139,9 +146,7 @@ class Space(ABC):
                 found = self.sample(_UNUSED, choose)
             except InvalidCandidate:
                 found = None
-            if found is not None and found.key not in seen:
-                seen.add(found.key)
-                yield found
+            yield found
             while path and path[-1][0] + 1 == path[-1][1]:
                 path.pop()
             if not path:

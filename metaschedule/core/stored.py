@@ -22,7 +22,7 @@ def plain_text(value: Any) -> str:
 
 def as_tuples(data: Any, depth: int = 0) -> Any:
     """JSON data as a hashable value. An object becomes its text."""
-    if isinstance(data, list) and depth < _MAX_DEPTH:
+    if isinstance(data, list | tuple) and depth < _MAX_DEPTH:
         values = []
         for each in data:
             values.append(each if type(each) is int else as_tuples(each, depth + 1))

@@ -7,6 +7,7 @@ none of them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -75,6 +76,18 @@ class Tunable(ABC):
 
     def _definition_text(self) -> str | None:
         return None
+
+    def _current(self) -> Tunable:
+        """Itself as it is now, with a key that stays. A function can change between two calls."""
+        return self
+
+    def _running(self) -> contextlib.AbstractContextManager[None]:
+        """Around its trials, so that what those write does not change its key."""
+        return contextlib.nullcontext()
+
+    def _own_space(self, target: Any) -> Any:
+        """The one space that it has, if it does not leave that to rules."""
+        raise ArgumentError(f"{self.name} has no space of its own. Replay its records.")
 
     @abstractmethod
     def as_json(self) -> dict[str, Any]: ...

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import io
+import marshal
 import os
 import pickle
 import site
@@ -11,7 +13,7 @@ import sysconfig
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _OUR_PACKAGES = ("metaschedule", "search", "cost_model")
@@ -48,13 +50,21 @@ def pickled(value: Any, modules: Iterable[ModuleType]) -> bytes:
     """`value` with the code of these modules inside, for a process that has none of their files."""
     import cloudpickle
 
-    with _pickling:
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: Any) -> Any:
+            """Code keeps the name of its file, which errors show and Triton's compiler reads."""
+            if isinstance(obj, CodeType):
+                return marshal.loads, (marshal.dumps(obj),)
+            return super().reducer_override(obj)
+
+    with _pickling, io.BytesIO() as file:
         listed = cloudpickle.list_registry_pickle_by_value()
         added = [each for each in modules if each.__name__ in sys.modules.keys() - listed]
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(value))
+            Pickler(file).dump(value)
+            return file.getvalue()
         except (TypeError, ValueError, RuntimeError, AttributeError) as error:
             raise pickle.PicklingError(str(error)) from None
         finally:

@@ -61,6 +61,7 @@ class Database:
         self, workload: Any = None, target: Any = None, run: str | None = None
     ) -> list[Record]:
         """The records in the order they were stored. What is left out is not filtered by."""
+        workload = workload._current() if isinstance(workload, Tunable) else workload
         with self._record_filter() as usable:
             found = list(usable.records(self._matching(workload, target, run), workload))
             if usable.damage and not found:
@@ -84,6 +85,7 @@ class Database:
                 f"conditions are words like cold, pin and spin_us=0, not {conditions!r:.60}"
             )
         with self._record_filter() as usable:
+            workload = workload._current() if isinstance(workload, Tunable) else workload
             ranking = Ranking(self, usable, workload, target, wanted=conditions)
             return ranking.top(max(int(k), 0))
 

@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, handicap, rank
+from metaschedule.core.record import UNCONFIRMED_HANDICAP, Record, handicap
 from metaschedule.database import schema
 from metaschedule.database.rows import FIRST_SHARED, Row
 
@@ -123,12 +123,14 @@ def _rescale(connection: sqlite3.Connection, kernel: _Baseline, ratio: float) ->
 
 
 def _ranks(record: Record) -> tuple[float | None, bytes | None]:
-    overall, workload = rank(record), record.candidate.workload
-    if not math.isfinite(overall):
+    """By time, whatever the objective of its run."""
+    if record.seconds is None:
         return None, None
+    workload, factor = record.candidate.workload, handicap(record.final) / record.drift
+    overall = record.seconds * factor
     if not workload.size_names:
         return overall, None
-    factor, points = handicap(record.final) / record.drift, sorted(workload.tuning_sizes)
+    points = sorted(workload.tuning_sizes)
     return overall, schema.pack_ranks([record.seconds_at(sizes) * factor for sizes in points])
 
 

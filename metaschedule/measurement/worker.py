@@ -26,6 +26,7 @@ from metaschedule.measurement.core_locks import FOLDER_VARIABLE
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD["OMP_PROC_BIND"] = "false"
 _NO_LOCKS = {FOLDER_VARIABLE: ""}  # a worker acts in its parent's turn, and would wait for it
 _START_SECONDS = 300
 _JOBS_PER_LIFE = 5000  # LLVM keeps a little of every module
@@ -43,10 +44,12 @@ class Failure(Exception):
 class Worker:
     """One process at a time: after a failure, `start` begins another.
 
-    `state` is for the caller to note what the present process holds.
+    `state` is for the caller to note what the present process holds. Without `all_threads`,
+    numerical libraries keep to one thread there.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, all_threads: bool = False) -> None:
+        self._variables = {} if all_threads else _ONE_THREAD
         self.state: Any = None
         self._process: subprocess.Popen[bytes] | None = None
         self._cores: list[int] = []
@@ -69,7 +72,7 @@ class Worker:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD | {"OMP_PROC_BIND": "false"} | _NO_LOCKS,
+                env=os.environ | self._variables | _NO_LOCKS,
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         self._cores, self._jobs, self._ready, self._busy = host.cores(), 0, False, False
@@ -112,7 +115,9 @@ class Worker:
 
     def stop(self) -> None:
         if self._process is not None:
-            self._process.kill()
+            if self._process.returncode is None or self._busy:  # else its number may be another's
+                with contextlib.suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGKILL)  # and what it has started
             self._process.wait()
             self._let_go()
 
@@ -144,10 +149,10 @@ _turn = threading.RLock()
 
 
 @contextlib.contextmanager
-def borrowed(role: str, count: int = 1) -> Iterator[list[Worker]]:
+def borrowed(role: str, count: int = 1, all_threads: bool = False) -> Iterator[list[Worker]]:
     """Started workers. No other thread builds or times while they are borrowed."""
     with _turn:
-        team = [_workers.setdefault((role, index), Worker()) for index in range(count)]
+        team = [_workers.setdefault((role, index), Worker(all_threads)) for index in range(count)]
         for each in team:
             each.start()
         try:
@@ -188,8 +193,9 @@ def serve(descriptor: int) -> None:
         watcher = select.poll()
         watcher.register(descriptor, select.POLLHUP)
         watcher.poll()
-        os._exit(0)
+        os.killpg(0, signal.SIGKILL)
 
+    os.set_inheritable(descriptor, False)  # or what a job starts would hide our death
     threading.Thread(target=end_with_parent, daemon=True).start()
     connection = Connection(descriptor)
     result: Any = "ready"

@@ -12,6 +12,8 @@ from metaschedule.core.errors import FormatError
 from metaschedule.core.stored import StoredTrace, as_tuples, plain_text, to_text
 from metaschedule.core.tunable import FOREIGN, Tunable
 
+PROBLEM = "Problem"  # the source of the records of an `ms.Problem`, read without its functions
+
 
 class ForeignWorkload(Tunable):
     """A program known only by its identity in the log of `source`.
@@ -20,7 +22,6 @@ class ForeignWorkload(Tunable):
     """
 
     _kind_name = FOREIGN
-    _imported = True
 
     def __init__(
         self,
@@ -32,6 +33,7 @@ class ForeignWorkload(Tunable):
     ) -> None:
         self.key, self.name, self._family = map(plain_text, (key, name, family))
         self.source, self.parameters = source, dict(parameters or {})
+        self._imported = source != PROBLEM
         self.features = "decisions" if parameters else "sequence"
 
     @property

@@ -52,7 +52,13 @@ class ForeignKind(Kind):
 
     def configuration(self, candidate: Candidate) -> dict[str, Any]:
         if candidate.workload.parameters:
-            return dict(zip(candidate.workload.parameters, candidate.decisions))
+            found: dict[str, Any] = {}
+            for name, value in zip(candidate.workload.parameters, candidate.decisions):
+                if not candidate.workload._imported and name.endswith("]"):  # of a permutation
+                    name = name.rpartition("[")[0]
+                    value = (*found.get(name, ()), value)
+                found[name] = value
+            return found
         steps = enumerate(candidate.trace.instructions)
         return {f"{e.kind}#{place}": e.decision for place, e in steps if e.decision is not None}
 

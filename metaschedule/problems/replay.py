@@ -154,7 +154,8 @@ class _Table:
 def _measurement(record: Record) -> Measurement:
     sizes = () if record.failed else record.timings
     timings = {at: (record.seconds_at(at) / record.drift or _TICK,) for at in sizes}
-    return Measurement(timings, record.status, record.error, seconds=record.phases.get("run", 0.0))
+    seconds, metrics = record.phases.get("run", 0.0), dict(record.metrics)
+    return Measurement(timings, record.status, record.error, seconds=seconds, metrics=metrics)
 
 
 @dataclass

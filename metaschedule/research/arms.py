@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.plugins import name_of
+from metaschedule.core.space import Space
 from metaschedule.core.tunable import Tunable
-from metaschedule.problems.replay import ReplaySpace
 
 KINDS = {"strategy": "strategy", "cost_model": "cost model", "space": "space"}
 _KEYS = (*KINDS, "seed_offset")
@@ -103,11 +103,11 @@ def _named(specs: Any, kind: str) -> dict[str, Any]:
 
 
 def labelled(workloads: Any) -> dict[str, Any]:
-    """Workloads and replayed spaces, each under the shortest label that tells it apart."""
+    """Workloads, problems and spaces, each under the shortest label that tells it apart."""
     items = list(workloads.values()) if isinstance(workloads, Mapping) else _listed(workloads)
-    inner = [each.workload if isinstance(each, ReplaySpace) else each for each in items]
+    inner = [each.workload if isinstance(each, Space) else each for each in items]
     if not inner or not all(isinstance(each, Tunable) for each in inner):
-        raise ArgumentError(f"compare takes workloads and replayed spaces, not {workloads!r:.60}")
+        raise ArgumentError(f"compare takes workloads, problems and spaces, not {workloads!r:.60}")
     if len(set(items)) < len(items):
         raise ArgumentError("a workload is given twice")
     if isinstance(workloads, Mapping):
@@ -121,7 +121,7 @@ def labelled(workloads: Any) -> dict[str, Any]:
 
 def other_labels(label: str, subject: Any, target: Any = None) -> list[str]:
     """Longer labels, for a workload or a replayed space that has a namesake."""
-    if isinstance(subject, ReplaySpace):
+    if isinstance(subject, Space):
         subject, target = subject.workload, subject.target
     device = f" on {target}" if target else ""
     spelled = repr(subject) if subject.args_info else label

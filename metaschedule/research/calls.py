@@ -29,6 +29,7 @@ class Subject:
     labels: list[str]
     key: str
     source: dict[str, Any] = field(default_factory=dict)
+    space: str = ""  # the name of the space that it brings along, in place of an arm's
 
     def table_file(self) -> str:
         return f"spaces/{self.key}.json"
@@ -156,6 +157,7 @@ def assemble(calls: Sequence[Call], folder: Folder) -> Experiment:
             if run := cells.get(_Cell(*key, arm.series, seed)):
                 named: dict[str, Any] = {"arm": arm.name, "seed_offset": arm.seed_offset}
                 named |= {"workload": label, "mark": mark, **arm.names}
+                named["space"] = subjects[key].space or named["space"]
                 runs[digest([named, seed])] = dataclasses.replace(run, **named)
                 facts = folder.read(arm.space_file(subjects[key])) or {}
                 spaces.setdefault((label, named["space"]), facts)

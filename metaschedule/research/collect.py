@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import numbers
 import statistics
@@ -88,7 +89,11 @@ def collect(
     rows: list[dict[str, Any]] = []
     hopeless: dict[Tunable, list[Record]] = {}
     together = max(_HELD // trials, 1)
-    with identity.running(), opened(database) as store, claimed(store, tasks, label) as run:
+    with contextlib.ExitStack() as stack:
+        for running in (identity.running(), *(each._running() for each in suite)):
+            stack.enter_context(running)
+        store = stack.enter_context(opened(database))
+        run = stack.enter_context(claimed(store, tasks, label))
         rng = np.random.default_rng([seed, zlib.crc32(run.encode(errors="replace"))])
         for first in range(0, len(suite), together):
             # A pass goes through many workloads, so that it is long before a program's next.
@@ -123,8 +128,12 @@ def _distinct(work: Any) -> list[Tunable]:
     work = work.tasks() if hasattr(work, "tasks") else work
     suite = list(work) if isinstance(work, list | tuple | Mapping) else [work]
     if not suite or not all(isinstance(each, Tunable) for each in suite):
-        raise ArgumentError(f"collect takes workloads or a graph, not {work!r:.60}")
-    return list(dict.fromkeys(suite))
+        raise ArgumentError(f"collect takes workloads, problems or a graph, not {work!r:.60}")
+    if len({each._kind for each in suite}) > 1:
+        raise ArgumentError(
+            "the workloads of one run must be of one kind. Collect the others apart."
+        )
+    return list(dict.fromkeys(each._current() for each in suite))
 
 
 def _count_of_passes(runner: Runner, repeats: int | None, suite: list[Tunable]) -> int | None:

@@ -39,8 +39,9 @@ def compare(
 ) -> Comparison:
     """Tune each workload with each strategy, model and space, and give a row for each such arm.
 
-    Each of the four is one item, a list, or a dict that names its items. A `ReplaySpace` in place
-    of a workload is replayed. `arms` lists or names the combinations to run, each as (strategy,
+    Each of the four is one item, a list, or a dict that names its items. A workload may also be a
+    `Problem`, or a space, which all arms then search. A `ReplaySpace` is replayed.
+    `arms` lists or names the combinations to run, each as (strategy,
     model), or a dict of `strategy`, `cost_model`, `space` and `seed_offset`; the arguments fill in
     the rest. The first arm is the baseline of the significance tests. `seeds` is a count or a list.
     Runs accumulate in the folder `out`, and those that it has are not made again.

@@ -76,6 +76,13 @@ def signed_rank_p_value(differences: np.ndarray) -> float:
     return float(wilcoxon(decided).pvalue) if len(decided) > 1 else 1.0
 
 
+def pareto_front(points: np.ndarray) -> np.ndarray:
+    """The rows of two numbers that no other row is below in both, by rising first number."""
+    order = np.lexsort((points[:, 1], points[:, 0]))
+    least = np.minimum.accumulate(points[order, 1])
+    return np.asarray(order[np.concatenate([[True], least[1:] < least[:-1]])])
+
+
 def holm(tests: Sequence[float]) -> list[float]:
     """The p-values, corrected for their number. One that is NaN stays so."""
     raw = np.array(tests, float)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -219,10 +220,13 @@ class Experiment:
     @functools.cached_property
     def _workloads(self) -> dict[str, list[_Arm]]:
         runs = list(self.runs.values())
-        varied = {
-            name: [a for a in _AXES if len({getattr(r, a) for r in runs if r.arm == name}) > 1]
-            for name in {run.arm for run in runs}
-        }
+        seen: dict[tuple[str, str, str], set[str]] = {}
+        for run, axis in itertools.product(runs, _AXES):
+            # Workloads that bring their own spaces along do not make an arm's space vary.
+            within = run.workload if axis == "space" else ""
+            seen.setdefault((run.arm, axis, within), set()).add(getattr(run, axis))
+        differ = {key[:2] for key, values in seen.items() if len(values) > 1}
+        varied = {run.arm: [a for a in _AXES if (run.arm, a) in differ] for run in runs}
         grouped: dict[str, dict[str, list[Run]]] = {}
         for run in runs:
             parts = [run.arm] * bool(run.arm) + [getattr(run, axis) for axis in varied[run.arm]]

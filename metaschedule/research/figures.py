@@ -65,6 +65,16 @@ def distributions(samples: Sequence[Sample]) -> Any:
     return figure
 
 
+def trade_off(title: str, points: np.ndarray, front: np.ndarray, names: Sequence[str]) -> Any:
+    """Trials as rows of two metrics, and a line through the rows `front`."""
+    figure, (panel,) = _panels([title], *map(_plain, names))
+    panel.scatter(*points.T, s=9, color="grey", alpha=0.5, linewidths=0, rasterized=True)
+    panel.step(*points[front].T, where="post", marker="o", markersize=4, color="C0")
+    for scale, values in zip((panel.set_xscale, panel.set_yscale), points.T):
+        scale("log" if values.max() > _WIDE**2 * values.min() > 0 else "linear")
+    return figure
+
+
 def predictions(plots: Mapping[str, Any]) -> Any:
     """For each title, points of a score less its workload's highest, and speed over the best."""
     figure, panels = _panels(list(plots), "measured speed ÷ the best", "score − the highest")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +29,21 @@ def report(
     out: str | os.PathLike[str] = "report",
     *,
     cost_model: Any = "xgboost",
+    trade_off: Sequence[str] | None = None,
 ) -> Path:
     """Write `index.html` and its figures, as PNG and PDF, into `out`. Gives the page's path.
 
     `source` is a database, a benchmark log, or the folder that `compare` or `score` wrote.
-    `cost_model` is the one whose predictions and features are shown for a database.
+    `cost_model` is the one whose predictions and features are shown for a database. `trade_off`
+    names two metrics to draw against each other, by default the time and each further one.
     """
     if not isinstance(source, Database | str | os.PathLike):
         raise ArgumentError(f"a report is of a database or a path, not {source!r:.60}")
     load_plugin("cost model", cost_model)
+    named = isinstance(trade_off, list | tuple) and all(isinstance(e, str) and e for e in trade_off)
+    if trade_off is not None and not (named and len(trade_off) == 2):
+        raise ArgumentError(f"trade_off names two metrics, not {trade_off!r:.60}")
+    records = functools.partial(report_records.add, cost_model=cost_model, pair=trade_off)
     path = source.path if isinstance(source, Database) else Path(source)
     page = Page(path.resolve().name)
     if not path.exists():
@@ -44,14 +52,14 @@ def report(
         if not (path / INDEX).is_file() and not (path / score_table.SCORES).is_file():
             raise ArgumentError(f"{str(path)!r} holds no finished run of compare or score")
         if (path / INDEX).is_file():
-            _comparison(page, load(path), cost_model)
+            _comparison(page, load(path), records)
         if (path / score_table.SCORES).is_file():
             _checked(path, _scores, page, score_table.Scores.load(path))
     elif benchmark_log.is_log(path):
         _checked(path, _benchmarks, page, benchmark_log.read(path))
     else:
         with Database(path, create=False) as database:
-            report_records.add(page, database, cost_model)
+            records(page, database)
     return page.write(Path(out))
 
 
@@ -63,7 +71,7 @@ def _checked(path: Path, section: Any, page: Page, data: Any) -> None:
         raise FormatError(f"{path} is damaged: {error!r:.100}") from None
 
 
-def _comparison(page: Page, experiment: Experiment, cost_model: Any) -> None:
+def _comparison(page: Page, experiment: Experiment, records: Callable[..., None]) -> None:
     page.heading("Comparison")
     if experiment.database is None:
         _arms(page, experiment)
@@ -77,7 +85,7 @@ def _comparison(page: Page, experiment: Experiment, cost_model: Any) -> None:
             )
         else:
             _arms(page, experiment)
-        report_records.add(page, database, cost_model, curves=bool(mixed))
+        records(page, database, curves=bool(mixed))
 
 
 def _mixed(experiment: Experiment, database: Database) -> list[str]:

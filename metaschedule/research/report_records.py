@@ -16,6 +16,7 @@ from metaschedule.core.plugins import name_of, new_plugin, unshared
 from metaschedule.core.record import Record, best_of, copies
 from metaschedule.database.database import Database
 from metaschedule.research import figures, metrics
+from metaschedule.research.estimates import pareto_front
 from metaschedule.research.experiment import Curve
 from metaschedule.research.page import Page
 from metaschedule.research.splits import by_configuration
@@ -27,6 +28,7 @@ _MODEL_RECORDS = 4000
 _LEAST_FOR_MODEL = 16
 _HELD_OUT = 4  # one record in so many
 _FEATURES = 20
+_METRICS = 3
 _CAUSES = 20
 
 
@@ -40,9 +42,13 @@ class _Summary:
     causes: Counter[tuple[str, str]]
     curves: list[Curve]
     sample: list[Record]
+    measured: list[Record]  # the successful ones that have further metrics
 
 
-def add(page: Page, database: Database, cost_model: Any, curves: bool = True) -> None:
+def add(
+    page: Page, database: Database, cost_model: Any, pair: Sequence[str] | None, curves: bool = True
+) -> None:
+    """`pair` names the two metrics whose trade-off is drawn."""
     tasks = database.tasks()
     labels = _labels([workload for workload, _ in tasks])
     sections: dict[str, list[_Summary]] = {}
@@ -67,6 +73,7 @@ def add(page: Page, database: Database, cost_model: Any, curves: bool = True) ->
         page.table(header, map(_line, summaries), left=2)
         if curves:
             _curves(page, summaries)
+        _trade_offs(page, summaries, pair)
         _model(page, summaries, cost_model)
         _failures(page, summaries)
         _best(page, summaries)
@@ -107,7 +114,8 @@ def _summarise(label: str, records: list[Record], share: int) -> _Summary:
     causes = Counter((r.status, r.error or "no cause") for r in records if r.failed)
     timed = {r.candidate.key: r for r in records if r.status == "ok" and r.cost > 0}
     sample = [timed[key] for key in sorted(timed, key=digest)[:share]]
-    return _Summary(label, len(records), best_of(records), causes, curves, sample)
+    measured = [each for each in timed.values() if each.metrics]
+    return _Summary(label, len(records), best_of(records), causes, curves, sample, measured)
 
 
 def _line(summary: _Summary) -> list[object]:
@@ -132,6 +140,31 @@ def _curves(page: Page, summaries: list[_Summary]) -> None:
     for first in range(0, len(shown), MAX_PANELS):
         curves = [curve for each in shown[first : first + MAX_PANELS] for curve in each.curves]
         page.figure("tuning-curves", figures.curves(curves, "trials"))
+
+
+def _trade_offs(page: Page, summaries: list[_Summary], pair: Sequence[str] | None) -> None:
+    """By default, of the time against each of the first few metrics."""
+    for summary in [each for each in summaries if each.measured][:MAX_PANELS]:
+        rows = [{"seconds": each.cost, **each.metrics} for each in summary.measured]
+        known = list(dict.fromkeys(name for row in rows for name in row))
+        for names in [pair] if pair else [("seconds", each) for each in known[1 : 1 + _METRICS]]:
+            # A metric after a "-" is better when higher, as in an objective.
+            plain, signs = [e.lstrip("-") for e in names], [-1 if e[0] == "-" else 1 for e in names]
+            kept = [place for place, row in enumerate(rows) if {*plain} <= row.keys()]
+            page.heading(f"{summary.label}: {names[1]} against {names[0]}", 3)
+            if not kept:
+                page.text(f"No trial has both. They have: {', '.join(known)}.")
+                continue
+            points = np.array([[rows[place][name] for name in plain] for place in kept])
+            front = pareto_front(points * signs)
+            page.figure("trade-off", figures.trade_off(summary.label, points, front, plain))
+            lines = [
+                [describe(summary.measured[kept[at]].candidate.configuration)]
+                + [f"{value:.4g}" for value in points[at]]
+                for at in front[:_CAUSES]
+            ]
+            page.text(f"Of {len(points)} trials, {len(front)} are beaten by no other in both.")
+            page.table(["Configuration", *plain], lines)
 
 
 def _model(page: Page, summaries: list[_Summary], spec: Any) -> None:

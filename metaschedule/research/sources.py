@@ -17,6 +17,7 @@ import os
 import pickle
 import shutil
 import stat
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from metaschedule.database.files import is_database, replacing, replacing_log
 from metaschedule.problems.replay import ReplaySpace
 
 SOURCE = "source"
+_PYTHON = sys.implementation.cache_tag
 _LARGEST_COPY = 256 << 20
 
 
@@ -50,7 +52,7 @@ def keep(value: Any, folder: Path) -> dict[str, Any]:
         return {"lost": f"{plugins.name_of(value)} cannot be pickled: {error}", **code}
     with replacing(folder / (path := copies.place("object.pickle"))) as file:
         file.write(data)
-    return {"pickle": path.as_posix(), **code}
+    return {"pickle": path.as_posix(), "python": _PYTHON, **code}
 
 
 def restore(kept: Mapping[str, Any], folder: Path) -> Any:
@@ -68,6 +70,8 @@ def restore(kept: Mapping[str, Any], folder: Path) -> Any:
             return ReplaySpace(below(name) or name)
         case {"name": str(name)}:
             return plugins.relocated(name, below)
+        case {"pickle": str(), "python": python} if python != _PYTHON:
+            kept = {"lost": f"it holds objects that only {python} can load"}
         case {"pickle": str(path)}:
             try:
                 return pickle.loads((folder / path).read_bytes())

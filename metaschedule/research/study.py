@@ -22,6 +22,7 @@ from metaschedule.core.identity import Identity
 from metaschedule.core.record import Record, best_of
 from metaschedule.core.runtime import as_runtime
 from metaschedule.core.space import Space
+from metaschedule.core.tunable import Tunable
 from metaschedule.database.database import Database
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
 from metaschedule.problems.replay import ReplaySpace
@@ -33,8 +34,9 @@ from metaschedule.research.folder import DATABASE, Folder
 from metaschedule.research.runs import PHASES, Run
 from metaschedule.research.winners import time_winners
 from metaschedule.tuning.interfaces import Task
+from metaschedule.tuning.loop import Budget
 from metaschedule.tuning.resuming import Label
-from metaschedule.tuning.tuner import Budget, Tuner
+from metaschedule.tuning.tuner import Tuner
 
 _LIBRARIES = ("llvmlite", "scikit-learn", "scipy", "xgboost-cpu")
 
@@ -103,29 +105,38 @@ class Study:
     def _cases_of(
         self, label: str, given: Any, arms: Sequence[tuple[StoredArm, dict[str, Any]]]
     ) -> Iterator[_Case]:
-        if replayed := isinstance(given, ReplaySpace):
-            workload, target, tools = given.workload, given.target, (given.builder, given.runner)
-            key = self._identity(given)
+        own = given if isinstance(given, Space) else None
+        workload = (own.workload if own else given)._current()
+        if isinstance(own, ReplaySpace):
+            target, tools, key = own.target, (own.builder, own.runner), self._identity(own)
         else:
-            workload, tools = given, self._live
-            target = measured_on(given._kind, self._target, tools[1])
+            tools = self._live
+            target = own.target if own else measured_on(workload._kind, self._target, tools[1])
             here = None if getattr(tools[1], "remote", False) else _machine()
-            key = self._identity(*tools, given, target.key, here, version.LOWERING)
-        subject = Subject([label, *other_labels(label, workload, target)], key)
+            key = self._identity(*tools, own or workload, target.key, here, version.LOWERING)
+        if own is None and not workload._kind.has_compiler:
+            workload._kind.prepare(workload)
+        fixed = _own_space(given)
+        subject = Subject([label, *other_labels(label, workload, target)], key, space=fixed)
         for arm, specs in arms:
             space, name = specs["space"], arm.names["space"]
             if isinstance(space, ReplaySpace):
                 raise ArgumentError(
                     "give a replayed space in place of its workload, not among the spaces"
                 )
-            if isinstance(space, Space) and space.workload.key != workload.key:
+            if isinstance(space, Space) and space.workload.key == workload.key and not own:
+                subject, target = dataclasses.replace(subject, space=""), space.target
+            elif fixed:
+                # One space for all arms is that of the other workloads, if there are any.
+                others = not all(map(_own_space, self._subjects.values()))
+                if name != "default" and not (others and len({e.space_key for e, _ in arms}) == 1):
+                    raise ArgumentError(f"{label} has no other space than its own")
+                space = own or "default"
+            elif isinstance(space, Space):
                 raise ArgumentError(f"the space {name} is not one of {label}")
-            if replayed and name != "default":
-                raise ArgumentError(f"{label} is replayed, so it has no other space than its own")
-            search = specs["strategy"], specs["cost_model"], given if replayed else space
-            tuner = Tuner(*search, *tools, batch_size=self._batch_size)
-            goal = space.target if isinstance(space, Space) else target
-            yield _Case(subject, arm, workload, goal, tuner)
+            tuner = Tuner(specs["strategy"], specs["cost_model"], space, *tools)
+            tuner = dataclasses.replace(tuner, batch_size=self._batch_size)
+            yield _Case(subject, arm, workload, target, tuner)
 
     def run(self, folder: Folder, progress: Callable[[int, int], object] | None) -> Experiment:
         self._folder, self._database = folder, None
@@ -133,6 +144,8 @@ class Study:
         folder.create()
         call = self._call()
         with contextlib.ExitStack() as stack:
+            for cases in self._cases:
+                stack.enter_context(cases[0].workload._running())
             if folder.path is not None:
                 call.save(folder)
                 for each in self._identities:
@@ -262,6 +275,13 @@ def _pinned(arm: Arm) -> dict[str, Any]:
     if isinstance(arm.specs["strategy"], str):  # a wrong option is told now, not hours later
         plugins.load_plugin("strategy", specs["strategy"])
     return specs | {"cost_model": plugins.unshared(specs["cost_model"])}
+
+
+def _own_space(given: Any) -> str:
+    """The name of the space that a subject brings along, if it leaves the arms no choice."""
+    if isinstance(given, Space) and not isinstance(given, ReplaySpace):
+        return str(getattr(given, "name", "given"))
+    return "" if isinstance(given, Tunable) and given._kind.has_compiler else "default"
 
 
 def _forget(runner: Any) -> None:

@@ -69,8 +69,11 @@ class SearchContext:
     cost_model: CostModel
     rng: np.random.Generator
     history: Sequence[Record] = ()
-    trials: _Budget = _Budget()
+    trials: int | None = None
     related: Sequence[Record] = ()
+
+
+SearchContext.trials = _Budget()  # type: ignore[assignment]
 
 
 class SearchStrategy(ABC):

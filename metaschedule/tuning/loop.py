@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
@@ -18,13 +19,27 @@ from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.final_timing import time_finalists
 from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.pipeline import pipeline
+from metaschedule.tuning import objective
 from metaschedule.tuning.interfaces import Callback, CostModel, Task, TaskScheduler
+from metaschedule.tuning.objective import Patience
 from metaschedule.tuning.search import Search, finalists
 from metaschedule.tuning.stopwatch import Stopwatch
 
 _FINALS_SHARE = 0.08  # of a time limit, kept for measuring the finalists again
 _YOUNG_OBJECTS = 200_000  # made between two runs of the garbage collector
 _TRIALS_A_FINAL = 3  # a run earns one such measurement for so many trials
+
+
+class Budget(NamedTuple):
+    """The run's total of `trials`, and the `seconds` from the `time.perf_counter()` of `began`.
+
+    A task also ends after `patience` trials in a row that do not improve on its best.
+    """
+
+    trials: int | None
+    seconds: float | None
+    began: float
+    patience: int | None = None
 
 
 @dataclass(eq=False)
@@ -51,28 +66,28 @@ class TuningLoop:
     runner: Runner
     database: Database | None
     callbacks: Sequence[Callback]
-    trials: int | None
-    time_limit: float | None
+    budget: Budget
     batch_size: int
-    started: float
+    objective: str
     searches: dict[Task, Search] = field(default_factory=dict)
 
     def execute(self) -> None:
         earlier = [record.elapsed for task in self.tasks for record in task.records]
-        origin = self.started - max(earlier, default=0.0)
+        origin = self.budget.began - max(earlier, default=0.0)
         self._logs = {
             task: RunLog(self.run, self.database, origin, identity)
             for task, identity in self.identities.items()
         }
-        self._deadline = self.started + (self.time_limit or math.inf) * (1 - _FINALS_SHARE)
-        self._left = (math.inf if self.trials is None else self.trials) - len(earlier)
+        self._deadline = self.budget.began + (self.budget.seconds or math.inf) * (1 - _FINALS_SHARE)
+        self._left = (math.inf if self.budget.trials is None else self.budget.trials) - len(earlier)
+        self._patience = {each: Patience(self.budget.patience, each.records) for each in self.tasks}
         self._changed: set[Task] = set()
         self._flying: dict[Candidate, _Batch] = {}
         self._watch = Stopwatch()
         kind = self.tasks[0].workload._kind
         self._pipeline = pipeline(self.builder, self.runner, self.batch_size, kind)
         for callback in self.callbacks:
-            callback.on_start(self.tasks, self.trials)
+            callback.on_start(self.tasks, self.budget.trials)
         try:
             with _collecting_seldom():
                 self._search()
@@ -102,7 +117,7 @@ class TuningLoop:
         """Search whenever the trials in flight run low, until the budget or the time is spent."""
         starved = False  # the strategy has nothing new to offer before it is told more
         while not (self._late() and (self._changed or not self._flying)):
-            waiting = [task for task in self.tasks if not task.done]
+            waiting = [each for each in self.tasks if not each.done and self._room(each) > 0]
             due = len(self._flying) <= self._pipeline.reserve and not (starved or self._late())
             if due and waiting and self._left > 0:
                 starved = not self._launch(waiting) and bool(self._flying)
@@ -113,6 +128,11 @@ class TuningLoop:
                     starved = False
             else:
                 return
+
+    def _room(self, task: Task) -> float:
+        """The trials that it may be given before it must have improved."""
+        flying = (batch.search.task is task for batch in self._flying.values())
+        return self._patience[task].left - (sum(flying) if self.budget.patience else 0)
 
     def _late(self) -> bool:
         return time.perf_counter() > self._deadline
@@ -128,7 +148,7 @@ class TuningLoop:
             search = self.searches[task]
             # A small budget must still reach every task.
             untried = sum(not each.records and each not in self.searches for each in waiting)
-            count = int(min(self.batch_size, max(self._left / (untried + 1), 1)))
+            count = int(min(self.batch_size, max(self._left / (untried + 1), 1), self._room(task)))
             if hasattr(self.scheduler, "trials_for"):
                 wanted = self.scheduler.trials_for(task, count)
                 count = min(whole("what trials_for gives", wanted, error=PluginError), count)
@@ -145,6 +165,8 @@ class TuningLoop:
         task = batch.search.task
         record.phases = {**batch.shares, **record.phases}
         self._logs[task].add(record, task.records)
+        objective.apply(self.objective, record)
+        self._patience[task].note(record)
         self._changed.add(task)
         batch.records.append(record)
         for callback in callbacks:
@@ -159,12 +181,12 @@ class TuningLoop:
             vars(record.candidate).pop("plan", None)
 
     def _confirm(self) -> None:
-        if getattr(self.runner, "exact", False):
+        if getattr(self.runner, "exact", False) or self.objective != "seconds":
             return
         # The tasks that matter most go first, in case the time runs out.
         shares = {task: task.weight * task.best.cost for task in self.tasks if task.best}
         for task in sorted(shares, key=lambda each: -shares[each]):
-            if time.perf_counter() > self.started + (self.time_limit or math.inf):
+            if time.perf_counter() > self.budget.began + (self.budget.seconds or math.inf):
                 return
             settled = task not in self._changed and any(record.final for record in task.records)
             if settled or task.workload._timed_by_user:

@@ -88,7 +88,7 @@ def outdated(task: Task, count: int = _SEEDS) -> list[Record]:
     good = comparable(each for each in task.history if each.status == "ok" and not is_current(each))
     chosen = heapq.nsmallest(count, good, key=rank)
     for sizes in task.workload.tuning_sizes if good else ():
-        chosen.append(min(good, key=lambda each: each.seconds_at(sizes) / each.drift))
+        chosen.append(min(good, key=lambda each: each.cost_at(sizes)))
     return list(dict.fromkeys(chosen))
 
 
@@ -108,9 +108,7 @@ def finalists(task: Task) -> list[Record]:
     in_turns = filter(None, itertools.chain(*itertools.zip_longest(*rankings)))
     chosen = list(dict.fromkeys(in_turns))[:count]
     for sizes in task.workload.tuning_sizes:
-        chosen += heapq.nsmallest(
-            _FINALISTS_AT_A_SIZE, good, key=lambda each: each.seconds_at(sizes) / each.drift
-        )
+        chosen += heapq.nsmallest(_FINALISTS_AT_A_SIZE, good, key=lambda each: each.cost_at(sizes))
     # One unlucky time must not put the untuned kernel behind a slower one.
     chosen += [each for each in good if each.candidate.key == each.reference_kernel]
     earlier = [each for each in task.history if each.status == "ok" and is_current(each)]

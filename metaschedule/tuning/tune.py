@@ -21,8 +21,9 @@ from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.measurement.local import LocalRunner
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
 from metaschedule.tuning.interfaces import Callback, Task
+from metaschedule.tuning.loop import Budget
 from metaschedule.tuning.resuming import Label
-from metaschedule.tuning.tuner import Budget, Tuner, TuneResult
+from metaschedule.tuning.tuner import Tuner, TuneResult
 
 
 def tune(
@@ -44,16 +45,26 @@ def tune(
     warm_start: bool = True,
     time_limit: float | None = None,
     batch_size: int = 16,
+    objective: str = "seconds",
+    patience: int | None = None,
 ) -> TuneResult:
-    """Search for fast schedules of a workload, a graph, or several workloads.
+    """Search for fast schedules of a workload, a graph or several workloads, or tune a `Problem`.
 
     Several are a list, or a dict of their weights, and share the budget. `trials` is the run's
     total, so the same call resumes a run and a larger number extends it. Without `trials` or
     `time_limit` (seconds), the budget is 256 trials for each workload. Other plug-ins, or other
     options or code of theirs, make a run of their own.
+
+    `objective` names the metric to minimise, or after a "-" to maximise. A task ends early after
+    `patience` trials in a row that do not improve on its best.
     """
     started = time.perf_counter()
     _check_numbers(trials, seed, batch_size, time_limit)
+    whole_or_none("patience", patience)
+    if not isinstance(objective, str) or objective in ("", "-", "-seconds"):
+        raise ArgumentError(
+            f'objective is "seconds" or the name of a metric, not {objective!r:.60}'
+        )
     listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
     watchers: list[Callback] = [_Watcher(each) for each in listed]
     builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
@@ -67,18 +78,20 @@ def tune(
     # A mistake is told here, before it leaves an empty database behind.
     search = strategy, cost_model, space
     tuner = Tuner(*search, builder, runner, task_scheduler, batch_size, warm_start, watchers)
+    tuner = dataclasses.replace(tuner, objective=objective)
     name = run or "/".join([*map(name_of, search), f"seed={seed}"])
     place = getattr(database, "path", database)
     scope = str(place), *([each.key for each in subjects] or [repr(workload)])
     ingredients = *tuner.ingredients(), seed, repr(run)  # a name of the user's keeps runs apart
     identity = None if database is None else Identity(*ingredients, scope=scope)
-    for each in subjects if isinstance(runner, LocalRunner) else ():
-        each._kind.prepare(each)
+    for each in subjects:
+        if isinstance(runner, LocalRunner) or not each._kind.has_compiler:
+            each._kind.prepare(each)
 
     def execute(tuner: Tuner, work: Any, budget: Budget) -> TuneResult:
         tasks = [Task(each, goal, weight) for each, weight in _weights(work).items()]
         label = Label(name, identity.key if identity else "")
-        result = tuner.run(tasks, seed, budget, store, label, alone=work is workload)
+        result = tuner.run(tasks, seed, budget, store, label, alone=work is subjects)
         for task in tasks:
             if task.best is None:
                 check_not_all_failed(task.workload.name, task.records)
@@ -91,13 +104,15 @@ def tune(
         in_turns = dataclasses.replace(tuner, task_scheduler="round-robin")
         return execute(in_turns, workloads, Budget(trials, limit, now))
 
-    with opened(database) as store, identity.running() if identity else contextlib.nullcontext():
-        work = workload
+    with contextlib.ExitStack() as stack:
+        for each in subjects:
+            stack.enter_context(each._running())
         if identity:
             identity.warn_of_doubt()
-        if hasattr(workload, "_resolve"):
-            work = workload._resolve(store, goal, tune_part)
-        return execute(tuner, work, Budget(trials, time_limit, started))
+            stack.enter_context(identity.running())
+        store = stack.enter_context(opened(database))
+        work = subjects or workload._resolve(store, goal, tune_part)
+        return execute(tuner, work, Budget(trials, time_limit, started, patience))
 
 
 def _check_numbers(trials: Any, seed: Any, batch_size: Any, time_limit: Any) -> None:
@@ -134,7 +149,8 @@ def _weights(work: Any) -> dict[Any, float]:
             raise ArgumentError(
                 f"tune takes a graph, or workloads with positive weights, not {each!r:.60}"
             )
-        weights[each] = weights.get(each, 0.0) + weight
+        current = each._current()
+        weights[current] = weights.get(current, 0.0) + weight
     if not weights:
         raise ArgumentError("there is no workload to tune")
     if len({each._kind for each in weights}) > 1:

@@ -8,7 +8,7 @@ import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,20 +20,13 @@ from metaschedule.database.database import Database
 from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.trials import conditions_for
 from metaschedule.tuning.interfaces import Callback, SearchContext, Task
-from metaschedule.tuning.loop import TuningLoop
+from metaschedule.tuning.loop import Budget, TuningLoop
+from metaschedule.tuning.objective import under
 from metaschedule.tuning.resuming import Label, claimed
 from metaschedule.tuning.search import Search, outdated
 
 DEFAULT_TRIALS = 256
 _TRANSFERRED_RECORDS = 1024
-
-
-class Budget(NamedTuple):
-    """The run's total of `trials`, and the `seconds` from the `time.perf_counter()` of `began`."""
-
-    trials: int | None
-    seconds: float | None
-    began: float
 
 
 @dataclass(frozen=True)
@@ -80,6 +73,7 @@ class Tuner:
     batch_size: int = 16
     warm_start: bool = False
     callbacks: Sequence[Callback] = ()
+    objective: str = "seconds"
 
     def ingredients(self) -> list[Any]:
         """With the seed, all that decides a run. A plug-in that cannot be made is told here."""
@@ -89,6 +83,7 @@ class Tuner:
             *plugins.ingredients("task scheduler", self.task_scheduler),
             *plugins.ingredients("space", self.space, None, None),
             *(self.builder, self.runner, self.batch_size, self.warm_start, version.LOWERING),
+            repr(self.objective),
         ]
 
     def run(
@@ -153,8 +148,8 @@ class Tuner:
         scheduler = plugins.load_plugin("task scheduler", self.task_scheduler)
         loop = TuningLoop(
             label.name, tasks, {task: label.on(task) for task in tasks}, start, scheduler, model,
-            self.builder, self.runner, store, self.callbacks, trials, budget.seconds,
-            self.batch_size, budget.began,
+            self.builder, self.runner, store, self.callbacks, budget._replace(trials=trials),
+            self.batch_size, self.objective,
         )  # fmt: skip
         loop.execute()
         options = {"cost_model": _resolved(model)}
@@ -167,15 +162,18 @@ class Tuner:
         """Give the tasks their stored records, and give all that the cost model may learn from."""
         if store is None:
             return []
-        limit = _TRANSFERRED_RECORDS if self.warm_start else 0
+        limit = (
+            _TRANSFERRED_RECORDS if self.warm_start and tasks[0].workload._kind.has_compiler else 0
+        )
         with store._record_filter() as usable:
             for task in tasks:
                 rows = store._matching(task.workload, task.target, None if self.warm_start else run)
-                known = list(filter(usable.builds, usable.records(rows, task.workload)))
+                stored = filter(usable.builds, usable.records(rows, task.workload))
+                known = under(self.objective, stored)
                 task.records = [record for record in known if record.run == run]
                 task.history = [record for record in known if record.run != run]
             recent = store._recent(tasks[0].target, limit, [task.workload for task in tasks])
-            others = list(filter(usable.builds, recent))
+            others = under(self.objective, filter(usable.builds, recent))
         return others + [record for task in tasks for record in (*task.history, *task.records)]
 
 

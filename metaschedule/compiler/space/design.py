@@ -17,6 +17,7 @@ from metaschedule.compiler.target import Target, TargetLike, as_target
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.space import Space
+from metaschedule.core.tunable import Tunable
 from metaschedule.rules import Rule, RuleOptions, ScheduleRule
 
 
@@ -34,8 +35,14 @@ def design_space(
 
     `mutator(space, candidate, rng)` gives another candidate of the space or None, and takes turns
     with the built-in mutation. `postproc(sch)` may add to a schedule, or reject it with False.
-    Without `priors`, all options of a choice are equally likely.
+    Without `priors`, all options of a choice are equally likely. An `ms.Problem` has its own space.
     """
+    if isinstance(workload, Tunable) and not workload._kind.has_compiler:
+        if rules is not None or schedule or mutators or postprocs:
+            raise ArgumentError(
+                f"{workload.name} is no tensor program, so it has only its own space"
+            )
+        return workload._own_space(target)  # type: ignore[no-any-return]
     if not isinstance(workload, Workload):
         raise ArgumentError(f"a design space needs an ms.Workload, not {workload!r:.60}")
     if schedule is not None and rules is not None:
@@ -74,7 +81,7 @@ def default_space(
     pack: str | bool = "all",
 ) -> Space:
     """The space named "default": `design_space`, with the parameters of `default_rules` too."""
-    if rules is None and schedule is None:
+    if rules is None and schedule is None and isinstance(workload, Workload):
         rules = default_rules(target, levels=levels, largest=largest, pack=pack)
     elif str(RuleOptions.checked(levels, largest, pack)):
         raise ArgumentError("levels, largest and pack are for the built-in rules, not for your own")
@@ -92,7 +99,8 @@ def wide_space(
     priors: bool = True,
 ) -> Space:
     """The space named "wide"."""
-    rules = wide_rules(target, levels=levels, largest=largest, pack=pack)
+    goal = target if isinstance(workload, Workload) else None
+    rules = wide_rules(goal, levels=levels, largest=largest, pack=pack)
     return design_space(workload, target, rules=rules, priors=priors)
 
 

@@ -291,3 +291,14 @@ def test_an_unreachable_scheduler_is_one_message(capsys, monkeypatch):
     errors = capsys.readouterr().err
     assert errors.count(f"error: cannot reach a Dask scheduler at '{address}'") == 2
     assert "Traceback" not in errors
+
+
+def test_a_problem_is_tuned_on_the_workers(cluster):
+    scale = 2
+    measured = ms.Problem("p", {"a": range(1, 9)}, measure=lambda p: scale * p["a"])
+    result = ms.tune(measured, 8, **CHEAP, **cluster.remote())
+    assert result.best.candidate.configuration == {"a": 1} and result.best.seconds == 2
+    assert all("worker" in each.environment for each in result.records)
+    built = ms.Problem("q", {"n": [1, 2]}, build=lambda p: lambda: p["n"], expected=2)
+    result = ms.tune(built, 2, **CHEAP, **cluster.remote())
+    assert result.best.final and sum(each.status == "wrong_result" for each in result.records) == 1
