@@ -16,7 +16,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from common import machine, publish, state, table
+from common import cached, machine, publish, table
 
 import metaschedule as ms
 from metaschedule import ops
@@ -101,7 +101,7 @@ def throughput(quick):
     if len(os.sched_getaffinity(0)) < 2:
         sys.exit("This experiment needs two cores.")
     seeds, trials = (1, 2 * BATCH) if quick else (2, 6 * BATCH)
-    saved = state("cluster-rates.json")
+    saved = cached("cluster-rates.json")
     done = json.loads(saved.read_text()) if saved.exists() and not quick else {}
     runs = {setup: [] for setup in SETUPS}
     for seed in range(seeds):

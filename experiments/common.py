@@ -2,9 +2,11 @@
 
 import re
 import statistics
+import sys
 from pathlib import Path
 
 import metaschedule as ms
+from metaschedule.core.identity import identity
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 STATE = Path.home() / ".cache" / "metaschedule" / "experiments"
@@ -15,6 +17,13 @@ def state(name):
     """A path outside the repository, for what an interrupted experiment resumes from."""
     STATE.mkdir(parents=True, exist_ok=True)
     return STATE / name
+
+
+def cached(name):
+    """Like `state`, for results that hold only for today's script, package and machine."""
+    script = sys.modules["__main__"].__file__
+    key = identity(f"{script}:main", ms, "evolutionary", "xgboost", ms.Target().key)
+    return state(f"{key[:12]}-{name}")
 
 
 def machine():

@@ -11,7 +11,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from common import DOCS, publish, state, table
+from common import DOCS, cached, publish, table
 
 import metaschedule as ms
 from metaschedule import ops, te
@@ -165,7 +165,7 @@ def main():
         "tensor cores": tensor_core_jobs(4 if args.quick else 200, args.quick),
     }
     tables = {name: rows for name, rows in tables.items() if args.only in (None, name)}
-    log = state(f"cuda_emulated{'_quick' * args.quick}.jsonl")
+    log = cached(f"cuda_emulated{'_quick' * args.quick}.jsonl")
     if args.fresh or args.quick or not log.exists():
         log.write_text("")
     known = {tuple(job): found for job, found in map(json.loads, log.read_text().splitlines())}

@@ -11,20 +11,19 @@ import argparse
 import itertools
 import time
 
-from common import state
+from common import cached
 from labels import BuildsOnce
 from shipped.templates import SPACES
 from shipped.workloads import entries
 
 import metaschedule as ms
-from metaschedule import version
 from metaschedule.database import parts
 from metaschedule.database.datasets import DATA, SUFFIX, TRAIN
 from metaschedule.measurement.worker import borrowed
 
 TOGETHER = 8  # workloads whose passes take turns, so that a program's are apart in time
 FEW_PASSES = 3  # for the wide programs to train on, whose times differ far more than their noise
-FINISHED = state(f"dataset_{version.LOWERING}_{ms.Target().mcpu}.txt")
+FINISHED = cached("dataset.txt")
 DATABASE = FINISHED.with_suffix(".db")
 
 
@@ -32,7 +31,7 @@ def spaces(_):
     for name, (workload, schedule) in SPACES.items():
         if name not in ms.replay_spaces():
             workload.name, began = name, time.perf_counter()
-            space, path = ms.design_space(workload, schedule=schedule), state(f"space_{name}.db")
+            space, path = ms.design_space(workload, schedule=schedule), cached(f"space_{name}.db")
             (row,) = ms.collect(workload, 10_000, path, space=space, run=name, cutoff=float("inf"))
             with ms.Database(path) as database:
                 parts.write(DATA / f"{name}{SUFFIX}", [(e, "replay") for e in database.records()])

@@ -10,10 +10,10 @@ import statistics
 import time
 
 import numpy as np
-from common import geomean, machine, publish, state, table
+from common import cached, geomean, machine, publish, table
 
 import metaschedule as ms
-from metaschedule import ops, version
+from metaschedule import ops
 from metaschedule.measurement.worker import borrowed
 from metaschedule.research import metrics
 from metaschedule.research.collect import DEFAULT_CUTOFF, DEFAULT_REPEATS
@@ -24,7 +24,7 @@ SPACES, COLLECTIONS = ("wide", "default"), ("first", "second")
 
 def setting(quick):
     """The database, the workloads, and the programs of each."""
-    path = state(f"labels{'_quick' * quick}_{version.LOWERING}.db")
+    path = cached(f"labels{'_quick' * quick}.db")
     if quick:
         return path, [ops.matmul(24, 40, 32), ops.softmax(24, 60)], 24
     return path, ms.suite("hard"), 200

@@ -69,7 +69,7 @@ def main():
     quick = parser.parse_args().quick
     if not (shutil.which(COMPILER) and shutil.which(EMULATOR)):
         parser.error(f"needs {COMPILER} and {EMULATOR}")
-    saved = common.state("neon.json")
+    saved = common.cached("neon.json")
     passed = json.loads(saved.read_text()) if saved.exists() and not quick else {}
     makers = dict(ops.BENCHMARKS)
     for name, (make, instruction) in BYTES.items():

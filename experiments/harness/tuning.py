@@ -13,6 +13,7 @@ import psutil
 from common import state
 
 import metaschedule as ms
+from metaschedule.core.identity import identity
 
 
 class Tuning(NamedTuple):
@@ -47,13 +48,13 @@ def forget(folder):
 def tuned(folder, workload, trials, **options):
     """The run kept in `folder`, or a new one. An unfinished run starts over, to be timed whole."""
     summary = folder / "summary.json"
-    identity = [workload.key, ms.Target().key, trials, options]
-    if not summary.exists() or json.loads(summary.read_text())["identity"] != identity:
+    key = identity(workload, ms.Target().key, trials, options, ms, "evolutionary", "xgboost")
+    if not summary.exists() or json.loads(summary.read_text())["identity"] != key:
         forget(folder)
         folder.mkdir(parents=True)
         run = in_new_process(_tune, str(folder / "tuning.db"), workload, trials, options)
         print(f"{folder.name}: {run.trials} trials in {run.seconds:.1f} s", flush=True)
-        summary.write_text(json.dumps({"identity": identity, "run": run}))
+        summary.write_text(json.dumps({"identity": key, "run": run}))
     return Tuning(*json.loads(summary.read_text())["run"])
 
 
