@@ -13,7 +13,7 @@ from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.core.plugins import load_plugin
 from metaschedule.database import benchmark_log
 from metaschedule.database.database import Database
-from metaschedule.research import figures, report_records, score_table
+from metaschedule.research import figures, report_records, report_scores, score_table
 from metaschedule.research.calls import load
 from metaschedule.research.comparison import arms_table, spaces_table, summary_table
 from metaschedule.research.experiment import Experiment
@@ -54,7 +54,7 @@ def report(
         if (path / INDEX).is_file():
             _comparison(page, load(path), records)
         if (path / score_table.SCORES).is_file():
-            _checked(path, _scores, page, score_table.Scores.load(path))
+            _checked(path, report_scores.add, page, score_table.Scores.load(path))
     elif benchmark_log.is_log(path):
         _checked(path, _benchmarks, page, benchmark_log.read(path))
     else:
@@ -147,40 +147,6 @@ def _spaces(page: Page, experiment: Experiment, workloads: list[str]) -> None:
     for first in range(0, len(workloads), MAX_PANELS):
         shown = [each for each in samples if each.workload in workloads[first : first + MAX_PANELS]]
         page.figure("times-in-each-space", figures.distributions(shown))
-
-
-def _scores(page: Page, found: score_table.Scores) -> None:
-    page.text(
-        "Top-k is a workload's best time over the best among the k ranked first. The noise ceiling "
-        "ranks by one measurement and is tested on another. Predict times are for one candidate."
-    )
-    for title, rows in grouped(found.rows, score_table.title).items():
-        page.heading(title)
-        page.text(f"{rows[0]['test_records']} records of {rows[0]['workloads']} workloads.")
-        page.table(*score_table.table([row for row in rows if row["limit"] is None]))
-        plots = {each["model"]: each for each in found.plots if score_table.title(each) == title}
-        points = {name: each["points"] for name, each in plots.items()}
-        page.figure("predicted-against-measured", figures.predictions(points))
-        if tables := {name: p["reliability"] for name, p in plots.items() if p["reliability"]}:
-            page.figure("calibration", figures.reliability(tables))
-        if any(row["limit"] for row in rows):
-            own = [row for row in rows if not row["fine_tune"]]
-            figure = figures.learning_curves(own, "train_records", "records trained on")
-            page.figure("learning-curves", figure)
-        if any(row["fine_tune"] for row in rows):
-            own = [row for row in rows if row["limit"] is None]
-            label = "records of each held-out workload"
-            page.figure("fine-tuning", figures.learning_curves(own, "fine_tune", label))
-        own = [e for e in found.workloads if score_table.title(e) == title and not e["fine_tune"]]
-        models = list(grouped(own, lambda each: each["model"]).items())
-        with page.folded("Top-1 / top-5 for each workload"):
-            lines = [
-                [f"{each[0]['workload']} ({each[0]['key']:.8}) {each[0]['sizes'] or ''}"]
-                + [each[0]["target"], each[0]["records"]]
-                + [f"{one['top1']:.2f} / {one['top5']:.2f}" for one in each]
-                for each in zip(*(results for _, results in models))
-            ]
-            page.table(["Workload", "Target", "Records", *dict(models)], sorted(lines), left=2)
 
 
 def _benchmarks(page: Page, entries: list[dict[str, Any]]) -> None:
