@@ -39,7 +39,7 @@ from metaschedule.core.record import Record
 from metaschedule.core.runtime import Runtime
 from metaschedule.core.space import Space
 from metaschedule.database.database import Database
-from metaschedule.database.datasets import dataset, replay_spaces
+from metaschedule.database.datasets import replay_spaces
 from metaschedule.database.files import replacing
 from metaschedule.measurement.cluster import DaskBuilder, DaskRunner
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
@@ -51,6 +51,7 @@ from metaschedule.models.graph.combine import combine_parallel, combine_parallel
 from metaschedule.models.graph.graph import Graph
 from metaschedule.models.onnx.from_onnx import from_onnx
 from metaschedule.models.pytorch.from_torch import from_torch
+from metaschedule.problems.datasets import dataset
 from metaschedule.problems.parameters import Permutation
 from metaschedule.problems.problem import Problem
 from metaschedule.problems.replay import ReplaySpace

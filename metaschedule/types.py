@@ -8,9 +8,9 @@ from metaschedule.compiler.schedule.queries import CopyInfo, IntrinsicInfo, Regi
 from metaschedule.compiler.schedule.rewriting import Definition
 from metaschedule.compiler.schedule.trace import Block, Factor, Handle, Instruction, Loop
 from metaschedule.compiler.schedule.views import AccessInfo, AxisInfo, BlockInfo, LoopInfo
-from metaschedule.database.datasets import Dataset
 from metaschedule.models.deploy.cache import Cache
 from metaschedule.models.deploy.compiled_graph import CompiledGraph, OperatorTime, OperatorTimes
+from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload
 
 __all__ = [

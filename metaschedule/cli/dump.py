@@ -14,8 +14,9 @@ import typer
 from metaschedule.cli import options, output
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.plugins import load_plugin
-from metaschedule.database import datasets, dump, files
+from metaschedule.database import dump, files
 from metaschedule.database.database import Database
+from metaschedule.problems import datasets
 
 _FORMATS = ("jsonl", "csv", "npz")
 

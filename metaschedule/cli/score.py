@@ -13,7 +13,7 @@ import typer
 
 from metaschedule.cli import options, output
 from metaschedule.core.errors import ArgumentError
-from metaschedule.database import datasets
+from metaschedule.problems import datasets
 from metaschedule.research import score_table
 from metaschedule.research.score import DEFAULT_MODELS, score
 from metaschedule.research.splits import HOLD_OUTS, grouped

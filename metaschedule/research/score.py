@@ -17,8 +17,9 @@ from metaschedule.core.errors import ArgumentError
 from metaschedule.core.plugins import load_plugin, name_of, unshared
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.datasets import TRAIN, Dataset, space_of
+from metaschedule.database.datasets import TRAIN, space_of
 from metaschedule.database.record_filter import RecordFilter
+from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.logs.reading import read_records
 from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
 from metaschedule.research.score_table import CEILING, Scores, save_splits

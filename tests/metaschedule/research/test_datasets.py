@@ -79,7 +79,7 @@ def test_a_part_keeps_what_a_record_says(tmp_path):
     records[1].status = "slow"
     records[2] = dataclasses.replace(records[2], status="crash", error="why", timings={})
     parts.write(tmp_path / "a.xz", [(each, "train") for each in records])
-    found = datasets.Dataset("a", parts.read(tmp_path / "a.xz")).records()
+    found = ms.types.Dataset("a", parts.read(tmp_path / "a.xz")).records()
     assert len(found) == 6 and found[0].timings[3,] == (1.235e-6, 1e-6)
     for old, new in zip(records, found):
         assert new.candidate.trace == old.candidate.trace
