@@ -55,7 +55,7 @@ def apply(fn: Function, name: str, operands: Sequence[Value], dtype: str) -> Val
             if name == "floordiv":
                 return quotient
             rest = fn.binary("sub", x, fn.binary("mul", quotient, y))
-            return fn.select(fn.compare("eq", y, constant(0, dtype)), constant(0, dtype), rest)
+            return fn.select(fn.compare("eq", y, 0), constant(0, dtype), rest)
         case "bitand" | "bitor" | "bitxor":
             return fn.binary(name.removeprefix("bit"), x, y)
         case "shl" | "shr":
@@ -75,9 +75,7 @@ def apply(fn: Function, name: str, operands: Sequence[Value], dtype: str) -> Val
         case "abs" if floating:
             return fn.intrinsic("fabs", x)
         case "abs":
-            return (
-                _extreme(fn, "max", x, apply(fn, "neg", [x], dtype)) if dtype not in UNSIGNED else x
-            )
+            return x if dtype in UNSIGNED else _extreme(fn, "max", x, apply(fn, "neg", [x], dtype))
         case "cast":
             return cast(fn, x, dtype)
         case "sqrt" | "floor" | "ceil" | "round":
@@ -116,7 +114,7 @@ def cast(fn: Function, x: Value, dtype: str) -> Value:
         return halves.narrow(fn, cast(fn, x, "float32"), dtype)
     unsigned = x.dtype in UNSIGNED or x.dtype == "bool"
     if dtype == "bool":
-        return fn.compare("ne", x, constant(0, x.dtype))
+        return fn.compare("ne", x, 0)
     if is_float(x.dtype) and not is_float(dtype):
         kinds = f"{suffix(dtype, x.lanes)}.{suffix(x.dtype, x.lanes)}"
         name = f"llvm.fpto{'u' if dtype in UNSIGNED else 's'}i.sat.{kinds}"
@@ -151,8 +149,8 @@ def _shift(fn: Function, name: str, x: Value, count: Value) -> Value:
     last = 8 * ITEM_BYTES[x.dtype] - 1
     opcode = "shl" if name == "shl" else "lshr" if x.dtype in UNSIGNED else "ashr"
     if count.text.isdigit() and int(count.text) <= last:
-        return fn.binary(opcode, x, constant(int(count.text), x.dtype))
-    limited = fn.intrinsic("umin", count, constant(last, count.dtype))
+        return fn.binary(opcode, x, int(count.text))
+    limited = fn.intrinsic("umin", count, last)
     result = fn.binary(opcode, x, cast(fn, limited, x.dtype))
     if opcode == "ashr":
         return result
@@ -165,13 +163,13 @@ def _floor_divide(fn: Function, x: Value, y: Value) -> Value:
     if y.text.isdigit() and int(y.text) > 0 and x.dtype not in UNSIGNED:
         divisor = int(y.text)
         if divisor & (divisor - 1) == 0:
-            return fn.binary("ashr", x, constant(divisor.bit_length() - 1, x.dtype))
-        sign = fn.binary("ashr", x, constant(8 * ITEM_BYTES[x.dtype] - 1, x.dtype))
+            return fn.binary("ashr", x, divisor.bit_length() - 1)
+        sign = fn.binary("ashr", x, 8 * ITEM_BYTES[x.dtype] - 1)
         return fn.binary("xor", fn.binary("udiv", fn.binary("xor", x, sign), y), sign)
     by_zero = fn.compare("eq", y, zero)
     if x.dtype in UNSIGNED:
         return fn.select(by_zero, zero, fn.binary("udiv", x, fn.select(by_zero, one, y)))
-    by_minus_one = fn.compare("eq", y, constant(-1, x.dtype))
+    by_minus_one = fn.compare("eq", y, -1)
     trivial = fn.binary("or", by_zero, by_minus_one)
     safe = fn.select(trivial, one, y)
     rest = fn.binary("srem", x, safe)
@@ -192,24 +190,21 @@ def _library(fn: Function, name: str, operands: Sequence[Value]) -> Value:
     return result
 
 
-def _float(value: float) -> Value:
-    return constant(value, "float32")
-
-
 def _clamp(fn: Function, x: Value, low: float, high: float) -> Value:
-    return _extreme(fn, "min", _extreme(fn, "max", x, _float(low)), _float(high))
+    raised = _extreme(fn, "max", x, constant(low, x.dtype))
+    return _extreme(fn, "min", raised, constant(high, x.dtype))
 
 
 def _exp(fn: Function, x: Value) -> Value:
     """2 ** (n - 1) * 2 * exp(x - n * ln 2). The halving lets n reach 128, where exp overflows."""
     x = _clamp(fn, x, -87.5, 89.0)
-    shift = _float(1.5 * 2**23 + 126)  # leaves the biased exponent in the lowest bits
-    shifted = fn.intrinsic("fmuladd", x, _float(1 / math.log(2)), shift)
+    shift = constant(1.5 * 2**23 + 126, x.dtype)  # leaves the biased exponent in the lowest bits
+    shifted = fn.intrinsic("fmuladd", x, 1 / math.log(2), shift)
     n = fn.binary("fsub", shifted, shift)
     coarse = 355 / 512  # ln 2 in so few bits that its multiples are exact
     for part in (coarse, math.log(2) - coarse):
-        x = fn.intrinsic("fmuladd", n, _float(-part), x)
-    bits = fn.binary("shl", fn.convert("bitcast", shifted, "int32"), constant(23, "int32"))
+        x = fn.intrinsic("fmuladd", n, -part, x)
+    bits = fn.binary("shl", fn.convert("bitcast", shifted, "int32"), 23)
     scale = fn.convert("bitcast", bits, "float32")
     return fn.binary("fmul", polynomial(fn, x, [2 * each for each in _EXP]), scale)
 
@@ -220,4 +215,4 @@ def _odd_ratio(
     square = fn.binary("fmul", x, x)
     above = fn.binary("fmul", x, polynomial(fn, square, p))
     ratio = fn.binary("fdiv", above, polynomial(fn, square, q))
-    return _clamp(fn, fn.select(fn.compare("ge", square, _float(limit**2)), x, ratio), -1.0, 1.0)
+    return _clamp(fn, fn.select(fn.compare("ge", square, limit**2), x, ratio), -1.0, 1.0)

@@ -39,11 +39,11 @@ def in_blocks(
 ) -> list[Value]:
     """Run `loop(start, stop, zeros)` over `low..high`, `size` steps at a time."""
     first, last = as_value(low), as_value(high)
-    span = fn.binary("add", fn.binary("sub", last, first), constant(size - 1))
+    span = fn.binary("add", fn.binary("sub", last, first), size - 1)
 
     def body(number: Value, carried: list[Value]) -> list[Value]:
-        start = fn.binary("add", first, fn.binary("mul", number, constant(size)))
-        stop = fn.intrinsic("smin", fn.binary("add", start, constant(size)), last)
+        start = fn.binary("add", first, fn.binary("mul", number, size))
+        stop = fn.intrinsic("smin", fn.binary("add", start, size), last)
         return add_block(fn, carried, lambda zeros: loop(start, stop, zeros))
 
-    return fn.loop(0, fn.binary("sdiv", span, constant(size)), body, accumulators)
+    return fn.loop(0, fn.binary("sdiv", span, size), body, accumulators)

@@ -25,7 +25,7 @@ class CpuWriter:
         """Run those of the outermost nests that are due, and give the status."""
         fn, size = frame.fn, frame.lay_out(plan.target.num_cores)
         if isinstance(size, Value) and not any(e.scope.reserved for e in plan._storages.values()):
-            wanted = fn.compare("ne", size, constant(0))  # only for a long sum
+            wanted = fn.compare("ne", size, 0)  # only for a long sum
             (scratch,) = fn.branch(wanted, lambda: [frame.reserve(size)], lambda: [frame.trash])
         else:
             scratch = frame.reserve(size) if size != 0 else frame.trash

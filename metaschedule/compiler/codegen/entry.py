@@ -184,7 +184,7 @@ def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]
     for code, requirement in reversed(module.workload._checked.requirements.items()):
         status = fn.select(e.value(requirement), status, constant(code, "int32"))
     for size in module.workload._program.sizes:
-        negative = fn.compare("lt", frame.cell(module.cells[size.name], INDEX), constant(0))
+        negative = fn.compare("lt", frame.cell(module.cells[size.name], INDEX), 0)
         status = fn.select(negative, constant(NEGATIVE_SIZE, "int32"), status)
 
     def call(number: int) -> list[Value]:
@@ -198,7 +198,7 @@ def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]
             return fn.branch(holds, lambda: call(rule), lambda: call(len(plans) - 1))
         place, threshold, small, large = rule
         size = frame.cell(module.cells[module.workload.size_names[place]], INDEX)
-        fits = fn.compare("le", size, constant(threshold))
+        fits = fn.compare("le", size, threshold)
         return fn.branch(fits, lambda: dispatch(small), lambda: dispatch(large))
 
     (result,) = fn.branch(

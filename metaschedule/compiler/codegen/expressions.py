@@ -104,7 +104,7 @@ class Expressions:
             result = part if result is None else fn.binary("add", result, part)
         if result is None:
             return form.offset
-        return fn.binary("add", result, constant(form.offset)) if form.offset else result
+        return fn.binary("add", result, form.offset) if form.offset else result
 
     def holds(self, guard: Linear) -> Mask:
         """Where `guard` is not negative."""
@@ -124,9 +124,7 @@ class Expressions:
         first = self.number(rest)
         assert isinstance(first, Value)
         if step and first.lanes == 1 and abs(reach) < 2**30:  # narrow numbers compare faster
-            first = fn.intrinsic(
-                "smax", fn.intrinsic("smin", first, constant(2**30)), constant(-(2**30))
-            )
+            first = fn.intrinsic("smax", fn.intrinsic("smin", first, 2**30), -(2**30))
             first = fn.convert("trunc", first, "int32")
         least = constants([-step * i for i in range(lanes)], first.dtype) if step else constant(0)
         return self._mask_of(fn.compare("ge", first, least))
@@ -202,15 +200,13 @@ class Expressions:
             if part.lanes == 1:
                 pointer = fn.stride(pointer, dtype, part, stride)
             else:
-                part = part if stride == 1 else fn.binary("mul", part, constant(stride))
+                part = part if stride == 1 else fn.binary("mul", part, stride)
                 spread = part if spread is None else fn.binary("add", spread, part)
         return Address(pointer, dtype, step, spread, offset)
 
     def _products(self, form: Linear) -> list[Value]:
         parts = [
-            self._term(term)
-            if scale == 1
-            else self.fn.binary("mul", self._term(term), constant(scale))
+            self._term(term) if scale == 1 else self.fn.binary("mul", self._term(term), scale)
             for term, scale in form.terms.items()
         ]
         return sorted(parts, key=lambda part: (part.lanes, part.depth))

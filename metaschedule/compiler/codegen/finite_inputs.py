@@ -72,7 +72,7 @@ def _is_within(frame: Frame, argument: Buffer | Var, limit: float) -> Value:
     fn = frame.fn
     if isinstance(argument, Var):
         size = fn.intrinsic("fabs", frame.symbol(argument))
-        return fn.compare("le", size, constant(limit, argument.dtype))
+        return fn.compare("le", size, limit)
     item = ITEM_BYTES[argument.dtype]
     bits, lanes = f"int{8 * item}", _STEP_BYTES // item
     pointer = frame.cell(frame.module.cells[argument.name], "ptr")
@@ -82,14 +82,14 @@ def _is_within(frame: Frame, argument: Buffer | Var, limit: float) -> Value:
         def step(index: Value, carried: list[Value]) -> list[Value]:
             at = fn.stride(pointer, bits, index, start.lanes)
             loaded = fn.here(f"load {start.type}, {at}, align {item}", bits, start.lanes)
-            size = fn.binary("and", loaded, constant(np.iinfo(bits).max, bits))
+            size = fn.binary("and", loaded, np.iinfo(bits).max)
             return [fn.intrinsic("smax", carried[0], size)]
 
         return fn.loop(first, stop, step, [start])[0]
 
-    vectors = fn.binary("udiv", count, constant(lanes))
+    vectors = fn.binary("udiv", count, lanes)
     peaks = greatest(0, vectors, fn.splat(constant(0, bits), lanes))
     call = f"call {type_of(bits)} @llvm.vector.reduce.smax.{suffix(bits, lanes)}({peaks})"
-    peak = greatest(fn.binary("mul", vectors, constant(lanes)), count, fn.here(call, bits))
+    peak = greatest(fn.binary("mul", vectors, lanes), count, fn.here(call, bits))
     allowed = int(np.array(limit, numpy_type(argument.dtype)).view(bits))
-    return fn.compare("le", peak, constant(allowed, bits))
+    return fn.compare("le", peak, allowed)

@@ -104,9 +104,7 @@ class Frame:
             return max(form.offset, 0)
         return self._once(
             form,
-            lambda: self.fn.intrinsic(
-                "smax", evaluate(self.fn, form.node(), self.symbol), constant(0)
-            ),
+            lambda: self.fn.intrinsic("smax", evaluate(self.fn, form.node(), self.symbol), 0),
         )
 
     def lay_out(self, threads: int) -> Value | int:
@@ -122,9 +120,7 @@ class Frame:
             if isinstance(size, int):
                 size = -(-size // 128) * 128
             else:
-                size = self.fn.binary(
-                    "and", self.fn.binary("add", size, constant(127)), constant(-128)
-                )
+                size = self.fn.binary("and", self.fn.binary("add", size, 127), -128)
             self._places[storage] = total, size
             if storage.scope.per_thread:
                 size = self.product([size, threads])
@@ -133,7 +129,7 @@ class Frame:
             if isinstance(total, int) and isinstance(size, int):
                 total += size
             else:
-                total = self.fn.binary("add", as_value(total), as_value(size))
+                total = self.fn.binary("add", as_value(total), size)
         return total
 
     def use_scratch(self, scratch: Value) -> None:
@@ -141,7 +137,7 @@ class Frame:
         for storage, (start, size) in self._places.items():
             pointer = fn.offset(scratch, "int8", start)
             if storage.scope.per_thread:
-                pointer = fn.offset(pointer, "int8", fn.binary("mul", self.thread, as_value(size)))
+                pointer = fn.offset(pointer, "int8", fn.binary("mul", self.thread, size))
             elif storage.scope.given:
                 given = self.cell(self.prepared[storage.name], "ptr")
                 pointer = fn.select(self.is_missing(storage), pointer, given)
@@ -212,7 +208,7 @@ class Frame:
             if isinstance(each, Value):
                 text = f"call i64 @llvm.umul.fix.sat.i64({as_value(total)}, {each}, i32 0)"
                 product = self.fn.pure(text, INDEX, 1, as_value(total), each)
-                total = self.fn.intrinsic("umin", product, constant(limit))
+                total = self.fn.intrinsic("umin", product, limit)
         return total
 
     def _read(self, cells: Value, place: int, dtype: str) -> Value:

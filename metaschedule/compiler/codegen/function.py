@@ -89,6 +89,7 @@ def as_value(number: Value | int) -> Value:
 
 
 TRUE, FALSE = constant(True, "bool"), constant(False, "bool")
+Operand = Value | float  # a plain number takes the type of the instruction's first operand
 Body = Callable[[], Sequence[Value] | None]
 
 
@@ -231,7 +232,7 @@ class Function:
             starts.append(
                 self.offset(base, dtype, low * stride)
                 if isinstance(low, int)
-                else self.offset(base, dtype, self.binary("mul", low, constant(stride)))
+                else self.offset(base, dtype, self.binary("mul", low, stride))
             )
             results.append(self.offset(pointer, dtype, stride))
         following = self.here(f"add nsw {counter}, 1", INDEX)
@@ -289,23 +290,26 @@ class Function:
             self._scopes[known.depth].made.append(key)
         return known
 
-    def widen(self, *values: Value) -> Sequence[Value]:
-        """All as vectors, if any is one."""
-        lanes = values[0].lanes
-        for each in values:
-            if each.lanes != lanes:
+    def widen(self, *operands: Any) -> Sequence[Value]:
+        """All as vectors, if any is one. A plain number takes the type of the first."""
+        _, dtype, lanes, _ = operands[0]
+        for each in operands:
+            if not isinstance(each, Value) or each.lanes != lanes:
+                values = [e if isinstance(e, Value) else constant(e, dtype) for e in operands]
                 lanes = max([each.lanes for each in values])
                 return [e if e.lanes == lanes else self.splat(e, lanes) for e in values]
-        return values
+        return operands
 
-    def binary(self, opcode: str, left: Value, right: Value) -> Value:
+    def binary(self, opcode: str, left: Value, right: Operand) -> Value:
+        if not isinstance(right, Value):
+            right = constant(right, left.dtype)
         if left.lanes != right.lanes:
             left, right = self.widen(left, right)
         text, dtype, lanes, _ = left
         text = f"{opcode} {type_of(dtype, lanes)} {text}, {right.text}"
         return self.pure(text, dtype, lanes, left, right)
 
-    def compare(self, name: str, left: Value, right: Value) -> Value:
+    def compare(self, name: str, left: Value, right: Operand) -> Value:
         """Only "ne" and "uno" hold for NaN."""
         left, right = self.widen(left, right)
         if is_float(left.dtype):
@@ -339,7 +343,7 @@ class Function:
         text = f"{opcode} {value} to {type_of(dtype, value.lanes)}"
         return self.pure(text, dtype, value.lanes, value)
 
-    def intrinsic(self, name: str, *operands: Value) -> Value:
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
         """One whose operands and result all have one type."""
         alike = self.widen(*operands)
         _, dtype, lanes, _ = alike[0]
@@ -399,7 +403,7 @@ class Function:
                 loop.pointers[key] = Value(f"%{self._name('v')}", "ptr", 1, index.depth)
             if key in loop.pointers:
                 return loop.pointers[key]
-        elements = index if stride == 1 else self.binary("mul", index, constant(stride))
+        elements = index if stride == 1 else self.binary("mul", index, stride)
         return self.offset(pointer, dtype, elements)
 
 

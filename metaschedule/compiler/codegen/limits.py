@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from metaschedule.compiler.codegen.expressions import Expressions
-from metaschedule.compiler.codegen.function import Value, as_value, constant
+from metaschedule.compiler.codegen.function import Value, as_value
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import Var
@@ -75,14 +75,14 @@ def _quotient(e: Expressions, form: Linear, divisor: int) -> Value | int:
     number = e.number(form)
     if isinstance(number, int):
         return max(number, 0) // divisor
-    positive = e.fn.intrinsic("smax", number, constant(0))
-    return positive if divisor == 1 else e.fn.binary("udiv", positive, constant(divisor))
+    positive = e.fn.intrinsic("smax", number, 0)
+    return positive if divisor == 1 else e.fn.binary("udiv", positive, divisor)
 
 
 def pick(e: Expressions, name: str, first: Value | int, second: Value | int) -> Value | int:
     if isinstance(first, int) and isinstance(second, int):
         return min(first, second) if name == "min" else max(first, second)
-    return e.fn.intrinsic(f"s{name}", as_value(first), as_value(second))
+    return e.fn.intrinsic(f"s{name}", as_value(first), second)
 
 
 def tile_cases(

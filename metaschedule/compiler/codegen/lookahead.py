@@ -45,14 +45,14 @@ class Lookahead(NamedTuple):
             return
         pointer = fn.offset(e.frame.pointer(self.storage), "uint8", e.number(self.following))
         # The division may move out of the loop, to where it has no passes.
-        divisor = fn.intrinsic("umax", as_value(passes), constant(1))
+        divisor = fn.intrinsic("umax", as_value(passes), 1)
         share = fn.binary("udiv", constant(self.step_bytes - 1), divisor)
-        share = fn.intrinsic("umin", fn.binary("add", share, constant(1)), constant(_LINE))
-        earlier = fn.binary("mul", as_value(e.counters[PASS]), constant(self.steps))
+        share = fn.intrinsic("umin", fn.binary("add", share, 1), _LINE)
+        earlier = fn.binary("mul", as_value(e.counters[PASS]), self.steps)
         step = e.bind(self.step)
         parts = [(earlier, 1), *[(e.value(var), n) for var, n in step.terms.items()]]
         for count, scale in [*parts, (constant(step.offset), 1)]:
-            stride = fn.binary("mul", share, constant(scale))
+            stride = fn.binary("mul", share, scale)
             pointer = fn.offset(pointer, "uint8", fn.binary("mul", count, stride))
         fn.write(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
 

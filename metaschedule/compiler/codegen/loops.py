@@ -101,4 +101,4 @@ class _Loops:
 def _fold(frame: Frame, first: Value | int, second: Value | int, name: str) -> Value | int:
     if isinstance(first, int) and isinstance(second, int):
         return {"add": first + second, "sub": first - second, "mul": first * second}[name]
-    return frame.fn.binary(name, as_value(first), as_value(second))
+    return frame.fn.binary(name, as_value(first), second)

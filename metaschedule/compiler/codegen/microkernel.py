@@ -99,7 +99,7 @@ class MicroKernel:
             return version(False, excess is not None)
         sizes = frame.module.workload._program.sizes
         expected = excess.evaluate({size.name: each.high for size, each in sizes.items()}) > 0
-        short = frame.fn.compare("eq", as_value(frame.size(excess)), constant(0))
+        short = frame.fn.compare("eq", as_value(frame.size(excess)), 0)
         frame.fn.branch(short, lambda: version(False, False), lambda: version(not expected, True))
 
     def _by_edges(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
@@ -245,7 +245,7 @@ class MicroKernel:
         if isinstance(full, int) and isinstance(high, int):
             full = min(full, high)
         elif full != high:
-            full = fn.intrinsic("smin", as_value(full), as_value(high))
+            full = fn.intrinsic("smin", as_value(full), high)
         if start or low:
             start = pick(e, "min", pick(e, "max", start, low), high)
             accumulators, full = run(low, start, left, accumulators), pick(e, "max", full, start)
@@ -309,7 +309,7 @@ class MicroKernel:
         def is_zero(counter: Value | int) -> Value:
             if isinstance(counter, int):
                 return constant(counter == 0, "bool")
-            return fn.compare("eq", counter, constant(0))
+            return fn.compare("eq", counter, 0)
 
         def by_last(first: bool) -> None:
             alike = self.finish is None and partial is self.result

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from metaschedule.compiler.codegen import arithmetic
-from metaschedule.compiler.codegen.function import Function, Value, constant
+from metaschedule.compiler.codegen.function import Function, Value
 from metaschedule.compiler.intrinsics.base import GIVEN, LOCAL, Intrinsic
 from metaschedule.compiler.intrinsics.packed_operands import PACKED
 from metaschedule.compiler.ir.nodes import ITEM_BYTES
@@ -16,7 +16,7 @@ def joined(fn: Function, parts: Sequence[Value]) -> Value:
     bits = 8 * ITEM_BYTES[parts[0].dtype]
     first, *rest = [fn.convert("zext", each, PACKED) for each in parts]
     for place, each in enumerate(rest, 1):
-        first = fn.binary("or", first, fn.binary("shl", each, constant(bits * place, PACKED)))
+        first = fn.binary("or", first, fn.binary("shl", each, bits * place))
     return first
 
 
@@ -34,9 +34,7 @@ def portable(fn: Function, intrinsic: Intrinsic, *packed: Value) -> Value:
     bits, terms = 32 // intrinsic._steps, []
     for step in range(intrinsic._steps):
         parts = {
-            operand: fn.convert(
-                "trunc", fn.binary("lshr", each, constant(bits * step, PACKED)), operand.dtype
-            )
+            operand: fn.convert("trunc", fn.binary("lshr", each, bits * step), operand.dtype)
             for operand, each in zip(intrinsic._operands, packed)
         }
         terms.append(arithmetic.evaluate(fn, intrinsic._term, parts.__getitem__))

@@ -81,7 +81,7 @@ class DeviceFrame(Frame):
         start = self._start(storage)
         if storage not in self.tiles:
             return start
-        distance = self.fn.binary("mul", self.tiles[storage], constant(tile_bytes(storage)))
+        distance = self.fn.binary("mul", self.tiles[storage], tile_bytes(storage))
         return self.fn.offset(start, "int8", distance)
 
     def load(self, storage: Storage, pointer: Value, align: int) -> Value:

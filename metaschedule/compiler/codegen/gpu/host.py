@@ -48,7 +48,7 @@ class GpuWriter:
         reserves = can_fail or any(each.scope.reserved for each in frame.storages.values())
         scratch = frame.trash
         if reserves:
-            size = fn.binary("add", used, constant(4))  # the status comes last
+            size = fn.binary("add", used, 4)  # the status comes last
             scratch = fn.here(f"call ptr @gpu.reserve(ptr %pool, {size})", "ptr")
         frame.use_scratch(scratch)
         cell = fn.offset(scratch, "int8", used)
@@ -87,7 +87,7 @@ class GpuWriter:
         if excesses and is_long != TRUE:
             overs = [as_value(frame.size(each)) for each in excesses]
             over = functools.reduce(functools.partial(fn.binary, "or"), overs)
-            is_long = fn.compare("ne", over, constant(0))
+            is_long = fn.compare("ne", over, 0)
 
         def version(wide: bool) -> list[Value]:
             if (launch.root, wide) not in self._functions:
@@ -99,12 +99,12 @@ class GpuWriter:
 
         def if_it_fits() -> list[Value]:
             return fn.branch(
-                fn.compare("le", grid, constant(MAX_GRID)),
+                fn.compare("le", grid, MAX_GRID),
                 lambda: fn.branch(is_long, lambda: version(True), lambda: version(False)),
                 lambda: [constant(TOO_MANY_BLOCKS, "int32")],
             )
 
-        return fn.branch(fn.compare("ne", grid, constant(0)), if_it_fits, lambda: [_FINE])[0]
+        return fn.branch(fn.compare("ne", grid, 0), if_it_fits, lambda: [_FINE])[0]
 
     def _call(self, frame: Frame, function: DeviceFunction, grid: Value, status: Value) -> Value:
         fn, rooms = frame.fn, function.launch.rooms

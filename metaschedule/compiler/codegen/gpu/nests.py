@@ -13,7 +13,7 @@ from typing import TypeAlias
 from metaschedule.compiler.codegen import arithmetic, blocked
 from metaschedule.compiler.codegen.accumulators import neutral
 from metaschedule.compiler.codegen.frame import Counters
-from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
+from metaschedule.compiler.codegen.function import TRUE, Value, as_value
 from metaschedule.compiler.codegen.gpu import products, threads
 from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
 from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions, is_safe
@@ -62,7 +62,7 @@ class NestWriter(BoundNest):
         due = whole - 1 - atom(turn) * count - atom(frame.thread_var)
 
         def take(number: Value, _: object) -> None:
-            first = fn.binary("mul", number, constant(count))
+            first = fn.binary("mul", number, count)
             place = fn.binary("add", first, frame.widened(frame.thread))
             if not whole.terms and whole.offset < 2**31:
                 place = fn.convert("trunc", place, "uint32")
@@ -70,7 +70,7 @@ class NestWriter(BoundNest):
             with frame.repeating():
                 self._inside(len(self.distributed), inside, self.spatial, [due])
 
-        turns = fn.binary("udiv", fn.binary("add", size, constant(count - 1)), constant(count))
+        turns = fn.binary("udiv", fn.binary("add", size, count - 1), count)
         fn.loop(0, turns if whole.terms else -(-whole.offset // count), take)
         self._run_children(self.nest.after.get(0, ()), counters, after=True)
 
@@ -293,7 +293,7 @@ class _Reduction:
             return self._reduce(depth + 1, counters, guards, accumulators, wide, rare)
         limits = writer.limits(depth, counters, guards, hosts)
         if hosts and limits.high != level.steps:  # the finish may read what is computed inside
-            high = self.fn.intrinsic("smax", as_value(limits.high), constant(1))
+            high = self.fn.intrinsic("smax", as_value(limits.high), 1)
             limits = Limits(0, high, guards)
 
         def body(inside: Counters, carried: list[Value]) -> list[Value]:

@@ -16,7 +16,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from metaschedule.compiler.codegen.frame import Counters
-from metaschedule.compiler.codegen.function import Value, as_value, constant
+from metaschedule.compiler.codegen.function import Value, as_value
 from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.limits import Limits
@@ -53,7 +53,7 @@ class Pipeline:
         if not self.doubled and not self.staged:
             yield
             return
-        following = self.fn.binary("add", step, constant(1))
+        following = self.fn.binary("add", step, 1)
         more = self._exists(following)
         ahead = [copy.fetch(self._at(following), more) for copy in self.doubled]
         self._start(step, self.stages - 1)
@@ -73,7 +73,7 @@ class Pipeline:
     def _start(self, step: Value, distance: int) -> None:
         """Past the end there is a group all the same, so that each wait has the same count."""
         if self.staged:
-            later = self.fn.binary("add", step, constant(distance))
+            later = self.fn.binary("add", step, distance)
             self._use(self.staged, later)
             for copy in self.staged:
                 copy.start(self._at(later), self._exists(later))
@@ -91,10 +91,8 @@ class Pipeline:
 
     def _use(self, copies: Sequence[BoundNest], step: Value) -> None:
         for copy in copies:
-            place = ("urem", self.stages) if copy in self.staged else ("and", 1)
-            self.frame.tiles[copy.result.buffer] = self.fn.binary(
-                place[0], step, constant(place[1])
-            )
+            opcode, number = ("urem", self.stages) if copy in self.staged else ("and", 1)
+            self.frame.tiles[copy.result.buffer] = self.fn.binary(opcode, step, number)
 
     def _exists(self, step: Value) -> Value:
         return self.fn.compare("lt", step, self.high)

@@ -74,10 +74,10 @@ def _mask(
     """Ones in the elements of this thread's word whose steps exist."""
     fn, steps = frame.fn, product.instruction.steps
     count = steps // 8  # in a word
-    place = fn.binary("urem", frame.thread, constant(4, _WORD))
-    first, bits, parts = fn.binary("mul", place, constant(count, _WORD)), 32 // count, []
+    place = fn.binary("urem", frame.thread, 4)
+    first, bits, parts = fn.binary("mul", place, count), 32 // count, []
     for element in range(count):
-        step = fn.binary("add", first, constant(half * steps // 2 + element, _WORD))
+        step = fn.binary("add", first, half * steps // 2 + element)
         own = counters | threads.digits(frame, product.levels["mma.steps"], step)
         ones = constant((1 << bits) - 1 << bits * element, _WORD)
         exists = ThreadExpressions(frame, own).all_hold(guards)
@@ -123,7 +123,7 @@ class _Loader:
                 distance = sum([each for bit, each in enumerate(steps) if element >> bit & 1])
                 pointer = self._pointer(self._offset(matrix) + distance)
                 bits = fn.convert("zext", self.frame.load(self.storage, pointer, item), _WORD)
-                bits = fn.binary("shl", bits, constant(8 * item * element, _WORD))
+                bits = fn.binary("shl", bits, 8 * item * element)
                 word = fn.binary("or", word, bits)
             words[matrix] = word
         return words
@@ -135,9 +135,9 @@ class _Loader:
         """The higher bits of a thread's place in its warp move it by `more`."""
         fn, place = self.fn, constant(0)
         for bit, stride in enumerate([*self.operand.lanes, *more]):
-            digit = fn.binary("lshr", self.frame.thread, constant(bit, _WORD))
-            digit = self.frame.widened(fn.binary("and", digit, constant(1, _WORD)))
-            place = fn.binary("add", place, fn.binary("mul", digit, constant(stride)))
+            digit = fn.binary("lshr", self.frame.thread, bit)
+            digit = self.frame.widened(fn.binary("and", digit, 1))
+            place = fn.binary("add", place, fn.binary("mul", digit, stride))
         return fn.offset(fn.offset(self.start, self.dtype, place), self.dtype, offset)
 
 

@@ -31,11 +31,11 @@ def digits(
 
     for place, level in reversed(list(enumerate(levels))):
         if not place and not wraps:
-            counters[level.var] = fn.binary("add nuw nsw", wide(number), constant(more))
+            counters[level.var] = fn.binary("add nuw nsw", wide(number), more)
             break
         size = frame.size(level.extent)
         if more and (isinstance(size, Value) or more % size):
-            number, more = fn.binary("add", number, constant(more, number.dtype)), 0
+            number, more = fn.binary("add", number, more), 0
         more = more // size if isinstance(size, int) else 0
         steps = arithmetic.cast(fn, as_value(size), number.dtype)
         counters[level.var] = wide(fn.binary("urem", number, steps))
@@ -64,7 +64,7 @@ def combine_across(
 
     dtypes, row = accumulators[0].dtype.split(","), exchange.shape[1].offset
     held, item = exchange.dtype, ITEM_BYTES[exchange.dtype]
-    own = frame.widened(fn.binary("udiv", frame.thread, constant(group, "uint32")))
+    own = frame.widened(fn.binary("udiv", frame.thread, group))
     start = fn.offset(frame.pointer(exchange), held, own)
 
     def hand_in() -> None:
@@ -74,12 +74,12 @@ def combine_across(
 
     def add_partner(number: Value, carried: list[Value]) -> list[Value]:
         reducing = [level for level in levels if level.reduces]
-        counters = digits(frame, reducing, fn.binary("mul", number, constant(group)))
+        counters = digits(frame, reducing, fn.binary("mul", number, group))
         apart = constant(0)
         for level in levels:
-            apart = fn.binary("mul", apart, constant(level.steps))
-            apart = fn.binary("add", apart, as_value(counters.get(level.var, 0)))
-        theirs = fn.offset(start, held, fn.binary("udiv", apart, constant(group)))
+            apart = fn.binary("mul", apart, level.steps)
+            apart = fn.binary("add", apart, counters.get(level.var, 0))
+        theirs = fn.offset(start, held, fn.binary("udiv", apart, group))
         cells = (
             frame.load(exchange, fn.offset(theirs, held, at), item)
             for at in itertools.count(0, row)
@@ -89,8 +89,8 @@ def combine_across(
 
     if frame.repeats:
         frame.barrier()
-    place = fn.binary("urem", frame.thread, constant(group, "uint32"))
-    fn.branch(fn.compare("eq", place, constant(0, "uint32")), hand_in)
+    place = fn.binary("urem", frame.thread, group)
+    fn.branch(fn.compare("eq", place, 0), hand_in)
     frame.barrier()
     return fn.branch(
         is_first, lambda: fn.loop(1, partners, add_partner, accumulators), lambda: accumulators
@@ -114,7 +114,7 @@ def _shuffled(frame: DeviceFrame, distance: int, value: Value) -> Value:
     fn = frame.fn
     bits = frame.shuffle(_bits(fn, value, "uint32"), distance)
     if ITEM_BYTES[value.dtype] == 8:
-        high = fn.binary("lshr", _bits(fn, value, "int64"), constant(32))
+        high = fn.binary("lshr", _bits(fn, value, "int64"), 32)
         high = frame.widened(frame.shuffle(_bits(fn, high, "uint32"), distance))
-        bits = fn.binary("or", frame.widened(bits), fn.binary("shl", high, constant(32)))
+        bits = fn.binary("or", frame.widened(bits), fn.binary("shl", high, 32))
     return _from_bits(fn, bits, value.dtype)
