@@ -11,15 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from metaschedule.compiler.codegen import halves
-from metaschedule.compiler.codegen.function import (
-    FALSE,
-    TRUE,
-    Function,
-    Value,
-    constant,
-    suffix,
-    type_of,
-)
+from metaschedule.compiler.codegen.function import FALSE, TRUE, Function, Value, constant, suffix
 from metaschedule.compiler.codegen.functions import IN_LINE, polynomial
 from metaschedule.compiler.ir.dtypes import HALVES, UNSIGNED
 from metaschedule.compiler.ir.nodes import COMPARISONS, ITEM_BYTES, Const, Node, Op, Var, is_float
@@ -118,7 +110,7 @@ def cast(fn: Function, x: Value, dtype: str) -> Value:
     if is_float(x.dtype) and not is_float(dtype):
         kinds = f"{suffix(dtype, x.lanes)}.{suffix(x.dtype, x.lanes)}"
         name = f"llvm.fpto{'u' if dtype in UNSIGNED else 's'}i.sat.{kinds}"
-        return fn.pure(f"call {type_of(dtype, x.lanes)} @{name}({x})", dtype, x.lanes, x)
+        return fn.call(name, dtype, x.lanes, x)
     if is_float(dtype) and not is_float(x.dtype):
         return fn.convert("uitofp" if unsigned else "sitofp", x, dtype)
     growth = 1 if x.dtype == "bool" else ITEM_BYTES[dtype] - ITEM_BYTES[x.dtype]
@@ -184,8 +176,7 @@ def _library(fn: Function, name: str, operands: Sequence[Value]) -> Value:
     fn.declarations[f"declare double @{name}({kinds}) nounwind memory(none)"] = None
     result = Value("poison", x.dtype, x.lanes)
     for lane in range(x.lanes):
-        own = [fn.extract(each, lane) for each in operands]
-        value = fn.pure(f"call double @{name}({', '.join(map(str, own))})", x.dtype, 1, *own)
+        value = fn.call(name, x.dtype, 1, *[fn.extract(each, lane) for each in operands])
         result = value if x.lanes == 1 else fn.insert(result, value, lane)
     return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from metaschedule.compiler.codegen.frame import OUT_OF_MEMORY, Frame, Module
+from metaschedule.compiler.codegen.frame import NULL, OUT_OF_MEMORY, Frame, Module
 from metaschedule.compiler.codegen.function import Value, constant
 from metaschedule.compiler.codegen.loops import emit_nest
 from metaschedule.compiler.plan.nest import Nest
@@ -26,18 +26,17 @@ class CpuWriter:
         fn, size = frame.fn, frame.lay_out(plan.target.num_cores)
         if isinstance(size, Value) and not any(e.scope.reserved for e in plan._storages.values()):
             wanted = fn.compare("ne", size, 0)  # only for a long sum
-            (scratch,) = fn.branch(wanted, lambda: [frame.reserve(size)], lambda: [frame.trash])
+            scratch = fn.choose(wanted, lambda: frame.reserve(size), frame.trash)
         else:
             scratch = frame.reserve(size) if size != 0 else frame.trash
         frame.use_scratch(scratch)
 
-        def run_all() -> list[Value]:
+        def run_all() -> Value:
             for root in roots:
                 fn.branch(is_due(root), lambda root=root: emit_nest(frame, root, {}))  # type: ignore[misc]
-            return [fn.here(f"load i32, {frame.status}", "int32")]
+            return fn.here(f"load i32, {frame.status}", "int32")
 
-        has_room = fn.compare("ne", scratch, Value("null", "ptr"))
-        return fn.branch(has_room, run_all, lambda: [constant(OUT_OF_MEMORY, "int32")])[0]
+        return fn.choose(fn.compare("ne", scratch, NULL), run_all, constant(OUT_OF_MEMORY, "int32"))
 
     def finish(self) -> tuple[list[str], str]:
         """What the module needs besides, and the text of the device's own module, if any."""

@@ -16,8 +16,7 @@ from metaschedule.compiler.codegen.gpu.host import GpuWriter
 from metaschedule.compiler.codegen.gpu.ptx import ptx
 from metaschedule.compiler.codegen.probe import require_compiles
 from metaschedule.compiler.intrinsics.base import outside
-from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.nodes import INDEX
+from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, Var
 from metaschedule.compiler.plan.kinds import ARGUMENT, PREPARED
 from metaschedule.compiler.plan.long_sums import accumulators_name
 from metaschedule.compiler.plan.nest import Nest
@@ -79,9 +78,7 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = Fa
             storage = plan._storages[root.block.buffer.name]
             key = contents or (number, storage.name)
             is_new = is_new or key not in prepared
-            size = (
-                math.prod(each.offset for each in storage.shape) * nodes.ITEM_BYTES[storage.dtype]
-            )
+            size = math.prod(each.offset for each in storage.shape) * ITEM_BYTES[storage.dtype]
             prepared.setdefault(key, Prepared(size, tuple(sorted(storage.constants or ()))))
             cells[storage.name] = module.first_prepared + list(prepared).index(key)
         _define_plan(module, writer, f"plan.{number}", plan, cells, None)
@@ -127,7 +124,7 @@ def _contents(nest: Nest, plan: Plan) -> object:
     ):
         return None
     # A digit that only continues the one before it does not change the layout.
-    digits: list[tuple[nodes.Var, int, int]] = []
+    digits: list[tuple[Var, int, int]] = []
     for level in nest.layout:
         if digits and digits[-1][:2] == (level.axis, level.stride * level.steps):
             digits[-1] = level.axis, level.stride, digits[-1][2] * level.steps
@@ -142,10 +139,6 @@ def _contents(nest: Nest, plan: Plan) -> object:
     if overlaps or consumer.origin or consumer.predicates:
         return None
     return nest.block.body, tuple(nest.block.extents.items()), tuple(digits)
-
-
-def _status(code: int) -> list[Value]:
-    return [constant(code, "int32")]
 
 
 def _define_plan(
@@ -180,7 +173,7 @@ def _define_plan(
 def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]) -> None:
     frame = Frame(module, {}, {})
     fn, e = frame.fn, Expressions(frame, {})
-    (status,) = _status(0)
+    status = constant(0, "int32")
     for code, requirement in reversed(module.workload._checked.requirements.items()):
         status = fn.select(e.value(requirement), status, constant(code, "int32"))
     for size in module.workload._program.sizes:
@@ -201,15 +194,13 @@ def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]
         fits = fn.compare("le", size, threshold)
         return fn.branch(fits, lambda: dispatch(small), lambda: dispatch(large))
 
-    (result,) = fn.branch(
-        fn.compare("eq", status, *_status(0)), lambda: dispatch(rule), lambda: [status]
-    )
+    result = fn.choose(fn.compare("eq", status, 0), lambda: dispatch(rule)[0], status)
     module.functions.append(fn.finish(f"i32 @{symbol}{_ARGUMENTS}", f"ret {result}"))
 
 
 def _define_prepare(module: Module, symbol: str, preparers: list[str]) -> None:
     fn = Frame(module, {}, {}).fn
-    (status,) = _status(0)
+    status = constant(0, "int32")
     for name in preparers:
         status = fn.intrinsic("smax", status, fn.here(f"call i32 @{name}{_ARGUMENTS}", "int32"))
     module.functions.append(fn.finish(f"i32 @{symbol}{_ARGUMENTS}", f"ret {status}"))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from metaschedule.compiler.codegen import arithmetic, memory, packed_operands
 from metaschedule.compiler.codegen.frame import Counters, Frame
-from metaschedule.compiler.codegen.function import FALSE, TRUE, Value, constant, constants
+from metaschedule.compiler.codegen.function import FALSE, TRUE, Value, as_value, constant, constants
 from metaschedule.compiler.codegen.memory import Address, Mask
 from metaschedule.compiler.intrinsics.base import intrinsic_of
 from metaschedule.compiler.intrinsics.packed_operands import PACKED, neighbours, under_one_condition
@@ -153,8 +153,7 @@ class Expressions:
             if node.dtype != INDEX or nodes.loads(node) or self.bind(linear(node)) == atom(node):
                 known = self._compute(node)
             else:
-                number = self.number(linear(node))
-                known = constant(number) if isinstance(number, int) else number
+                known = as_value(self.number(linear(node)))
             self._known[key] = known
         return known
 
@@ -200,15 +199,12 @@ class Expressions:
             if part.lanes == 1:
                 pointer = fn.stride(pointer, dtype, part, stride)
             else:
-                part = part if stride == 1 else fn.binary("mul", part, stride)
+                part = fn.scaled(part, stride)
                 spread = part if spread is None else fn.binary("add", spread, part)
         return Address(pointer, dtype, step, spread, offset)
 
     def _products(self, form: Linear) -> list[Value]:
-        parts = [
-            self._term(term) if scale == 1 else self.fn.binary("mul", self._term(term), scale)
-            for term, scale in form.terms.items()
-        ]
+        parts = [self.fn.scaled(self._term(term), scale) for term, scale in form.terms.items()]
         return sorted(parts, key=lambda part: (part.lanes, part.depth))
 
     def _term(self, term: Node) -> Value:
@@ -219,7 +215,7 @@ class Expressions:
         value = self.counters.get(term)
         if value is None:
             return self.frame.symbol(term)
-        return constant(value) if isinstance(value, int) else value
+        return as_value(value)
 
     def _compute(self, node: Node) -> Value:
         if isinstance(node, Load):
@@ -248,12 +244,9 @@ class Expressions:
         if choice := under_one_condition(parts):
             return self.value(choice)
         if (loads := neighbours(parts)) and (together := self._together(loads)):
-            is_packed = together.dtype == PACKED
-            return (
-                together
-                if is_packed
-                else packed_operands.widened(self.fn, together, loads[0].dtype)
-            )
+            if together.dtype == PACKED:
+                return together
+            return packed_operands.widened(self.fn, together, loads[0].dtype)
         return packed_operands.joined(self.fn, [self.value(each) for each in parts])
 
     def _together(self, loads: Sequence[Load]) -> Value | None:
@@ -329,11 +322,9 @@ class Expressions:
         return fn.select(condition, *values)
 
     def _mask_of(self, condition: Value) -> Mask:
-        return (
-            Mask(self.lanes, condition)
-            if condition.lanes == 1
-            else Mask(self.lanes, TRUE, condition)
-        )
+        if condition.lanes == 1:
+            return Mask(self.lanes, condition)
+        return Mask(self.lanes, TRUE, condition)
 
     def _meet(self, masks: Iterable[Mask]) -> Mask:
         result, both = self.everywhere, self.fn.both

@@ -13,15 +13,7 @@ import numpy as np
 
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.frame import Frame
-from metaschedule.compiler.codegen.function import (
-    FALSE,
-    TRUE,
-    Value,
-    as_value,
-    constant,
-    suffix,
-    type_of,
-)
+from metaschedule.compiler.codegen.function import FALSE, TRUE, Value, as_value, constant
 from metaschedule.compiler.ir.dtypes import LARGEST, numpy_type
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Var
 from metaschedule.compiler.ir.program import Buffer
@@ -56,15 +48,15 @@ def assumptions_hold(frame: Frame, assumptions: Sequence[Assumption]) -> Value:
     for each in assumptions:
         masked = fn.binary("or", masked, expressions.value(each.where))
 
-    def scan() -> list[Value]:
+    def scan() -> Value:
         result = TRUE
         for argument in frame.module.workload._program.inputs:
             if limits := [e.limit for e in assumptions if argument.name in e.inputs]:
                 limit = min(*limits, LARGEST[argument.dtype])
                 result = fn.both(result, _is_within(frame, argument, limit))
-        return [result]
+        return result
 
-    return fn.branch(masked, scan, lambda: [TRUE])[0]
+    return fn.choose(masked, scan, TRUE)
 
 
 def _is_within(frame: Frame, argument: Buffer | Var, limit: float) -> Value:
@@ -89,7 +81,6 @@ def _is_within(frame: Frame, argument: Buffer | Var, limit: float) -> Value:
 
     vectors = fn.binary("udiv", count, lanes)
     peaks = greatest(0, vectors, fn.splat(constant(0, bits), lanes))
-    call = f"call {type_of(bits)} @llvm.vector.reduce.smax.{suffix(bits, lanes)}({peaks})"
-    peak = greatest(fn.binary("mul", vectors, lanes), count, fn.here(call, bits))
+    peak = greatest(fn.binary("mul", vectors, lanes), count, fn.reduce("smax", peaks))
     allowed = int(np.array(limit, numpy_type(argument.dtype)).view(bits))
     return fn.compare("le", peak, allowed)

@@ -12,6 +12,7 @@ size and prepared buffer, in that order. Float scalars are doubles there, and in
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -30,7 +31,7 @@ DRIVER_ERROR, EMULATOR_FAULT, TOO_MANY_BLOCKS = 0x1000000, 0x2000000, 0x2000001
 Counters: TypeAlias = dict[Var, Value | int]
 _SPARE_BYTES = 512  # the widest vector
 _SLOTS, _SCRATCH, _STATUS, _CAPTURED = range(4)  # the cells of a task's frame
-ZEROS = Value("@zeros", "ptr")
+ZEROS, NULL = Value("@zeros", "ptr"), Value("null", "ptr")
 
 
 @dataclass
@@ -94,18 +95,19 @@ class Frame:
 
     def is_missing(self, storage: Storage) -> Value:
         """Whether the caller has left a prepared buffer for this call to compute."""
-        return self.fn.compare(
-            "eq", self.cell(self.prepared[storage.name], "ptr"), Value("null", "ptr")
-        )
+        return self.fn.compare("eq", self.cell(self.prepared[storage.name], "ptr"), NULL)
 
     def size(self, form: Linear) -> Value | int:
         """An expression of the sizes alone; 0 where it would be negative."""
         if not form.terms:
             return max(form.offset, 0)
+        fn = self.fn
         return self._once(
-            form,
-            lambda: self.fn.intrinsic("smax", evaluate(self.fn, form.node(), self.symbol), 0),
+            form, lambda: fn.intrinsic("smax", evaluate(fn, form.node(), self.symbol), 0)
         )
+
+    def nbytes(self, storage: Storage) -> Value | int:
+        return self.product([ITEM_BYTES[storage.dtype], *map(self.size, storage.shape)])
 
     def lay_out(self, threads: int) -> Value | int:
         """Give each buffer its place in the scratch memory, and return how much there must be."""
@@ -115,21 +117,14 @@ class Frame:
         for storage in dict.fromkeys(self.storages.values()):  # blocks may share one
             if not storage.scope.reserved:
                 continue
-            size = self.product([ITEM_BYTES[storage.dtype], *map(self.size, storage.shape)])
             # Whole pairs of cache lines, which processors fetch together.
-            if isinstance(size, int):
-                size = -(-size // 128) * 128
-            else:
-                size = self.fn.binary("and", self.fn.binary("add", size, 127), -128)
+            size = self.fn.fold("and", self.fn.fold("add", self.nbytes(storage), 127), -128)
             self._places[storage] = total, size
             if storage.scope.per_thread:
                 size = self.product([size, threads])
             elif storage.scope.given:
                 size = self.fn.select(self.is_missing(storage), as_value(size), constant(0))
-            if isinstance(total, int) and isinstance(size, int):
-                total += size
-            else:
-                total = self.fn.binary("add", as_value(total), size)
+            total = self.fn.fold("add", total, size)
         return total
 
     def use_scratch(self, scratch: Value) -> None:
@@ -161,10 +156,8 @@ class Frame:
 
         task = Frame(self.module, self.storages, self.prepared)
         given = Value("%frame", "ptr")
-        task.slots, task.status = (
-            task._read(given, _SLOTS, "ptr"),
-            task._read(given, _STATUS, "ptr"),
-        )
+        task.slots = task._read(given, _SLOTS, "ptr")
+        task.status = task._read(given, _STATUS, "ptr")
         task.thread = Value("%thread", INDEX)
         task.lay_out(self._threads)
         task.use_scratch(task._read(given, _SCRATCH, "ptr"))
@@ -178,13 +171,10 @@ class Frame:
         self.module.functions.append(task.fn.finish(head, "ret void"))
 
         cells = [self.slots, self._scratch, self.status, *(as_value(counters[v]) for v in captured)]
-        fn = self.fn
-        frame = fn.allocate(f"[{len(cells)} x i64]")
-        for place, value in enumerate(cells):
-            fn.write(f"store {value}, {fn.offset(frame, INDEX, place)}")
+        frame = self.fn.table(cells)
         function = self._read(Value("%pool", "ptr"), 1, "ptr")
         arguments = f"ptr %pool, ptr {name}, {frame}, {as_value(count)}, i64 {threads}"
-        fn.write(f"call void {function.text}({arguments})")
+        self.fn.write(f"call void {function.text}({arguments})")
 
     def helper(self, key: object, arguments: list[Value], body: Callable[..., Value | None]) -> str:
         """The text of a call to `body(frame, *arguments)`, which is written once for each key."""
@@ -200,15 +190,12 @@ class Frame:
 
     def product(self, factors: list[Value | int]) -> Value | int:
         """A size in bytes, which stops growing at more than any machine has."""
-        limit, static = 1 << 50, 1
-        for each in factors:
-            static = min(static * each, limit) if isinstance(each, int) else static
-        total: Value | int = static
+        fn, limit, unscaled = self.fn, 1 << 50, constant(0, "int32")
+        total: Value | int = min(math.prod([e for e in factors if isinstance(e, int)]), limit)
         for each in factors:
             if isinstance(each, Value):
-                text = f"call i64 @llvm.umul.fix.sat.i64({as_value(total)}, {each}, i32 0)"
-                product = self.fn.pure(text, INDEX, 1, as_value(total), each)
-                total = self.fn.intrinsic("umin", product, limit)
+                total = fn.call("llvm.umul.fix.sat.i64", INDEX, 1, as_value(total), each, unscaled)
+                total = fn.intrinsic("umin", total, limit)
         return total
 
     def _read(self, cells: Value, place: int, dtype: str) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ _TYPES = {name: each.llvm for name, each in DTYPES.items()} | {
     "half": "half",
     "ptr": "ptr",
 }
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"smin": min, "smax": max}
+_ON_NUMBERS |= {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_}
 _CARRIED_POINTERS = 4  # each takes a register, and an addition in every step
 
 
@@ -162,6 +165,13 @@ class Function:
         self._scopes[0].lines.insert(0, f"{value.text} = alloca {kind}, align {align}")
         return value
 
+    def table(self, values: Sequence[Value]) -> Value:
+        """Room on the stack that holds these values, 8 bytes apart."""
+        cells = self.allocate(f"[{len(values)} x i64]")
+        for place, value in enumerate(values):
+            self.write(f"store {value}, {self.offset(cells, INDEX, place)}")
+        return cells
+
     def write(self, line: str) -> None:
         self._scopes[-1].lines.append(line)
 
@@ -202,6 +212,10 @@ class Function:
         outer.lines += lines
         return self._join(done, *ends)
 
+    def choose(self, condition: Value, then: Callable[[], Value], otherwise: Value) -> Value:
+        """Like `select`, but the code of `then()` runs only if the condition holds."""
+        return self.branch(condition, lambda: [then()], lambda: [otherwise])[0]
+
     def loop(
         self,
         low: Value | int,
@@ -229,11 +243,7 @@ class Function:
         starts = [first, *carried]
         for (base, dtype, stride), pointer in self._scopes[-1].pointers.items():
             inside.append(pointer)
-            starts.append(
-                self.offset(base, dtype, low * stride)
-                if isinstance(low, int)
-                else self.offset(base, dtype, self.binary("mul", low, stride))
-            )
+            starts.append(self.offset(base, dtype, self.fold("mul", low, stride)))
             results.append(self.offset(pointer, dtype, stride))
         following = self.here(f"add nsw {counter}, 1", INDEX)
         more = self.here(f"icmp ne {following}, {stop.text}", "bool")
@@ -243,15 +253,8 @@ class Function:
             for phi, start, end in zip((counter, *inside), starts, (following, *results))
         ]
         enter = f"br label %{ahead}" if static else f"br {runs}, label %{ahead}, label %{done}"
-        outer.lines += [
-            enter,
-            f"{ahead}:",
-            *preheader.lines,
-            f"br label %{head}",
-            f"{head}:",
-            *phis,
-        ]
-        outer.lines += [*inner.lines, f"br {more}, label %{head}, label %{done}"]
+        outer.lines += [enter, f"{ahead}:", *preheader.lines, f"br label %{head}"]
+        outer.lines += [f"{head}:", *phis, *inner.lines, f"br {more}, label %{head}, label %{done}"]
         skipped = [] if static else [(carried, outer.label)]
         return self._join(done, (results[: len(carried)], inner.label), *skipped)
 
@@ -309,6 +312,13 @@ class Function:
         text = f"{opcode} {type_of(dtype, lanes)} {text}, {right.text}"
         return self.pure(text, dtype, lanes, left, right)
 
+    def fold(self, name: str, left: Value | int, right: Value | int) -> Value | int:
+        """Arithmetic on sizes and counters, which emits nothing if both are known."""
+        if isinstance(left, int) and isinstance(right, int):
+            return _ON_NUMBERS[name](left, right)
+        emit = self.intrinsic if name in ("smin", "smax") else self.binary
+        return emit(name, as_value(left), right)
+
     def compare(self, name: str, left: Value, right: Operand) -> Value:
         """Only "ne" and "uno" hold for NaN."""
         left, right = self.widen(left, right)
@@ -339,9 +349,10 @@ class Function:
         text = f"select {condition}, {then}, {otherwise}"
         return self.pure(text, then.dtype, then.lanes, condition, then, otherwise)
 
-    def convert(self, opcode: str, value: Value, dtype: str) -> Value:
-        text = f"{opcode} {value} to {type_of(dtype, value.lanes)}"
-        return self.pure(text, dtype, value.lanes, value)
+    def convert(self, opcode: str, value: Value, dtype: str, lanes: int = 0) -> Value:
+        """Only a bitcast may give another number of `lanes`."""
+        lanes = lanes or value.lanes
+        return self.pure(f"{opcode} {value} to {type_of(dtype, lanes)}", dtype, lanes, value)
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """One whose operands and result all have one type."""
@@ -351,6 +362,16 @@ class Function:
         listed = f", {kind} ".join([each.text for each in alike])
         text = f"call {kind} @llvm.{name}.{suffix(dtype, lanes)}({kind} {listed})"
         return self.pure(text, dtype, lanes, *alike)
+
+    def call(self, name: str, dtype: str, lanes: int, *operands: Value) -> Value:
+        """A function without effects."""
+        text = f"call {type_of(dtype, lanes)} @{name}({', '.join(map(str, operands))})"
+        return self.pure(text, dtype, lanes, *operands)
+
+    def reduce(self, name: str, *operands: Value) -> Value:
+        """Combine the lanes of the last operand. "fadd" takes a starting value ahead of it."""
+        _, dtype, lanes, _ = operands[-1]
+        return self.call(f"llvm.vector.reduce.{name}.{suffix(dtype, lanes)}", dtype, 1, *operands)
 
     def insert(self, vector: Value, value: Value, lane: int) -> Value:
         text = f"insertelement {vector}, {value}, i32 {lane}"
@@ -403,8 +424,10 @@ class Function:
                 loop.pointers[key] = Value(f"%{self._name('v')}", "ptr", 1, index.depth)
             if key in loop.pointers:
                 return loop.pointers[key]
-        elements = index if stride == 1 else self.binary("mul", index, stride)
-        return self.offset(pointer, dtype, elements)
+        return self.offset(pointer, dtype, self.scaled(index, stride))
+
+    def scaled(self, value: Value, factor: int) -> Value:
+        return value if factor == 1 else self.binary("mul", value, factor)
 
 
 @functools.cache

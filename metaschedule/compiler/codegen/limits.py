@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from metaschedule.compiler.codegen.expressions import Expressions
-from metaschedule.compiler.codegen.function import Value, as_value
+from metaschedule.compiler.codegen.function import Value
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import Var
@@ -64,25 +64,18 @@ def loop_limits(
         if e.range_of(rest)[0] + min(scale, 0) * (level.steps - 1) >= 0:
             continue
         if scale < 0:
-            high = pick(e, "min", high, _quotient(e, rest - scale, -scale))
+            high = e.fn.fold("smin", high, _quotient(e, rest - scale, -scale))
         else:
-            low = pick(e, "max", low, _quotient(e, rest * -1 + (scale - 1), scale))
+            low = e.fn.fold("smax", low, _quotient(e, rest * -1 + (scale - 1), scale))
     return Limits(low, high, left)
 
 
 def _quotient(e: Expressions, form: Linear, divisor: int) -> Value | int:
     """The quotient, or zero for a negative number."""
-    number = e.number(form)
-    if isinstance(number, int):
-        return max(number, 0) // divisor
-    positive = e.fn.intrinsic("smax", number, 0)
+    positive = e.fn.fold("smax", e.number(form), 0)
+    if isinstance(positive, int):
+        return positive // divisor
     return positive if divisor == 1 else e.fn.binary("udiv", positive, divisor)
-
-
-def pick(e: Expressions, name: str, first: Value | int, second: Value | int) -> Value | int:
-    if isinstance(first, int) and isinstance(second, int):
-        return min(first, second) if name == "min" else max(first, second)
-    return e.fn.intrinsic(f"s{name}", as_value(first), second)
 
 
 def tile_cases(
@@ -97,9 +90,8 @@ def tile_cases(
     groups: dict[Linear, list[Linear]] = {}
     for guard in map(e.bind, guards):
         if extreme(guard, tile, best=True) is not None:
-            groups.setdefault(Linear(0, guard.without(counters.__contains__).terms), []).append(
-                guard
-            )
+            varying = Linear(0, guard.without(counters.__contains__).terms)
+            groups.setdefault(varying, []).append(guard)
     cases = {varying: _cases(e, varying, own, tile) for varying, own in groups.items()}
     while math.prod(map(len, cases.values())) > most:
         longest = max(cases.values(), key=len)

@@ -6,8 +6,8 @@ import functools
 
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.frame import Counters, Frame
-from metaschedule.compiler.codegen.function import TRUE, Value, as_value
-from metaschedule.compiler.codegen.limits import loop_limits, pick
+from metaschedule.compiler.codegen.function import TRUE, Value
+from metaschedule.compiler.codegen.limits import loop_limits
 from metaschedule.compiler.codegen.lookahead import PASS, PASSES
 from metaschedule.compiler.codegen.microkernel import DONE, LEFT, MicroKernel
 from metaschedule.compiler.ir.linear import Linear
@@ -53,8 +53,8 @@ class _Loops:
         if level.kind == "serial" and level.reduces:
             # At least one pass, since the first is what initialises the result.
             low, high, _ = loop_limits(e, level, inner, self.reducing)
-            high = pick(e, "max", high, 1)
-            low = low and pick(e, "min", low, _fold(frame, high, 1, "sub"))
+            high = fn.fold("smax", high, 1)
+            low = low and fn.fold("smin", low, fn.fold("sub", high, 1))
         elif level.kind == "serial":
             needed = nest.needed if all(each <= depth for each in nest.after) else []
             low, high, left = loop_limits(e, level, inner, [*guards, *needed])
@@ -63,15 +63,15 @@ class _Loops:
         def body(counter: Value | int, _: object = None) -> None:
             inside = counters | {level.var: counter}
             if level.reduces:
-                taken = _fold(frame, counter, low, "sub") if low else counter
-                inside[DONE] = _fold(frame, counters[DONE], taken, "add")
-                remaining = _fold(frame, _fold(frame, high, 1, "sub"), counter, "sub")
-                inside[LEFT] = _fold(frame, counters[LEFT], remaining, "add")
+                taken = fn.fold("sub", counter, low) if low else counter
+                inside[DONE] = fn.fold("add", counters[DONE], taken)
+                remaining = fn.fold("sub", fn.fold("sub", high, 1), counter)
+                inside[LEFT] = fn.fold("add", counters[LEFT], remaining)
             if (ahead := self.microkernel.lookahead) and level in ahead.reusing:
                 first = level == ahead.reusing[0]
                 so_far, passes = (0, 1) if first else (counters[PASS], counters[PASSES])
-                inside[PASS] = _fold(frame, _fold(frame, so_far, high, "mul"), counter, "add")
-                inside[PASSES] = _fold(frame, passes, high, "mul")
+                inside[PASS] = fn.fold("add", fn.fold("mul", so_far, high), counter)
+                inside[PASSES] = fn.fold("mul", passes, high)
             self.inside(frame, depth + 1, inside, guards)
 
         if level.kind not in COPIED:
@@ -85,20 +85,14 @@ class _Loops:
         shared = [level for level in self.nest.levels if level.kind == "parallel"]
         count: Value | int = 1
         for level in shared:
-            count = _fold(frame, count, frame.size(level.extent), "mul")
+            count = frame.fn.fold("mul", count, frame.size(level.extent))
 
         def body(task: Frame, index: Value, outer: Counters) -> None:
             inside = dict(outer)
             for level in reversed(shared[1:]):
-                steps = as_value(task.size(level.extent))
+                steps = task.size(level.extent)
                 inside[level.var] = task.fn.binary("urem", index, steps)
                 index = task.fn.binary("udiv", index, steps)
             self.inside(task, depth + len(shared), inside | {shared[0].var: index}, guards)
 
         frame.launch(count, self.nest.threads, counters, body)
-
-
-def _fold(frame: Frame, first: Value | int, second: Value | int, name: str) -> Value | int:
-    if isinstance(first, int) and isinstance(second, int):
-        return {"add": first + second, "sub": first - second, "mul": first * second}[name]
-    return frame.fn.binary(name, as_value(first), second)

@@ -88,9 +88,8 @@ def _unfoldable(fn: Function, loaded: Value) -> Value:
     words, rest = divmod(loaded.lanes * ITEM_BYTES[loaded.dtype], 4)
     if rest:  # no instruction has such an operand
         return loaded
-    floats = fn.pure(f"bitcast {loaded} to {type_of('float32', words)}", "float32", words, loaded)
-    fenced = fn.intrinsic("arithmetic.fence", floats)
-    return fn.pure(f"bitcast {fenced} to {loaded.type}", loaded.dtype, loaded.lanes, fenced)
+    fenced = fn.intrinsic("arithmetic.fence", fn.convert("bitcast", loaded, "float32", words))
+    return fn.convert("bitcast", fenced, loaded.dtype, loaded.lanes)
 
 
 def load_across(fn: Function, address: Address, mask: Mask, lanes: int, column: int) -> Value:
@@ -138,15 +137,11 @@ def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) 
         for lane, pointer in _each_lane(fn, address, mask, frame.trash):
             fn.write(f"store {fn.extract(value, lane)}, {pointer}, align {align}")
     else:
-        value, pointer = (
-            fn.splat(value, lanes),
-            fn.select(mask.uniform, address.pointer, frame.trash),
-        )
+        value = fn.splat(value, lanes)
+        pointer = fn.select(mask.uniform, address.pointer, frame.trash)
         if mask.lanes != TRUE:
-            arguments = f"{value}, {pointer}, i32 {align}, {_live_lanes(fn, mask)}"
-            fn.write(
-                f"call void @llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0({arguments})"
-            )
+            name = f"@llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0"
+            fn.write(f"call void {name}({value}, {pointer}, i32 {align}, {_live_lanes(fn, mask)})")
         else:
             part = value if mask.width == lanes else fn.shuffle(value, value, range(mask.width))
             fn.write(f"store {part}, {pointer}, align {align}")
@@ -201,11 +196,7 @@ def _live_lanes(fn: Function, mask: Mask) -> Value:
 def _anywhere(fn: Function, mask: Mask) -> Value:
     if mask.lanes == TRUE:
         return mask.uniform
-    live = _live_lanes(fn, mask)
-    some = fn.pure(
-        f"call i1 @llvm.vector.reduce.or.{suffix('bool', live.lanes)}({live})", "bool", 1, live
-    )
-    return fn.both(mask.uniform, some)
+    return fn.both(mask.uniform, fn.reduce("or", _live_lanes(fn, mask)))
 
 
 def _each_lane(

@@ -19,14 +19,7 @@ from metaschedule.compiler.codegen.accumulators import across_lanes, combine, ne
 from metaschedule.compiler.codegen.expressions import Expressions, Facts, branches
 from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
-from metaschedule.compiler.codegen.limits import (
-    Case,
-    axes_of,
-    extreme,
-    loop_limits,
-    pick,
-    tile_cases,
-)
+from metaschedule.compiler.codegen.limits import Case, axes_of, extreme, loop_limits, tile_cases
 from metaschedule.compiler.codegen.updates import Point, Step, update
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, inequalities
@@ -242,13 +235,12 @@ class MicroKernel:
             return run(low, high, left, accumulators)
         settled = [guard for guard in guards if guard not in left]
         start, full, _ = loop_limits(e, level, rest + self.tile, tails + settled, best=False)
-        if isinstance(full, int) and isinstance(high, int):
-            full = min(full, high)
-        elif full != high:
-            full = fn.intrinsic("smin", as_value(full), high)
+        if full != high:
+            full = fn.fold("smin", full, high)
         if start or low:
-            start = pick(e, "min", pick(e, "max", start, low), high)
-            accumulators, full = run(low, start, left, accumulators), pick(e, "max", full, start)
+            start = fn.fold("smin", fn.fold("smax", start, low), high)
+            accumulators = run(low, start, left, accumulators)
+            full = fn.fold("smax", full, start)
         accumulators = run(
             start, full, [guard for guard in left if guard not in tails], accumulators
         )

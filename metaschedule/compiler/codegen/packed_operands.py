@@ -22,11 +22,8 @@ def joined(fn: Function, parts: Sequence[Value]) -> Value:
 
 def widened(fn: Function, pairs: Value, source: str) -> Value:
     """From two bytes of the type `source` in each lane, a packed pair of 16-bit values."""
-    apart = fn.pure(f"bitcast {pairs} to <{2 * pairs.lanes} x i8>", source, 2 * pairs.lanes, pairs)
-    wide = arithmetic.cast(fn, apart, "int16")
-    return fn.pure(
-        f"bitcast {wide} to {pairs._replace(dtype=PACKED).type}", PACKED, pairs.lanes, wide
-    )
+    apart = fn.convert("bitcast", pairs, source, 2 * pairs.lanes)
+    return fn.convert("bitcast", arithmetic.cast(fn, apart, "int16"), PACKED, pairs.lanes)
 
 
 def portable(fn: Function, intrinsic: Intrinsic, *packed: Value) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from metaschedule.compiler.codegen import arithmetic
-from metaschedule.compiler.codegen.function import Function, Value, constant, suffix, type_of
+from metaschedule.compiler.codegen.function import Function, Value, constant, type_of
 from metaschedule.compiler.codegen.gpu import frame
 from metaschedule.compiler.intrinsics.nvidia import MMA, Mma
 from metaschedule.compiler.ir.nodes import is_float
@@ -49,7 +49,7 @@ def definitions(launches: Sequence[Launch]) -> list[str]:
 
 def _instruction(mma: Mma) -> str:
     """Each total takes in the products of its row and its column, in the order of the steps."""
-    fn, kind, floating = Function({}), type_of(mma.total), is_float(mma.total)
+    fn = Function({})
     accumulators = [Value(f"%c{number}", mma.total) for number in range(4)]
     given = [f"{mma.register} %{name}" for name in ("a0", "a1", "a2", "a3", "b0", "b1")]
     words = [fn.here(f"bitcast {each} to i32", "uint32") for each in given]
@@ -64,9 +64,8 @@ def _instruction(mma: Mma) -> str:
     for number, old in enumerate(accumulators):
         factors = line("row", number, mma.left), line("column", number, mma.right)
         terms = arithmetic.apply(fn, "mul", factors, mma.total)
-        name = f"@llvm.vector.reduce.{'f' * floating}add.{suffix(mma.total, mma.steps)}"
-        start = f"{constant(0, mma.total)}, " * floating
-        added = fn.here(f"call {kind} {name}({start}{terms})", mma.total)
+        zero = constant(0, mma.total)
+        added = fn.reduce("fadd", zero, terms) if is_float(mma.total) else fn.reduce("add", terms)
         results.append(arithmetic.apply(fn, "add", [old, added], mma.total))
     result, listed = fn.pack(results), ", ".join([*given, *map(str, accumulators)])
     head = f"internal {result.type} @emulator.{mma.llvm}(i32 %place, {listed})"

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from metaschedule.compiler.codegen import arithmetic
 from metaschedule.compiler.codegen.expressions import Expressions, form_of, layout
-from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import FALSE, TRUE, Value, constant
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.limits import extreme
@@ -28,9 +27,6 @@ from metaschedule.compiler.plan.nest import Level
 class ThreadExpressions(Expressions):
     frame: DeviceFrame
 
-    def __init__(self, frame: DeviceFrame, counters: Counters) -> None:
-        super().__init__(frame, counters)
-
     def all_hold(self, guards: Iterable[Linear]) -> Value:
         conditions = [self.condition(self.holds(guard)) for guard in guards]
         return functools.reduce(self.fn.both, conditions, TRUE)
@@ -43,9 +39,6 @@ class ThreadExpressions(Expressions):
     def may_hold(self, guards: Sequence[Linear], levels: Sequence[Level]) -> Value:
         return self.all_hold(filter(None, [extreme(each, levels, best=True) for each in guards]))
 
-    def or_zero(self, condition: Value, value: Callable[[], Value], dtype: str) -> Value:
-        return self.fn.branch(condition, lambda: [value()], lambda: [constant(0, dtype)])[0]
-
     def store(self, access: Load, value: Value) -> None:
         address = self.address(access)
         value = arithmetic.cast(self.fn, value, address.dtype)
@@ -53,10 +46,10 @@ class ThreadExpressions(Expressions):
 
     def _fetch(self, access: Load, mask: Mask) -> Value:
         pointer, align = self.address(access).pointer, self._alignment(access)
-        return self.or_zero(
+        return self.fn.choose(
             TRUE if is_safe(self.frame, access) else self.condition(mask),
             lambda: self.frame.load(access.buffer, pointer, align),
-            in_memory(access.dtype),
+            constant(0, in_memory(access.dtype)),
         )
 
     def _together(self, loads: Sequence[Load]) -> Value | None:

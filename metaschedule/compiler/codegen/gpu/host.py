@@ -10,15 +10,15 @@ import functools
 from collections.abc import Callable, Sequence
 from importlib import resources
 
-from metaschedule.compiler.codegen.frame import TOO_MANY_BLOCKS, Frame, Module
+from metaschedule.compiler.codegen.frame import NULL, TOO_MANY_BLOCKS, Frame, Module
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
 from metaschedule.compiler.codegen.gpu import emulated, ptx
-from metaschedule.compiler.codegen.gpu.frame import DeviceFrame, DeviceFunction
+from metaschedule.compiler.codegen.gpu.frame import DeviceFrame, DeviceFunction, Parameter
 from metaschedule.compiler.codegen.gpu.nests import NestWriter
 from metaschedule.compiler.codegen.objects import text_constant
 from metaschedule.compiler.gpu.architectures import MAX_GRID
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES
+from metaschedule.compiler.ir.nodes import INDEX
 from metaschedule.compiler.plan.gpu import launches
 from metaschedule.compiler.plan.gpu.launches import Launch
 from metaschedule.compiler.plan.nest import Nest, Storage
@@ -26,7 +26,6 @@ from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.target import Target, supported_isas
 
 _FINE = constant(0, "int32")
-_NULL = Value("null", "ptr")
 
 
 class GpuWriter:
@@ -67,16 +66,15 @@ class GpuWriter:
                 steps.append((TRUE, functools.partial(call, "status")))
             status = _FINE
             for due, step in steps:
-                goes_on = fn.both(due, fn.compare("eq", status, _FINE))
-                (status,) = fn.branch(goes_on, lambda f=step: [f()], lambda s=status: [s])  # type: ignore[misc]
+                status = fn.choose(fn.both(due, fn.compare("eq", status, _FINE)), step, status)
             if reserves:
                 fn.write(f"call void @gpu.release(ptr %pool, {scratch})")
             return [status]
 
-        has_room = fn.compare("ne", scratch, _NULL)
-        return fn.branch(has_room, run_all, lambda: [fn.here("call i32 @gpu.refusal()", "int32")])[
-            0
-        ]
+        def refusal() -> list[Value]:
+            return [fn.here("call i32 @gpu.refusal()", "int32")]
+
+        return fn.branch(fn.compare("ne", scratch, NULL), run_all, refusal)[0]
 
     def _launch(self, frame: Frame, plan: Plan, launch: Launch, status: Value) -> Value:
         """Where the sizes decide whether a sum is long, they choose between two functions."""
@@ -97,40 +95,31 @@ class GpuWriter:
                 self._functions[launch.root, wide] = device.finish(name)
             return [self._call(frame, self._functions[launch.root, wide], grid, status)]
 
-        def if_it_fits() -> list[Value]:
-            return fn.branch(
-                fn.compare("le", grid, MAX_GRID),
-                lambda: fn.branch(is_long, lambda: version(True), lambda: version(False)),
-                lambda: [constant(TOO_MANY_BLOCKS, "int32")],
-            )
+        def start() -> Value:
+            return fn.branch(is_long, lambda: version(True), lambda: version(False))[0]
 
-        return fn.branch(fn.compare("ne", grid, 0), if_it_fits, lambda: [_FINE])[0]
+        def if_it_fits() -> Value:
+            fits = fn.compare("le", grid, MAX_GRID)
+            return fn.choose(fits, start, constant(TOO_MANY_BLOCKS, "int32"))
+
+        return fn.choose(fn.compare("ne", grid, 0), if_it_fits, _FINE)
 
     def _call(self, frame: Frame, function: DeviceFunction, grid: Value, status: Value) -> Value:
         fn, rooms = frame.fn, function.launch.rooms
         rings = {e.block.buffer.name for e in (*function.launch.doubled, *function.launch.stages)}
 
-        def table(values: list[Value]) -> Value:
-            cells = fn.allocate(f"[{len(values)} x i64]")
-            for place, value in enumerate(values):
-                fn.write(f"store {value}, {fn.offset(cells, INDEX, place)}")
-            return cells
+        def nbytes(storage: Storage) -> Value:
+            return as_value(rooms[storage] if storage.name in rings else frame.nbytes(storage))
 
-        def nbytes(storage: Storage) -> Value | int:
-            factors = [ITEM_BYTES[storage.dtype], *map(frame.size, storage.shape)]
-            return rooms[storage] if storage.name in rings else frame.product(factors)
+        def argument(key: Parameter) -> Value:
+            if key is None:
+                return status
+            return frame.cell(*key) if isinstance(key, tuple) else frame.pointer(key)
 
-        values = [
-            status
-            if key is None
-            else frame.cell(*key)
-            if isinstance(key, tuple)
-            else frame.pointer(key)
-            for key in function.parameters
-        ]
-        cells = table(values)
-        pointers = table([fn.offset(cells, INDEX, place) for place in range(len(values))])
-        sizes = table([as_value(nbytes(e)) for e in function.buffers]) if self._emulate else _NULL
+        values = list(map(argument, function.parameters))
+        cells = fn.table(values)
+        pointers = fn.table([fn.offset(cells, INDEX, place) for place in range(len(values))])
+        sizes = fn.table(list(map(nbytes, function.buffers))) if self._emulate else NULL
         arguments = f"ptr %pool, ptr @{function.name}.record, {grid}, {pointers}, {sizes}"
         return fn.here(f"call i32 @gpu.launch({arguments})", "int32")
 

@@ -109,10 +109,10 @@ class _Loader:
         for start in dict.fromkeys(each & ~1 for each, _ in matrices):
             pointer = self._pointer(start, [steps[1], steps[-1]])
             loaded = self.frame.load_matrices(self.storage, pointer, 4, True)
-            parts = [fn.pure(f"bitcast {e} to <4 x i8>", "uint8", 4, e) for e in loaded]
+            parts = [fn.convert("bitcast", each, "uint8", 4) for each in loaded]
             for twin, half in ((0, 0), (0, 1), (1, 0), (1, 1)):
                 own = fn.shuffle(parts[2 * half], parts[2 * half + 1], range(twin, 8, 2))
-                words[start + twin, half] = fn.pure(f"bitcast {own} to i32", _WORD, 1, own)
+                words[start + twin, half] = fn.convert("bitcast", own, _WORD, 1)
         return words
 
     def single(self, matrices: list[_Matrix]) -> dict[_Matrix, Value]:

@@ -54,7 +54,11 @@ class Tile:
             e, values = ThreadExpressions(self.frame, counters), []
             for number, point in enumerate(self.points):
                 e.move_to(point)
-                values.append(e.or_zero(e.all_hold(guards), lambda n=number: evaluate(e, n), dtype))  # type: ignore[misc]
+                values.append(
+                    e.fn.choose(
+                        e.all_hold(guards), lambda n=number: evaluate(e, n), constant(0, dtype)
+                    )
+                )  # type: ignore[misc]
             return values
 
         return self._by_edges(counters, guards, each_point, self.zeros(dtype))
