@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -48,13 +49,13 @@ class Expressions:
         counters: Counters,
         vector: Level | None = None,
         facts: Facts | None = None,
-        guards: Sequence[Guard] = (),
-        prefetch: tuple[Var, int] | None = None,
     ) -> None:
         self.frame, self.fn, self.counters = frame, frame.fn, dict(counters)
         self.lane: Any = vector.var if vector else None
         self.lanes = vector.steps if vector else 1
-        self.facts, self.guards, self.prefetch = facts or {}, guards, prefetch
+        self.facts = facts or {}
+        self.guards: Sequence[Guard] = ()
+        self.prefetch: tuple[Var, int] | None = None
         self.whole: Sequence[Level] = ()
         self.everywhere = self.live = Mask(self.lanes)
         self._path: Mask | None = None  # inside `if_then_else`: where the branch is taken
@@ -129,13 +130,15 @@ class Expressions:
         least = constants([-step * i for i in range(lanes)], first.dtype) if step else constant(0)
         return self._mask_of(fn.compare("ge", first, least))
 
+    def all_hold(self, guards: Iterable[Linear]) -> Value:
+        conditions = [self.condition(self.holds(guard)) for guard in guards]
+        return functools.reduce(self.fn.both, conditions, TRUE)
+
     def condition(self, mask: Mask) -> Value:
         """A mask as one value."""
         if not mask.width:
             return FALSE
-        first = [lane < mask.width for lane in range(self.lanes)]
-        lanes = mask.lanes if all(first) else self.fn.both(mask.lanes, constants(first, "bool"))
-        return self.fn.both(mask.uniform, lanes)
+        return self.fn.both(mask.uniform, memory.live_lanes(self.fn, mask, self.lanes))
 
     def value(self, node: Node) -> Value:
         if isinstance(node, Const):
@@ -229,7 +232,7 @@ class Expressions:
         if node.name in ("lt", "le") and not nodes.loads(node):
             for gap in inequalities(node):
                 if any(var.count for var in gap.variables()):
-                    return self.condition(self.holds(gap))
+                    return self.all_hold([gap])
         if node.name == "word":
             return self._packed(node.args)
         operands = [self.value(arg) for arg in node.args]

@@ -15,6 +15,7 @@ from metaschedule.compiler.ir.nodes import Var
 from metaschedule.compiler.plan.nest import UNBOUNDED, Level
 
 Case = tuple[float, float]
+Point = dict[Var, int]  # a step of each of some unrolled loops
 
 
 class Limits(NamedTuple):
@@ -126,6 +127,12 @@ def _cases(
         if low <= high:
             found.insert(0, (low, high))
     return found
+
+
+def points_of(levels: Sequence[Level]) -> list[Point]:
+    counters = [level.var for level in levels]
+    grid = itertools.product(*[range(level.steps) for level in levels])
+    return [dict(zip(counters, steps)) for steps in grid]
 
 
 def axes_of(guard: Linear, tile: Sequence[Level]) -> frozenset[Var]:

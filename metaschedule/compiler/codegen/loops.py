@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.frame import Counters, Frame
-from metaschedule.compiler.codegen.function import TRUE, Value
+from metaschedule.compiler.codegen.function import Value
 from metaschedule.compiler.codegen.limits import loop_limits
 from metaschedule.compiler.codegen.lookahead import PASS, PASSES
 from metaschedule.compiler.codegen.microkernel import DONE, LEFT, MicroKernel
@@ -35,9 +33,8 @@ class _Loops:
         unbound = {level.var for level in nest.levels[depth:]}
         may_skip = depth < nest.kernel and all(inner <= depth for inner in nest.after)
         closed = [guard for guard in guards if may_skip and unbound.isdisjoint(guard.variables())]
-        holds = functools.reduce(e.fn.both, [e.condition(e.holds(each)) for each in closed], TRUE)
         left = [guard for guard in guards if guard not in closed]
-        frame.fn.branch(holds, lambda: self._level(frame, depth, counters, left))
+        frame.fn.branch(e.all_hold(closed), lambda: self._level(frame, depth, counters, left))
         for child in nest.after.get(depth, ()):
             emit_nest(frame, child, counters)
 

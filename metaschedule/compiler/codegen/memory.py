@@ -70,7 +70,7 @@ def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool 
         return value
     pointer = fn.select(mask.uniform, address.pointer, ZEROS)
     if mask.lanes != TRUE:
-        live, zeros = _live_lanes(fn, mask), fn.splat(constant(0, dtype), lanes)
+        live, zeros = live_lanes(fn, mask), fn.splat(constant(0, dtype), lanes)
         arguments = f"{pointer}, i32 {ITEM_BYTES[dtype]}, {live}, {zeros}"
         text = f"call {zeros.type} @llvm.masked.load.{suffix(dtype, lanes)}.p0({arguments})"
         value = emit(text, lanes, pointer, live)
@@ -141,7 +141,7 @@ def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) 
         pointer = fn.select(mask.uniform, address.pointer, frame.trash)
         if mask.lanes != TRUE:
             name = f"@llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0"
-            fn.write(f"call void {name}({value}, {pointer}, i32 {align}, {_live_lanes(fn, mask)})")
+            fn.write(f"call void {name}({value}, {pointer}, i32 {align}, {live_lanes(fn, mask)})")
         else:
             part = value if mask.width == lanes else fn.shuffle(value, value, range(mask.width))
             fn.write(f"store {part}, {pointer}, align {align}")
@@ -188,15 +188,16 @@ def prefetch(fn: Function, address: Address, ahead: int, lanes: int) -> None:
         fn.write(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
 
 
-def _live_lanes(fn: Function, mask: Mask) -> Value:
-    first = [lane < mask.width for lane in range(mask.lanes.lanes)]
+def live_lanes(fn: Function, mask: Mask, lanes: int = 0) -> Value:
+    """Which lanes a mask lets through, leaving `uniform` aside."""
+    first = [lane < mask.width for lane in range(lanes or mask.lanes.lanes)]
     return mask.lanes if all(first) else fn.both(mask.lanes, constants(first, "bool"))
 
 
 def _anywhere(fn: Function, mask: Mask) -> Value:
     if mask.lanes == TRUE:
         return mask.uniform
-    return fn.both(mask.uniform, fn.reduce("or", _live_lanes(fn, mask)))
+    return fn.both(mask.uniform, fn.reduce("or", live_lanes(fn, mask)))
 
 
 def _each_lane(

@@ -9,7 +9,6 @@ is the sum long? which case is this tile: full and interior, full, or one of the
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +18,16 @@ from metaschedule.compiler.codegen.accumulators import across_lanes, combine, ne
 from metaschedule.compiler.codegen.expressions import Expressions, Facts, branches
 from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
-from metaschedule.compiler.codegen.limits import Case, axes_of, extreme, loop_limits, tile_cases
-from metaschedule.compiler.codegen.updates import Point, Step, update
+from metaschedule.compiler.codegen.limits import (
+    Case,
+    Point,
+    axes_of,
+    extreme,
+    loop_limits,
+    points_of,
+    tile_cases,
+)
+from metaschedule.compiler.codegen.updates import Step, update
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, inequalities
 from metaschedule.compiler.ir.nodes import Load, Node, Var
@@ -108,7 +115,7 @@ class MicroKernel:
             if ranges:
                 low, high = ranges[0]
                 e.fn.branch(
-                    e.condition(e.holds(varying - int(low))),
+                    e.all_hold([varying - int(low)]),
                     lambda: choose(others, facts | {varying: (low, high)}, rare),
                     lambda: choose([(varying, ranges[1:]), *others], facts, True),
                 )
@@ -146,9 +153,7 @@ class MicroKernel:
 
     def _run(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
         e = self._expressions(case, counters)
-        names = [level.var for level in self.unrolled]
-        grid = itertools.product(*[range(level.steps) for level in self.unrolled])
-        points = [point for values in grid if e.move_to(point := dict(zip(names, values))).width]
+        points = [point for point in points_of(self.unrolled) if e.move_to(point).width]
         case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
         if self.reducer is None:
             cut = {var for guard in case.guards for var in guard.variables()}
@@ -180,11 +185,10 @@ class MicroKernel:
         open_counters = {level.var for level in steps + self.tile}
         if closed := [guard for guard in guards if open_counters.isdisjoint(guard.variables())]:
             others = [guard for guard in guards if guard not in closed]
-            holds = functools.reduce(fn.both, [e.condition(e.holds(guard)) for guard in closed])
             go_on = functools.partial(
                 self._reduce, case, steps, counters, others, accumulators, stepper
             )
-            return fn.branch(holds, go_on, lambda: accumulators)
+            return fn.branch(e.all_hold(closed), go_on, lambda: accumulators)
         if case.wide and blocked.is_block(steps):
             narrow = replace(case, wide=False)
             return blocked.add_block(

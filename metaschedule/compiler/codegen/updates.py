@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from metaschedule.compiler.codegen import packed_operands
 from metaschedule.compiler.codegen.accumulators import combine, each_part
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.function import Value
+from metaschedule.compiler.codegen.limits import Point
 from metaschedule.compiler.intrinsics.base import intrinsic_of
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.nodes import Node, Var
+from metaschedule.compiler.ir.nodes import Node
 from metaschedule.compiler.ir.reducers import SUM, Reducer
-
-Point: TypeAlias = dict[Var, int]
 
 
 class Step(NamedTuple):

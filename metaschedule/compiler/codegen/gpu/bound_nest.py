@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import TypeAlias
 
 from metaschedule.compiler.codegen.frame import Counters
@@ -12,13 +11,14 @@ from metaschedule.compiler.codegen.gpu import threads
 from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.gpu.tiles import Tile
+from metaschedule.compiler.codegen.limits import points_of
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, atom
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Load
 from metaschedule.compiler.plan.gpu import launches, transfers
 from metaschedule.compiler.plan.gpu.thread_groups import across
 from metaschedule.compiler.plan.kinds import BLOCKS, BOUND, DISTRIBUTED
-from metaschedule.compiler.plan.nest import Level, Nest
+from metaschedule.compiler.plan.nest import Nest
 from metaschedule.compiler.plan.text import resolve
 
 _Site: TypeAlias = tuple[Counters, list[Linear]]  # where a tile is, and the guards on it
@@ -62,17 +62,14 @@ class BoundNest:
         frame, count = self.frame, self.frame.launched.threads
         counters, active = self._enter(counters)
         whole = launches.volume(self.distributed)
-        outer: list[Level] = [
-            e for e in self.nest.levels[: self.nest.kernel] if e.kind not in BOUND
-        ]
+        outer = [e for e in self.nest.levels[: self.nest.kernel] if e.kind not in BOUND]
         sites = []
         for first in range(0, whole, count):
             distributed = threads.digits(
                 frame, self.distributed, frame.thread, first, first + count > whole
             )
             due = [Linear(whole - 1 - first) - atom(frame.thread_var)] * bool(self.distributed)
-            for steps in itertools.product(*[range(level.steps) for level in outer]):
-                own = dict(zip([level.var for level in outer], steps))
+            for own in points_of(outer):
                 sites.append((counters | distributed | own, [*self.spatial, *active, *due]))
         return sites
 

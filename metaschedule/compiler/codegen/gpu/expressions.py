@@ -6,9 +6,8 @@ neighbours into vectors from that.
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from metaschedule.compiler.codegen import arithmetic
 from metaschedule.compiler.codegen.expressions import Expressions, form_of, layout
@@ -26,10 +25,6 @@ from metaschedule.compiler.plan.nest import Level
 
 class ThreadExpressions(Expressions):
     frame: DeviceFrame
-
-    def all_hold(self, guards: Iterable[Linear]) -> Value:
-        conditions = [self.condition(self.holds(guard)) for guard in guards]
-        return functools.reduce(self.fn.both, conditions, TRUE)
 
     def hold_throughout(self, guards: Sequence[Linear], levels: Sequence[Level]) -> Value:
         """Whether the guards hold at every step of these levels. False if that cannot be told."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -10,21 +10,21 @@ from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import Value, constant
 from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
-from metaschedule.compiler.codegen.updates import Point
+from metaschedule.compiler.codegen.limits import points_of
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import Load, Node
 from metaschedule.compiler.plan.nest import Level
 
 _Evaluate: TypeAlias = Callable[[ThreadExpressions, int], Value]
+_Visit: TypeAlias = Callable[[ThreadExpressions, int], list[Value] | None]
 
 
 class Tile:
     def __init__(self, frame: DeviceFrame, levels: Sequence[Level]) -> None:
         self.frame, self.levels = frame, levels
         self._counters = [level.var for level in levels]
-        grid = itertools.product(*[range(level.steps) for level in levels])
-        self.points: list[Point] = [dict(zip(self._counters, steps)) for steps in grid]
+        self.points = points_of(levels)
 
     def zeros(self, dtype: str) -> list[Value]:
         return [constant(0, dtype)] * len(self.points)
@@ -49,39 +49,26 @@ class Tile:
         self, counters: Counters, guards: Sequence[Linear], evaluate: _Evaluate, dtype: str
     ) -> list[Value]:
         """`evaluate(e, number)` at each point, and zero where a guard fails."""
+        return self._visit(counters, guards, lambda e, n: [evaluate(e, n)], [constant(0, dtype)])
+
+    def store(
+        self, counters: Counters, guards: Sequence[Linear], result: Load, values: list[Value]
+    ) -> None:
+        self._visit(counters, guards, lambda e, number: e.store(result, values[number]), [])
+
+    def _visit(
+        self, counters: Counters, guards: Sequence[Linear], visit: _Visit, nothing: list[Value]
+    ) -> list[Value]:
+        """What `visit(e, number)` gives at each point, or `nothing` where a guard fails."""
 
         def each_point(guards: Sequence[Linear]) -> list[Value]:
             e, values = ThreadExpressions(self.frame, counters), []
             for number, point in enumerate(self.points):
                 e.move_to(point)
-                values.append(
-                    e.fn.choose(
-                        e.all_hold(guards), lambda n=number: evaluate(e, n), constant(0, dtype)
-                    )
-                )  # type: ignore[misc]
+                here = functools.partial(visit, e, number)
+                values += e.fn.branch(e.all_hold(guards), here, lambda: nothing)
             return values
 
-        return self._by_edges(counters, guards, each_point, self.zeros(dtype))
-
-    def store(
-        self, counters: Counters, guards: Sequence[Linear], result: Load, values: list[Value]
-    ) -> None:
-        def each_point(guards: Sequence[Linear]) -> list[Value]:
-            e = ThreadExpressions(self.frame, counters)
-            for point, value in zip(self.points, values):
-                e.move_to(point)
-                e.fn.branch(e.all_hold(guards), lambda value=value: e.store(result, value))  # type: ignore[misc]
-            return []
-
-        self._by_edges(counters, guards, each_point, [])
-
-    def _by_edges(
-        self,
-        counters: Counters,
-        guards: Sequence[Linear],
-        each_point: Callable[[Sequence[Linear]], list[Value]],
-        nothing: list[Value],
-    ) -> list[Value]:
         e = ThreadExpressions(self.frame, counters)
         cutting = [guard for guard in guards if self._varies(guard.variables())]
         return e.fn.branch(
@@ -91,7 +78,7 @@ class Tile:
                 lambda: each_point(()),
                 lambda: each_point(cutting),
             ),
-            lambda: nothing,
+            lambda: nothing * len(self.points),
         )
 
     def _varies(self, variables: Sequence[nodes.Var]) -> bool:
