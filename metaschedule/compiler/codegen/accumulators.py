@@ -1,12 +1,22 @@
-"""The accumulator of a reduction. A tuple's is one LLVM structure, which loops carry whole."""
+"""The accumulators of a reduction: how they start, take in each step's values, and combine.
+
+The accumulator of a reducer of tuples is one LLVM structure, which loops carry whole.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 
+from metaschedule.compiler.codegen import packed_operands
 from metaschedule.compiler.codegen.arithmetic import evaluate
+from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.function import Function, Value, constant
-from metaschedule.compiler.ir.reducers import Reducer, operands
+from metaschedule.compiler.codegen.limits import Point
+from metaschedule.compiler.intrinsics.base import intrinsic_of
+from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.nodes import Node
+from metaschedule.compiler.ir.reducers import SUM, Reducer, operands
 
 
 def each_part(fn: Function, change: Callable[..., Value], *accumulators: Value) -> Value:
@@ -24,6 +34,35 @@ def combine(fn: Function, reducer: Reducer, accumulator: Value, value: Value) ->
     known = dict(zip([*earlier, *later], [*ours, *theirs]))
     lanes, steps = max(accumulator.lanes, value.lanes), reducer.define(ours[0].dtype)[1]
     return fn.pack([fn.splat(evaluate(fn, step, known.__getitem__), lanes) for step in steps])
+
+
+def update(
+    e: Expressions, reducer: Reducer, body: Node, tile: Iterable[tuple[Point, Value]], masked: bool
+) -> list[Value]:
+    """One step, for each point of a `tile` and its accumulator.
+
+    If `masked`, an accumulator keeps its value where a guard fails.
+    """
+    updated = []
+    for point, old in tile:
+        if not e.move_to(point).width:
+            updated.append(old)
+            continue
+        new = _advance(e, reducer, body, old)
+        if masked:
+            new = each_part(e.fn, functools.partial(e.fn.select, e.condition(e.live)), new, old)
+        updated.append(new)
+    return updated
+
+
+def _advance(e: Expressions, reducer: Reducer, body: Node, old: Value) -> Value:
+    if reducer is SUM and nodes.is_op(body, "mul") and nodes.is_float(body.dtype):
+        return e.fn.intrinsic("fmuladd", *map(e.value, body.args), old)
+    intrinsic = intrinsic_of(body)
+    if intrinsic and intrinsic._kind == "llvm" and not e.frame.module.portable:
+        e.frame.module.intrinsics.add(intrinsic)
+        return packed_operands.instruction(e.fn, intrinsic, old, *map(e.value, body.args))
+    return combine(e.fn, reducer, old, e.value(body))
 
 
 def across_lanes(fn: Function, reducer: Reducer, vector: Value) -> Value:

@@ -29,21 +29,22 @@ def add_block(
     ]
 
 
-def in_blocks(
+def loop(
     fn: Function,
     low: Value | int,
     high: Value | int,
-    size: int,
+    body: Callable[[Value, list[Value]], list[Value]],
     accumulators: list[Value],
-    loop: Callable[[Value, Value, list[Value]], list[Value]],
+    size: int,
+    hoists: bool = False,
 ) -> list[Value]:
-    """Run `loop(start, stop, zeros)` over `low..high`, `size` steps at a time."""
+    """Like `Function.loop`, but `body` adds to float32 zeros anew after every `size` steps."""
     first, last = as_value(low), as_value(high)
     span = fn.binary("add", fn.binary("sub", last, first), size - 1)
 
-    def body(number: Value, carried: list[Value]) -> list[Value]:
+    def block(number: Value, carried: list[Value]) -> list[Value]:
         start = fn.binary("add", first, fn.binary("mul", number, size))
         stop = fn.intrinsic("smin", fn.binary("add", start, size), last)
-        return add_block(fn, carried, lambda zeros: loop(start, stop, zeros))
+        return add_block(fn, carried, lambda zeros: fn.loop(start, stop, body, zeros, hoists))
 
-    return fn.loop(0, fn.binary("sdiv", span, size), body, accumulators)
+    return fn.loop(0, fn.binary("sdiv", span, size), block, accumulators)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from metaschedule.compiler.codegen import arithmetic, blocked, lookahead, memory
-from metaschedule.compiler.codegen.accumulators import across_lanes, combine, neutral
+from metaschedule.compiler.codegen.accumulators import across_lanes, combine, neutral, update
 from metaschedule.compiler.codegen.expressions import Expressions, Facts, branches
 from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
@@ -27,7 +27,6 @@ from metaschedule.compiler.codegen.limits import (
     points_of,
     tile_cases,
 )
-from metaschedule.compiler.codegen.updates import Step, update
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, inequalities
 from metaschedule.compiler.ir.nodes import Load, Node, Var
@@ -226,10 +225,7 @@ class MicroKernel:
                 return fn.loop(low, high, body, accumulators, hoists=not hosts)
             size = max(long_sums.BLOCK // math.prod(each.steps for each in rest), 1)
             narrow = functools.partial(body, case=replace(case, wide=False))
-            return blocked.in_blocks(
-                fn, low, high, size, accumulators,
-                lambda start, stop, zeros: fn.loop(start, stop, narrow, zeros, hoists=not hosts),
-            )  # fmt: skip
+            return blocked.loop(fn, low, high, narrow, accumulators, size, hoists=not hosts)
 
         # The steps at which everything inside is full get a loop of their own.
         real = {each.var for each in rest if each.kind not in UNROLLED}
@@ -266,7 +262,7 @@ class MicroKernel:
             e.prefetch = stepper, -(-distance // math.prod(unrolled))
         if self.lookahead:
             self.lookahead.emit(e)
-        updated = update(Step(e, self.reducer, body, case.points, masked), accumulators)
+        updated = update(e, self.reducer, case.body, zip(case.points, accumulators), masked)
         # No instruction, but LLVM would else load the next step's operands early, and spill.
         fn.write('fence syncscope("singlethread") acq_rel')
         return updated

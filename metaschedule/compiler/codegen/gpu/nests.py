@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from metaschedule.compiler.codegen import arithmetic, blocked
-from metaschedule.compiler.codegen.accumulators import neutral
+from metaschedule.compiler.codegen.accumulators import neutral, update
 from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value
 from metaschedule.compiler.codegen.gpu import products, threads
@@ -20,7 +20,6 @@ from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions, is_
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.gpu.pipelines import Pipeline
 from metaschedule.compiler.codegen.limits import Limits, axes_of, loop_limits
-from metaschedule.compiler.codegen.updates import Step, update
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, atom
 from metaschedule.compiler.ir.nodes import Var
@@ -149,14 +148,7 @@ class NestWriter(BoundNest):
                 return accumulators
             if not block_steps:
                 return fn.loop(low, high, turn, accumulators)
-            return blocked.in_blocks(
-                fn,
-                low,
-                high,
-                block_steps,
-                accumulators,
-                lambda a, b, zeros: fn.loop(a, b, turn, zeros),
-            )
+            return blocked.loop(fn, low, high, turn, accumulators, block_steps)
 
     def run_before(self, depth: int, counters: Counters) -> None:
         group, launch = self.nest.before.get(depth, ()), self.frame.launched
@@ -246,11 +238,8 @@ class _Reduction:
         """The steps inside `depth` levels. A `rare` version, at an edge, is kept short."""
         fn, steps = self.fn, launches.steps_of(self.nest.levels[depth:])
         if wide and blocked.is_block(steps):
-            return blocked.add_block(
-                fn,
-                accumulators,
-                lambda zeros: self._reduce(depth, counters, guards, zeros, False, rare),
-            )
+            narrow = functools.partial(self._reduce, depth, counters, guards, wide=False, rare=rare)
+            return blocked.add_block(fn, accumulators, narrow)
 
         def go_on(guards: list[Linear], rare: bool) -> list[Value]:
             return self._level(depth, counters, guards, accumulators, wide, rare)
@@ -311,7 +300,6 @@ class _Reduction:
         e, levels = ThreadExpressions(self.frame, counters), self.tile.levels
         e.guards = [(guard, axes_of(guard, levels)) for guard in guards]
         masked = any(guard in self.writer.reducing for guard in guards)
-        step = Step(e, self.reducer, self.writer.body, self.tile.points, masked)
-        return e.fn.branch(
-            e.may_hold(guards, levels), lambda: update(step, accumulators), lambda: accumulators
-        )
+        tile = zip(self.tile.points, accumulators)
+        step = functools.partial(update, e, self.reducer, self.writer.body, tile, masked)
+        return e.fn.branch(e.may_hold(guards, levels), step, lambda: accumulators)
