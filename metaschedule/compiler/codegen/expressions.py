@@ -54,7 +54,7 @@ class Expressions:
         self.lane: Any = vector.var if vector else None
         self.lanes = vector.steps if vector else 1
         self.facts = facts or {}
-        self.guards: Sequence[Guard] = ()
+        self.guards: list[Guard] = []
         self.prefetch: tuple[Var, int] | None = None
         self.whole: Sequence[Level] = ()
         self.everywhere = self.live = Mask(self.lanes)

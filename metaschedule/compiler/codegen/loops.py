@@ -22,7 +22,7 @@ def emit_nest(frame: Frame, nest: Nest, counters: Counters) -> None:
 class _Loops:
     def __init__(self, nest: Nest, frame: Frame, reducing: list[Linear]) -> None:
         self.nest, self.reducing = nest, reducing
-        self.microkernel = MicroKernel(nest, frame, emit_nest)
+        self.microkernel = MicroKernel(nest, frame, reducing, emit_nest)
 
     def inside(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
         """All that runs inside the first `depth` levels, where `guards` are still in doubt."""
@@ -41,7 +41,7 @@ class _Loops:
     def _level(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
         nest, fn, e = self.nest, frame.fn, Expressions(frame, counters)
         if depth == nest.kernel:
-            return self.microkernel.emit(frame, counters, guards, self.reducing)
+            return self.microkernel.emit(frame, counters, guards)
         level, inner = nest.levels[depth], nest.levels[depth + 1 :]
         if level.kind == "parallel":
             return self._parallel(frame, depth, counters, guards)

@@ -41,6 +41,7 @@ DONE, LEFT = Var("<done>"), Var("<left>")
 _MAX_CASES = 20  # a tile of 6 rows and 4 vectors then computes no whole vector in vain
 _MAX_UPDATES = 600  # in all cases of a tile together: bounds the time to compile
 _INLINE_LANES = 1280  # that a nest moves one by one without a call; its full tile comes first
+_Emit = Callable[[Frame, Nest, Counters], None]
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,11 @@ class _Case:
 
 
 class MicroKernel:
-    """`emit_nest` writes the blocks that are computed inside its reduction loops."""
+    """`reducing` are the guards on its steps. `emit_nest` writes the blocks inside its loops."""
 
-    def __init__(
-        self, nest: Nest, frame: Frame, emit_nest: Callable[[Frame, Nest, Counters], None]
-    ) -> None:
+    def __init__(self, nest: Nest, frame: Frame, reducing: list[Linear], emit_nest: _Emit) -> None:
         self.nest, self.emit_nest, block = nest, emit_nest, nest.block
-        self.vector, self.reducer = nest.vector, block.reducer
+        self.vector, self.reducer, self.reducing = nest.vector, block.reducer, reducing
         self.lanes_left = _INLINE_LANES
         self.body = resolve(block.body, nest, frame.storages)
         self.finish = block.finish and resolve(block.finish, nest, frame.storages)
@@ -80,18 +79,14 @@ class MicroKernel:
         if stripes and stripes[0].steps ** 2 > math.prod(level.steps for level in self.unrolled):
             self.unrolled = stripes + [level for level in self.unrolled if level not in stripes]
 
-    def emit(
-        self, frame: Frame, counters: Counters, spatial: list[Linear], reducing: list[Linear]
-    ) -> None:
-        hosts, frame.lanes_left = frame.lanes_left, self.lanes_left
-        self._by_length(frame, counters, spatial, reducing)
-        self.lanes_left, frame.lanes_left = frame.lanes_left, hosts
+    def emit(self, frame: Frame, counters: Counters, spatial: list[Linear]) -> None:
+        of_host, frame.lanes_left = frame.lanes_left, self.lanes_left
+        self._by_length(frame, counters, spatial)
+        self.lanes_left, frame.lanes_left = frame.lanes_left, of_host
 
-    def _by_length(
-        self, frame: Frame, counters: Counters, spatial: list[Linear], reducing: list[Linear]
-    ) -> None:
+    def _by_length(self, frame: Frame, counters: Counters, spatial: list[Linear]) -> None:
         def version(rare: bool, wide: bool) -> None:
-            self._by_edges(_Case(frame, self.body, spatial, {}, rare, wide), counters, reducing)
+            self._by_edges(_Case(frame, self.body, spatial, {}, rare, wide), counters)
 
         excess = long_sums.excess(self.nest)
         if excess is None or not excess.terms:
@@ -101,7 +96,7 @@ class MicroKernel:
         short = frame.fn.compare("eq", as_value(frame.size(excess)), 0)
         frame.fn.branch(short, lambda: version(False, False), lambda: version(not expected, True))
 
-    def _by_edges(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
+    def _by_edges(self, case: _Case, counters: Counters) -> None:
         e = Expressions(case.frame, counters)
         updates = math.prod(level.steps for level in self.unrolled)
         most = 1 if case.rare else max(min(_MAX_CASES, _MAX_UPDATES // updates), 2)
@@ -109,7 +104,7 @@ class MicroKernel:
 
         def choose(groups: list[tuple[Linear, list[Case]]], facts: Facts, rare: bool) -> None:
             if not groups:
-                return self._by_interior(replace(case, facts=facts, rare=rare), counters, reducing)
+                return self._by_interior(replace(case, facts=facts, rare=rare), counters)
             (varying, ranges), *others = groups
             if ranges:
                 low, high = ranges[0]
@@ -121,36 +116,32 @@ class MicroKernel:
 
         choose(list(cases.items()), {}, case.rare)
 
-    def _by_interior(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
+    def _by_interior(self, case: _Case, counters: Counters) -> None:
         """Away from the borders of a padded tensor, its conditions need no testing."""
         e = Expressions(case.frame, counters, facts=case.facts)
         interior, settled = TRUE, {}
-        for test, outcome in () if case.rare else _comparisons(self.body):
+        for test, outcome in () if case.rare else _comparisons(self.body).items():
             worst = extreme(inequalities(test, outcome)[0], self.steps + self.tile, best=False)
             if worst is not None and (mask := e.holds(worst)).width:
                 interior = e.fn.both(interior, mask.uniform)
                 settled[test] = nodes.const(outcome, "bool")
         inside = replace(case, body=nodes.substitute(self.body, settled)) if settled else case
         e.fn.branch(
-            interior,
-            lambda: self._run(inside, counters, reducing),
-            lambda: self._run(case, counters, reducing),
+            interior, lambda: self._run(inside, counters), lambda: self._run(case, counters)
         )
 
     def _expressions(
         self, case: _Case, counters: Counters, more: Sequence[Linear] = ()
     ) -> Expressions:
+        """With those guards of the case, and of `more`, that may fail somewhere in the tile."""
         e = Expressions(case.frame, counters, self.vector, case.facts)
-        e.guards = [
-            (each, axes_of(each, self.tile)) for each in self._in_doubt(e, [*case.guards, *more])
-        ]
+        for guard in (*case.guards, *more):
+            worst = extreme(guard, self.tile, best=False)
+            if worst is None or e.range_of(e.bind(worst))[0] < 0:
+                e.guards.append((guard, axes_of(guard, self.tile)))
         return e
 
-    def _in_doubt(self, e: Expressions, guards: Sequence[Linear]) -> list[Linear]:
-        worst = [extreme(guard, self.tile, best=False) for guard in guards]
-        return [g for g, w in zip(guards, worst) if w is None or e.range_of(e.bind(w))[0] < 0]
-
-    def _run(self, case: _Case, counters: Counters, reducing: list[Linear]) -> None:
+    def _run(self, case: _Case, counters: Counters) -> None:
         e = self._expressions(case, counters)
         points = [point for point in points_of(self.unrolled) if e.move_to(point).width]
         case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
@@ -158,16 +149,12 @@ class MicroKernel:
             cut = {var for guard in case.guards for var in guard.variables()}
             e.whole = [] if branches(case.body) else [v for v in self.unrolled if v.var not in cut]
             for point in points:
-                e.move_to(point)
-                memory.store(
-                    case.frame, e.address(self.result), e.value(case.body), e.live, e.lanes
-                )
+                live = e.move_to(point)
+                memory.store(e.frame, e.address(self.result), e.value(case.body), live, e.lanes)
             return
         dtype = long_sums.WIDE if case.wide else self.body.dtype
-        start = neutral(e.fn, self.reducer, dtype, e.lanes)
-        accumulators = self._reduce(
-            case, self.steps, counters, reducing, [start] * len(points), None
-        )
+        starts = [neutral(e.fn, self.reducer, dtype, e.lanes)] * len(points)
+        accumulators = self._reduce(case, self.steps, counters, self.reducing, starts)
         self._store(case, counters, accumulators)
 
     def _reduce(
@@ -177,26 +164,20 @@ class MicroKernel:
         counters: Counters,
         guards: Sequence[Linear],
         accumulators: list[Value],
-        stepper: Var | None,
     ) -> list[Value]:
-        """`stepper` counts the innermost real loop so far."""
+        """The reduction loops `steps`, inside those that have `counters`."""
         e, fn = Expressions(case.frame, counters, facts=case.facts), case.frame.fn
         open_counters = {level.var for level in steps + self.tile}
         if closed := [guard for guard in guards if open_counters.isdisjoint(guard.variables())]:
             others = [guard for guard in guards if guard not in closed]
-            go_on = functools.partial(
-                self._reduce, case, steps, counters, others, accumulators, stepper
-            )
+            go_on = functools.partial(self._reduce, case, steps, counters, others, accumulators)
             return fn.branch(e.all_hold(closed), go_on, lambda: accumulators)
         if case.wide and blocked.is_block(steps):
             narrow = replace(case, wide=False)
-            return blocked.add_block(
-                fn,
-                accumulators,
-                lambda zeros: self._reduce(narrow, steps, counters, guards, zeros, stepper),
-            )
+            block = functools.partial(self._reduce, narrow, steps, counters, guards)
+            return blocked.add_block(fn, accumulators, block)
         if not steps:
-            return self._update(case, counters, guards, accumulators, stepper)
+            return self._update(case, counters, guards, accumulators)
         level, *rest = steps
         low, high, left = loop_limits(e, level, rest + self.tile, guards)
         depth = self.nest.levels.index(level) + 1
@@ -209,8 +190,7 @@ class MicroKernel:
                 inside = counters | {level.var: counter}
                 for child in self.nest.before.get(depth, ()):
                     self.emit_nest(case.frame, child, inside)
-                counted = level.var if isinstance(counter, Value) else stepper
-                return self._reduce(case, rest, inside, guards, carried, counted)
+                return self._reduce(case, rest, inside, guards, carried)
 
             if (
                 isinstance(low, int)
@@ -241,30 +221,24 @@ class MicroKernel:
             start = fn.fold("smin", fn.fold("smax", start, low), high)
             accumulators = run(low, start, left, accumulators)
             full = fn.fold("smax", full, start)
-        accumulators = run(
-            start, full, [guard for guard in left if guard not in tails], accumulators
-        )
+        accumulators = run(start, full, [each for each in left if each not in tails], accumulators)
         return accumulators if full == high else run(full, high, left, accumulators)
 
     def _update(
-        self,
-        case: _Case,
-        counters: Counters,
-        guards: Sequence[Linear],
-        accumulators: list[Value],
-        stepper: Var | None,
+        self, case: _Case, counters: Counters, guards: Sequence[Linear], accumulators: list[Value]
     ) -> list[Value]:
         assert self.reducer is not None
-        e, fn, body = self._expressions(case, counters, guards), case.frame.fn, case.body
+        e = self._expressions(case, counters, guards)
         masked = any(guard in guards for guard, _ in e.guards)
-        if (distance := self.nest.block.annotations.get("prefetch")) and stepper:
-            unrolled = [e.steps for e in self.steps if isinstance(counters[e.var], int)]
-            e.prefetch = stepper, -(-distance // math.prod(unrolled))
+        if distance := self.nest.block.annotations.get("prefetch"):
+            loops = [each for each in self.steps if isinstance(counters[each.var], Value)]
+            unrolled = math.prod(each.steps for each in self.steps if each not in loops)
+            e.prefetch = (loops[-1].var, -(-distance // unrolled)) if loops else None
         if self.lookahead:
             self.lookahead.emit(e)
         updated = update(e, self.reducer, case.body, zip(case.points, accumulators), masked)
         # No instruction, but LLVM would else load the next step's operands early, and spill.
-        fn.write('fence syncscope("singlethread") acq_rel')
+        e.fn.write('fence syncscope("singlethread") acq_rel')
         return updated
 
     def _store(self, case: _Case, counters: Counters, accumulators: list[Value]) -> None:
@@ -280,9 +254,8 @@ class MicroKernel:
 
         merged = {key: fn.unpack(each)[reducer.pick] for key, each in merged.items()}
         partial = self.result  # where the accumulators wait between passes
-        if case.wide and (
-            wide := frame.storages.get(long_sums.accumulators_name(partial.buffer.name))
-        ):
+        wide = frame.storages.get(long_sums.accumulators_name(partial.buffer.name))
+        if case.wide and wide:
             partial = nodes.load(wide, (nodes.const(0), *partial.args))
 
         def write(first: bool, last: bool) -> None:
@@ -311,7 +284,7 @@ class MicroKernel:
         fn.branch(is_zero(counters[DONE]), lambda: by_last(True), lambda: by_last(False))
 
 
-def _comparisons(body: Node) -> Iterator[tuple[Node, bool]]:
+def _comparisons(body: Node) -> dict[Node, bool]:
     """The comparisons of indices that choose the busier branch of an `if_then_else`, and how."""
 
     def parts(test: Node, outcome: bool) -> Iterator[tuple[Node, bool]]:
@@ -323,10 +296,9 @@ def _comparisons(body: Node) -> Iterator[tuple[Node, bool]]:
         elif nodes.is_op(test, "lt", "le") and not nodes.loads(test) and inequalities(test):
             yield test, outcome
 
-    seen = set()
+    outcomes: dict[Node, bool] = {}
     for node in nodes.walk(body):
         if nodes.is_op(node, "select") and nodes.loads(node):
             for test, outcome in parts(node.args[0], node.args[1].size >= node.args[2].size):
-                if test not in seen:
-                    seen.add(test)
-                    yield test, outcome
+                outcomes.setdefault(test, outcome)
+    return outcomes
