@@ -48,12 +48,9 @@ def text_constant(name: str, text: str) -> str:
 @functools.cache
 def machine(isa: str) -> Any:
     """LLVM's back end for an instruction set."""
-    return (
-        llvm()
-        .Target.from_triple(f"{ISAS[isa].arch}-unknown-linux-gnu")
-        .create_target_machine(
-            cpu=ISAS[isa].baseline, opt=_BACKEND_LEVEL, reloc="pic", codemodel="small"
-        )
+    kind = llvm().Target.from_triple(f"{ISAS[isa].arch}-unknown-linux-gnu")
+    return kind.create_target_machine(
+        cpu=ISAS[isa].baseline, opt=_BACKEND_LEVEL, reloc="pic", codemodel="small"
     )
 
 
@@ -70,18 +67,13 @@ def parsed(texts: Sequence[str], backend: Any, options: Mapping[str, str]) -> It
             module.verify()
         except RuntimeError as error:
             raise BuildError(f"LLVM refuses the generated code: {str(error)[:500]}") from None
-        with _setting(options):
-            yield module
+        # The options belong to the whole process, in which others may use LLVM too.
+        stack.enter_context(_options_lock)
+        stack.callback(_set_options, _USUAL_OPTIONS)
+        _set_options(options)
+        yield module
 
 
-@contextlib.contextmanager
-def _setting(options: Mapping[str, str]) -> Iterator[None]:
-    """LLVM's options belong to the whole process, which may have other users of it."""
-    with _options_lock:
-        try:
-            for name, ours in options.items():
-                llvm().set_option("metaschedule", f"-{name}={ours}")
-            yield
-        finally:
-            for name, usual in _USUAL_OPTIONS.items():
-                llvm().set_option("metaschedule", f"-{name}={usual}")
+def _set_options(options: Mapping[str, str]) -> None:
+    for name, value in options.items():
+        llvm().set_option("metaschedule", f"-{name}={value}")

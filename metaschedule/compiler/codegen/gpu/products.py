@@ -48,7 +48,9 @@ def update(
         assert isinstance(access, Load)
         start = ThreadExpressions(frame, counters | first).address(access).pointer
         matrices = [each for own in dict.fromkeys(wanted) for each in own]
-        words = _WAYS[operand.way](_Loader(frame, operand, access, start), matrices)
+        loader = _Loader(frame, operand, access, start)
+        way = {"woven": loader.woven, "single": loader.single}.get(operand.way, loader.whole)
+        words = way(matrices)
         if guards:  # both operands, since zero times what lies there may be NaN
             masks = [_mask(frame, product, counters, guards, half) for half in (0, 1)]
             words = {key: fn.binary("and", word, masks[key[1]]) for key, word in words.items()}
@@ -139,11 +141,3 @@ class _Loader:
             digit = self.frame.widened(fn.binary("and", digit, 1))
             place = fn.binary("add", place, fn.binary("mul", digit, stride))
         return fn.offset(fn.offset(self.start, self.dtype, place), self.dtype, offset)
-
-
-_WAYS = {
-    "steps": _Loader.whole,
-    "lines": _Loader.whole,
-    "woven": _Loader.woven,
-    "single": _Loader.single,
-}

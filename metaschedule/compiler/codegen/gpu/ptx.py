@@ -35,10 +35,6 @@ def ptx(text: str, arch: str) -> str:
 @functools.cache
 def _machine(arch: str) -> Any:
     """This back end runs passes of its own: they find address spaces, registers and vectors."""
-    return (
-        llvm()
-        .Target.from_triple("nvptx64-nvidia-cuda")
-        .create_target_machine(
-            cpu=arch, features=f"+ptx{ARCHITECTURES[arch].ptx}", opt=3, codemodel="small"
-        )
-    )
+    kind = llvm().Target.from_triple("nvptx64-nvidia-cuda")
+    version = f"+ptx{ARCHITECTURES[arch].ptx}"
+    return kind.create_target_machine(cpu=arch, features=version, opt=3, codemodel="small")
