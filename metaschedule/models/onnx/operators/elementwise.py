@@ -18,10 +18,7 @@ from metaschedule.models.onnx.operators.context import (
     dtype_of,
     single,
 )
-from metaschedule.models.stages import (
-    accurate,
-    elementwise,
-)
+from metaschedule.models.stages import accurate, elementwise
 from metaschedule.models.stages.context import Context, Unsupported, scalar
 
 _FLOAT32_MAX = single(3.4028235e38)

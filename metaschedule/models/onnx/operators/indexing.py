@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from metaschedule.compiler.ir.expr import Tensor
-from metaschedule.models.onnx.operators.context import (
-    converts,
-)
-from metaschedule.models.stages import (
-    indexing,
-    scatter,
-)
+from metaschedule.models.onnx.operators.context import converts
+from metaschedule.models.stages import indexing, scatter
 from metaschedule.models.stages.context import Context
 
 

@@ -6,14 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from metaschedule.compiler.ir.expr import Tensor
-from metaschedule.models.onnx.operators.context import (
-    converts,
-    dtype_of,
-)
-from metaschedule.models.stages import (
-    convolutions,
-    products,
-)
+from metaschedule.models.onnx.operators.context import converts, dtype_of
+from metaschedule.models.stages import convolutions, products
 from metaschedule.models.stages.attention import attention
 from metaschedule.models.stages.context import Context, Unsupported, in_float32
 from metaschedule.models.stages.movement import reshaped, transposed

@@ -9,14 +9,8 @@ import numpy as np
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor, as_index
 from metaschedule.models.graph.tensors import same_shape
-from metaschedule.models.onnx.operators.context import (
-    OnnxContext,
-    converts,
-)
-from metaschedule.models.stages import (
-    movement,
-    slicing,
-)
+from metaschedule.models.onnx.operators.context import OnnxContext, converts
+from metaschedule.models.stages import movement, slicing
 from metaschedule.models.stages.context import Context, Unsupported, scalar
 from metaschedule.models.stages.movement import reshaped, transposed
 from metaschedule.models.stages.resize import resize

@@ -6,16 +6,8 @@ from typing import Any
 
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.compiler.ir.nodes import is_float
-from metaschedule.models.onnx.operators.context import (
-    OnnxContext,
-    converts,
-    dtype_of,
-    single,
-)
-from metaschedule.models.stages import (
-    normalizations,
-    reductions,
-)
+from metaschedule.models.onnx.operators.context import OnnxContext, converts, dtype_of, single
+from metaschedule.models.stages import normalizations, reductions
 from metaschedule.models.stages.context import Context, Unsupported
 from metaschedule.ops.stages import same
 
