@@ -2,7 +2,8 @@
 
 A converter takes the context, then the node's inputs, with None for one that is left out, then its
 attributes as keywords. An attribute that it does not name makes the node unsupported, and an empty
-one counts as left out.
+one counts as left out. An attribute that later opsets made an input is one parameter, which may be
+given either way.
 """
 
 from __future__ import annotations

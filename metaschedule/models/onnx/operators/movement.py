@@ -67,17 +67,17 @@ def flatten(context: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 
 
 @converts("Squeeze")
-def squeeze(context: Context, x: Tensor, which: Any = None, *, axes: Any = None) -> Tensor:
-    if which is None and axes is None:
+def squeeze(context: Context, x: Tensor, axes: Any = None) -> Tensor:
+    if axes is None:
         for extent in (each for each in x.shape if isinstance(each, Expr)):
             context.require(extent - 2, f"{extent} = 1 would change the rank")
         axes = [p for p, extent in enumerate(x.shape) if same(extent, 1)]
-    return movement.squeeze(context, x, context.axes(axes if which is None else which, x.ndim))
+    return movement.squeeze(context, x, context.axes(axes, x.ndim))
 
 
 @converts("Unsqueeze")
-def unsqueeze(context: Context, x: Tensor, which: Any = None, *, axes: Any = None) -> Tensor:
-    given = context.numbers(axes if which is None else which)
+def unsqueeze(context: Context, x: Tensor, axes: Any = None) -> Tensor:
+    given = context.numbers(axes)
     return movement.unsqueeze(x, context.axes(given, x.ndim + len(given)))
 
 
@@ -108,12 +108,12 @@ def trilu(context: Context, x: Tensor, k: Any = None, *, upper: int = 1) -> Tens
 
 @converts("Split")
 def split(
-    context: OnnxContext, x: Tensor, widths: Any = None, *, axis: int = 0, split: Any = None,
+    context: OnnxContext, x: Tensor, split: Any = None, *, axis: int = 0,
     num_outputs: int | None = None,
 ) -> list[Tensor]:  # fmt: skip
     axis, count = context.axis(axis, x.ndim), len(context.outputs)
     total = x.shape[axis]
-    sizes = context.values(split if widths is None else widths)
+    sizes = context.values(split)
     if not sizes:
         width = settled((total + count - 1) // count)
         sizes = [width] * (count - 1) + [settled(total - width * (count - 1))]
@@ -122,9 +122,9 @@ def split(
 
 @converts("Slice")
 def slice_(
-    context: Context, x: Tensor, *given: Any, starts: Any = None, ends: Any = None, axes: Any = None
-) -> Tensor:
-    starts, ends, axes, steps = [*(given or (starts, ends, axes)), None, None][:4]
+    context: Context, x: Tensor, starts: Any = None, ends: Any = None, axes: Any = None,
+    steps: Any = None,
+) -> Tensor:  # fmt: skip
     starts, ends = context.values(starts), context.values(ends)
     axes = context.axes(axes, x.ndim) or context.axes(range(len(starts)), x.ndim)
     steps = context.numbers(steps) or [1] * len(starts)
@@ -135,10 +135,10 @@ def slice_(
 
 @converts("Pad")
 def pad(
-    context: Context, x: Tensor, widths: Any = None, fill: Any = None, axes: Any = None, *,
-    mode: str = "constant", pads: Any = None, value: float = 0.0,
+    context: Context, x: Tensor, pads: Any = None, fill: Any = None, axes: Any = None, *,
+    mode: str = "constant", value: float = 0.0,
 ) -> Tensor:  # fmt: skip
-    given = context.numbers(pads if widths is None else widths)
+    given = context.numbers(pads)
     which = context.axes(axes, x.ndim) or range(x.ndim)
     pairs = dict(zip(which, zip(given, given[len(which) :]), strict=True))
     edges = [pairs.get(axis, (0, 0)) for axis in range(x.ndim)]

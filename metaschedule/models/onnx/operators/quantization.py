@@ -26,9 +26,8 @@ def _parameter(
     if values is None or all(same(extent, 1) for extent in values.shape):
         return lambda _: scalar(values, 0)
     axis = context.axis(axis, x.ndim)
-    wanted = (
-        replaced(x.shape, axis, (x.shape[axis] + block - 1) // block) if block else [x.shape[axis]]
-    )
+    extent = x.shape[axis]
+    wanted = replaced(x.shape, axis, (extent + block - 1) // block) if block else [extent]
     for pair in zip(values.shape, wanted, strict=True):
         context.equal(*pair)
     return lambda i: values[replaced(i, axis, i[axis] // block) if block else i[axis]]
@@ -95,9 +94,8 @@ def matmul_integer(
 def conv_integer(
     context: Context, x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None, **placement: Any
 ) -> Tensor:
-    return conv(
-        context, _centred(context, x, x_zero, 1), _centred(context, w, w_zero, 0), **placement
-    )
+    x, w = _centred(context, x, x_zero, 1), _centred(context, w, w_zero, 0)
+    return conv(context, x, w, **placement)
 
 
 @converts("com.microsoft.MatMulNBits")

@@ -17,10 +17,10 @@ _KINDS = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum",
 
 @converts(*[f"Reduce{kind}" for kind in _KINDS])
 def reduce(
-    context: Context, x: Tensor, which: Any = None, *, axes: Any = None, keepdims: int = 1,
+    context: Context, x: Tensor, axes: Any = None, *, keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Tensor:  # fmt: skip
-    axes = context.axes(axes if which is None else which, x.ndim)
+    axes = context.axes(axes, x.ndim)
     axes = axes if axes or noop_with_empty_axes else range(x.ndim)
     kind = context.operator.removeprefix("Reduce").lower()
     return reductions.reduce(context, x, kind, axes, bool(keepdims))
@@ -51,10 +51,9 @@ def arg_extreme(
 
 @converts("TopK")
 def top_k(
-    context: Context, x: Tensor, count: Any = None, *, axis: int = -1, largest: int = 1,
-    sorted: int = 1, k: int | None = None,
-) -> list[Tensor]:  # fmt: skip
-    (wanted,) = context.values([k] if count is None else count)
+    context: Context, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Tensor]:
+    (wanted,) = context.values(k) if isinstance(k, Tensor) else [k]
     return reductions.top_k(context, x, wanted, context.axis(axis, x.ndim), bool(largest))
 
 
@@ -127,9 +126,8 @@ def group_norm(
 def mean_variance_norm(
     context: Context, x: Tensor, *, axes: Any = (0, 2, 3), epsilon: float = _MVN_EPSILON
 ) -> Tensor:
-    return normalizations.mean_variance_norm(
-        context, x, sorted(context.axes(axes, x.ndim)), epsilon
-    )
+    axes = sorted(context.axes(axes, x.ndim))
+    return normalizations.mean_variance_norm(context, x, axes, epsilon)
 
 
 @converts("LRN")
