@@ -63,16 +63,18 @@ def inputs_with(
                 values.append(fixed[info.name])
             elif not isinstance(info, TensorInfo):
                 values.append(GRID * (2 * int(rng.integers(8, 16)) + 1))
-            elif nodes.is_float(info.dtype):
-                values.append(_floats(rng, info, sizes, limit, positive))
             else:
-                values.append(_integers(rng, info, sizes, extents.get(info.name), positive))
+                values.append(array := aligned_empty(info.shape_at(sizes), info.dtype))
+                if nodes.is_float(info.dtype):
+                    _fill_floats(array, rng, limit, positive)
+                else:
+                    _fill_integers(array, rng, extents.get(info.name), positive)
         return values
 
     signed = draw(positive=False)
     if workload._signature.infer(signed) != sizes:
         raise ArgumentError(f"the samples of {workload.name} do not have the sizes {dict(sizes)}")
-    return draw(positive=True) if _often_nan(workload, signed) else signed
+    return draw(positive=True) if _often_nan(workload, sizes, signed) else signed
 
 
 def argument_bytes(workload: Workload, sizes: Mapping[str, int]) -> int:
@@ -110,28 +112,22 @@ def _as_sample(value: Any, info: ArgInfo) -> Any:
     return np.asarray(array, info.dtype, order="C")
 
 
-def _floats(
-    rng: np.random.Generator, info: TensorInfo, sizes: Mapping[str, int], limit: int, positive: bool
-) -> np.ndarray:
-    array, half = aligned_empty(info.shape_at(sizes), info.dtype), (limit + 1) // 2
+def _fill_floats(array: np.ndarray, rng: np.random.Generator, limit: int, positive: bool) -> None:
+    """With odd multiples of `GRID`, up to `limit` times it."""
+    half = (limit + 1) // 2
     array[...] = rng.integers(0 if positive else -half, half, array.shape, "int8")
     array *= array.dtype.type(2 * GRID)
     array += array.dtype.type(GRID)
-    return array
 
 
-def _integers(
-    rng: np.random.Generator,
-    info: TensorInfo,
-    sizes: Mapping[str, int],
-    extent: int | None,
-    positive: bool,
-) -> np.ndarray:
-    array, (least, most) = aligned_empty(info.shape_at(sizes), info.dtype), limits(info.dtype)
+def _fill_integers(
+    array: np.ndarray, rng: np.random.Generator, extent: int | None, positive: bool
+) -> None:
+    """With indices below `extent`, if there is one."""
+    least, most = limits(array.dtype.name)
     low, high = (-_LARGEST_INTEGER, _LARGEST_INTEGER) if extent is None else (0, max(extent - 1, 0))
     low, high = max(low, least, 0 if positive else low), min(high, most)
     array[...] = rng.integers(low, high, array.shape, array.dtype, endpoint=True)
-    return array
 
 
 def _indexed_extents(workload: Workload, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -163,16 +159,11 @@ def _integer_scalars(workload: Workload, fixed: Mapping[str, Any]) -> dict[str, 
     return dict.fromkeys(names, 0)
 
 
-def _often_nan(workload: Workload, inputs: list[Any]) -> bool:
-    bodies = [stage.body for stage in workload._program.stages]
-    if not any(
-        nodes.is_op(each, "sqrt", "log", "log1p", "pow")
-        for body in bodies
-        for each in nodes.walk(body)
-    ):
+def _often_nan(workload: Workload, sizes: Mapping[str, int], inputs: list[Any]) -> bool:
+    parts = [part for stage in workload._program.stages for part in nodes.walk(stage.body)]
+    if not any(nodes.is_op(part, "sqrt", "log", "log1p", "pow") for part in parts):
         return False
     oracle, rng = workload._oracle(inputs), np.random.default_rng(0)
-    sizes = workload._signature.infer(inputs)
     for info in workload._signature.outputs:
         count = math.prod(info.shape_at(sizes))
         if count and np.isnan(oracle.at(info.name, rng.integers(count, size=_PROBES))).mean() > 0.1:

@@ -17,20 +17,18 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement.inputs import GRID, largest_numerator
 
 _ROUNDING = ("add", "sub", "mul", "div", "sqrt", *APPROXIMATED)
-_LONGEST_CHAIN = (
-    1 << 15
-)  # of float32 additions: a kernel must keep a longer sum in wider accumulators
+_LONGEST_CHAIN = 1 << 15  # of float32 additions: a longer sum must have wider accumulators
+Sums = dict[str, int]  # the longest chain of additions, by the name of the stage
 
 
 class Rounding(NamedTuple):
     """`relative` is the difference that rounding can make to a result, unless values cancel.
 
-    Right kernels differ only in the `sums` that round, each given with its longest chain of
-    additions, and where the program `approximates` a function.
+    Right kernels differ only in the `sums` that round, and if the program `approximates` functions.
     """
 
     relative: float
-    sums: dict[str, int]
+    sums: Sums
     approximates: bool
 
 
@@ -54,7 +52,7 @@ def rounding_of(workload: Workload, sizes: Mapping[str, int], sampled: set[str])
         known[info.name] = None if info.name in sampled else _Exact(bound * GRID, GRID)
     total, sums, approximates = 0.0, {}, False
     for stage in workload._program.stages:
-        dtype = stage.buffer.dtype
+        name, dtype = stage.buffer.name, stage.buffer.dtype
         result = _exact(stage.body, known)
         operations = [each for each in nodes.walk(stage.body) if isinstance(each, nodes.Op)]
         for each in operations:
@@ -65,15 +63,14 @@ def rounding_of(workload: Workload, sizes: Mapping[str, int], sampled: set[str])
         if isinstance(stage.reducer, Reducer) and nodes.is_float(dtype):
             steps = {e for step in stage.reducer.define(dtype)[1] for e in nodes.walk(step)}
             if count := sum(nodes.is_op(e, *_ROUNDING) and nodes.is_float(e.dtype) for e in steps):
-                result, sums[stage.buffer.name] = None, (chain := count * terms)
-                total += epsilon(dtype) * (4 * math.sqrt(chain) + chain / 8)
+                result, sums[name] = None, count * terms
         if stage.reducer == "sum" and nodes.is_float(dtype):
             result = result and _fitting(_Exact(result.bound * terms, result.grid), dtype)
-            if result is None:  # few distinct terms round alike, so the error also grows linearly
-                chain = min(terms, _LONGEST_CHAIN) if dtype == "float32" else terms
-                total += epsilon(dtype) * (4 * math.sqrt(chain) + chain / 8)
-                sums[stage.buffer.name] = chain
-        known[stage.buffer.name] = result
+            if result is None:
+                sums[name] = min(terms, _LONGEST_CHAIN) if dtype == "float32" else terms
+        if chain := sums.get(name):  # few distinct terms round alike, hence the linear part
+            total += epsilon(dtype) * (4 * math.sqrt(chain) + chain / 8)
+        known[name] = result
     return Rounding(min(total, 0.01), sums, approximates)
 
 

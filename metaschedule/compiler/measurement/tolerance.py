@@ -20,7 +20,7 @@ from metaschedule.compiler.ir.nodes import APPROXIMATED, Node, Op
 from metaschedule.compiler.ir.oracle import Oracle, value_of
 from metaschedule.compiler.ir.program import Program, Stage
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement.rounding import Rounding, epsilon
+from metaschedule.compiler.measurement.rounding import Rounding, Sums, epsilon
 from metaschedule.core.errors import ArgumentError, MetaScheduleError
 
 # The strengths of the runs. Opposite ones take a value that is near a threshold to both sides.
@@ -40,15 +40,12 @@ class Unexamined(MetaScheduleError):
 
 
 class _Disturbed(Oracle):
+    """An oracle that adds errors to the `sums` that round, and to approximated functions."""
+
     def __init__(
-        self,
-        program: Program,
-        values: Mapping[str, Any],
-        rounding: Rounding,
-        seed: int,
-        scale: float,
+        self, program: Program, values: Mapping[str, Any], sums: Sums, seed: int, scale: float
     ) -> None:
-        self._sums, self._rng, self._scale = rounding.sums, np.random.default_rng(seed), scale
+        self._sums, self._rng, self._scale = sums, np.random.default_rng(seed), scale
         super().__init__(program, values)
 
     def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -103,7 +100,7 @@ class ToleranceCheck:
         self, workload: Workload, inputs: Sequence[Any], rounding: Rounding, name: str, count: int
     ) -> None:
         self._program, self._values = workload._program, workload._named(inputs)
-        self._rounding, self._name, self._count = rounding, name, count
+        self._sums, self._name = rounding.sums, name
         self.can_differ = bool(rounding.sums) or rounding.approximates
         # In order of position. The last, past the end, stands for all that are unknown.
         self._places, self._results = np.array([count]), np.zeros(1, _RESULTS)
@@ -148,7 +145,7 @@ class ToleranceCheck:
         results = self._recall(places)
         for strength in strengths:
             with contextlib.suppress(ArgumentError):  # a disturbed index may leave its tensor
-                oracle = _Disturbed(self._program, self._values, self._rounding, seed, strength)
+                oracle = _Disturbed(self._program, self._values, self._sums, seed, strength)
                 values = widened(oracle.at(self._name, places))
                 for end, extreme in (("low", np.fmin), ("high", np.fmax)):
                     results[end] = extreme(np.where(results["known"], results[end], np.nan), values)
@@ -159,13 +156,8 @@ class ToleranceCheck:
         return results
 
 
-def _widths(results: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.nan_to_num(results["high"] - results["low"], posinf=0))
-
-
 def _admits(results: np.ndarray, found: np.ndarray, limits: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        margin = _widths(results) / 2 + limits
+        margin = np.nan_to_num(results["high"] - results["low"], posinf=0) / 2 + limits
         inside = (results["low"] - margin <= found) & (found <= results["high"] + margin)
     return np.asarray(results["known"] & np.where(found != found, results["nan"], inside))
