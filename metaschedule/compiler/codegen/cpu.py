@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 
 from metaschedule.compiler.codegen.frame import NULL, OUT_OF_MEMORY, Frame, Module
 from metaschedule.compiler.codegen.function import Value, constant
@@ -19,9 +20,7 @@ class CpuWriter:
         module.portable = emulate
         self.host = Target() if emulate and target.isa not in supported_isas() else target
 
-    def run(
-        self, frame: Frame, plan: Plan, roots: Sequence[Nest], is_due: Callable[[Nest], Value]
-    ) -> Value:
+    def run(self, frame: Frame, plan: Plan, roots: Sequence[Nest]) -> Value:
         """Run those of the outermost nests that are due, and give the status."""
         fn, size = frame.fn, frame.lay_out(plan.target.num_cores)
         if isinstance(size, Value) and not any(e.scope.reserved for e in plan._storages.values()):
@@ -33,7 +32,7 @@ class CpuWriter:
 
         def run_all() -> Value:
             for root in roots:
-                fn.branch(is_due(root), lambda root=root: emit_nest(frame, root, {}))  # type: ignore[misc]
+                fn.branch(frame.is_due(root), functools.partial(emit_nest, frame, root, {}))
             return fn.here(f"load i32, {frame.status}", "int32")
 
         return fn.choose(fn.compare("ne", scratch, NULL), run_all, constant(OUT_OF_MEMORY, "int32"))

@@ -26,8 +26,6 @@ from metaschedule.compiler.target import _CPUS, ISAS, Target
 # A plan's place, or (place of a size, threshold, rule up to the threshold, rule above it).
 Rule: TypeAlias = "int | tuple[int, int, Rule, Rule]"
 _ARGUMENTS = "(ptr %pool, ptr %slots)"
-
-
 _WRITERS: dict[str, type[CpuWriter | GpuWriter]] = {"llvm": CpuWriter, "cuda": GpuWriter}
 
 
@@ -156,18 +154,9 @@ def _define_plan(
         needed |= set(map(accumulators_name, needed))
         storages = {k: v for k, v in storages.items() if k in needed or v.scope is ARGUMENT}
     frame = Frame(module, storages, cells)
-    fn = frame.fn
-
-    def is_due(root: Nest) -> Value:
-        storage = storages[root.block.buffer.name]
-        if storage.scope is not PREPARED:
-            return constant(True, "bool")
-        if ahead is None:
-            return frame.is_missing(storage)
-        return fn.negate(frame.is_missing(storage))
-
-    status = writer.run(frame, plan, plan._roots if ahead is None else ahead, is_due)
-    module.functions.append(fn.finish(f"internal i32 @{name}{_ARGUMENTS}", f"ret {status}"))
+    frame.prepares = ahead is not None
+    status = writer.run(frame, plan, plan._roots if ahead is None else ahead)
+    module.functions.append(frame.fn.finish(f"internal i32 @{name}{_ARGUMENTS}", f"ret {status}"))
 
 
 def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]) -> None:

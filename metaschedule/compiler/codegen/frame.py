@@ -18,12 +18,13 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from metaschedule.compiler.codegen.arithmetic import evaluate
-from metaschedule.compiler.codegen.function import Function, Value, as_value, constant
+from metaschedule.compiler.codegen.function import TRUE, Function, Value, as_value, constant
 from metaschedule.compiler.intrinsics.base import Intrinsic
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, Var, is_float
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.plan.nest import Storage
+from metaschedule.compiler.plan.kinds import PREPARED
+from metaschedule.compiler.plan.nest import Nest, Storage
 
 OUT_OF_MEMORY, NEGATIVE_SIZE = 1, 2
 # On a GPU. The driver's own code is added to the first.
@@ -64,6 +65,8 @@ class Module:
 class Frame:
     """One function. `prepared` gives the cell of each prepared buffer, by name."""
 
+    prepares = False  # whether it fills the prepared buffers that it is given, for later calls
+
     def __init__(
         self, module: Module, storages: dict[str, Storage], prepared: dict[str, int]
     ) -> None:
@@ -96,6 +99,14 @@ class Frame:
     def is_missing(self, storage: Storage) -> Value:
         """Whether the caller has left a prepared buffer for this call to compute."""
         return self.fn.compare("eq", self.cell(self.prepared[storage.name], "ptr"), NULL)
+
+    def is_due(self, root: Nest) -> Value:
+        """Whether this call must compute an outermost nest."""
+        storage = self.storages[root.block.buffer.name]
+        if storage.scope is not PREPARED:
+            return TRUE
+        missing = self.is_missing(storage)
+        return self.fn.negate(missing) if self.prepares else missing
 
     def size(self, form: Linear) -> Value | int:
         """An expression of the sizes alone; 0 where it would be negative."""

@@ -7,7 +7,7 @@ It has the calling convention of `codegen/frame.py`. It reaches the device throu
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 
 from metaschedule.compiler.codegen.frame import NULL, TOO_MANY_BLOCKS, Frame, Module
@@ -37,9 +37,7 @@ class GpuWriter:
         self.host = Target({"isa": supported_isas()[0 if emulate else -1]})
         self._functions: dict[tuple[Nest, bool], DeviceFunction] = {}
 
-    def run(
-        self, frame: Frame, plan: Plan, roots: Sequence[Nest], is_due: Callable[[Nest], Value]
-    ) -> Value:
+    def run(self, frame: Frame, plan: Plan, roots: Sequence[Nest]) -> Value:
         fn, blocks = frame.fn, [nest.block for root in roots for nest in root.tree()]
         parts = [part for block in blocks for part in (block.body, block.finish) if part]
         can_fail = any(map(nodes.can_fail, parts))
@@ -57,10 +55,8 @@ class GpuWriter:
 
         def run_all() -> list[Value]:
             by_root = {each.root: each for each in plan._launches}
-            steps = [
-                (is_due(root), functools.partial(self._launch, frame, plan, by_root[root], cell))
-                for root in roots
-            ]
+            launch = functools.partial(self._launch, frame, plan, cell)
+            steps = [(frame.is_due(e), functools.partial(launch, by_root[e])) for e in roots]
             if can_fail:
                 steps.insert(0, (TRUE, functools.partial(call, "clear")))
                 steps.append((TRUE, functools.partial(call, "status")))
@@ -76,7 +72,7 @@ class GpuWriter:
 
         return fn.branch(fn.compare("ne", scratch, NULL), run_all, refusal)[0]
 
-    def _launch(self, frame: Frame, plan: Plan, launch: Launch, status: Value) -> Value:
+    def _launch(self, frame: Frame, plan: Plan, status: Value, launch: Launch) -> Value:
         """Where the sizes decide whether a sum is long, they choose between two functions."""
         fn = frame.fn
         grid = as_value(frame.product([frame.size(level.extent) for level in launch.blocks]))
