@@ -74,7 +74,7 @@ class Frame:
         self.fn = Function(module.declarations, module.isa != "sse2")
         self.slots = Value("%slots", "ptr")
         self.thread = constant(0)
-        self.lanes_left = 0  # that may still be loaded or stored one by one in line
+        self.lanes_left = 0  # how many more lanes of strided accesses may be inlined
         self._values: dict[object, Value] = {}
         self.trash = self.fn.allocate(f"[{_SPARE_BYTES} x i8]")
         self.status = self.fn.allocate("i32")

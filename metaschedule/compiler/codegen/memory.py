@@ -148,7 +148,7 @@ def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) 
 
 
 def _is_outlined(frame: Frame, mask: Mask) -> bool:
-    """Each lane takes several instructions. Past the frame's allowance, a call takes one."""
+    """Whether a strided access becomes a call. Inlined, each lane takes several instructions."""
     if mask.width < _FEWEST_OUTLINED:
         return False
     frame.lanes_left -= mask.width

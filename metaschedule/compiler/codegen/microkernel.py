@@ -40,13 +40,13 @@ from metaschedule.compiler.plan.text import resolve
 DONE, LEFT = Var("<done>"), Var("<left>")
 _MAX_CASES = 20  # a tile of 6 rows and 4 vectors then computes no whole vector in vain
 _MAX_UPDATES = 600  # in all cases of a tile together: bounds the time to compile
-_INLINE_LANES = 1280  # that a nest moves one by one without a call; its full tile comes first
+_INLINE_LANES = 1280  # of strided loads and stores in a nest, past which they become calls
 _Emit = Callable[[Frame, Nest, Counters], None]
 
 
 @dataclass(frozen=True)
 class _Case:
-    """One version of the micro-kernel. A `rare` one is kept short; a `wide` one sums in float64."""
+    """One version of the micro-kernel. A `rare` one has less code; a `wide` one sums in float64."""
 
     frame: Frame
     body: Node

@@ -1,4 +1,4 @@
-"""Take memory out of every cache, as the other layers of a large model do to a layer."""
+"""Flush a layer's weights from every cache, as running the other layers of a large model does."""
 
 from __future__ import annotations
 

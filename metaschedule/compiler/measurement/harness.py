@@ -97,7 +97,7 @@ class Loaded:
                 return run
             for (memory, _), expected in zip(case.outputs, case.expected):
                 memory.check(expected.name)
-            if run.undisturbed:  # or the time went to another process, and says little
+            if run.undisturbed:  # otherwise another process took the time, so try again
                 break
         return run._replace(seconds=limit)
 

@@ -34,7 +34,7 @@ _REFERENCE_FRESH_SECONDS = 2.0
 _REFERENCE_CHEAP_SECONDS = 0.01
 _SETTLING_SECONDS = 0.03  # new threads may share a core for some milliseconds
 _GREATEST_DRIFT = 2.0  # a reference that is slower than this has stalled by itself
-_NEGLIGIBLE_SECONDS = 0.3e-3  # is added to the best, since a short run is not worth cutting
+_NEGLIGIBLE_SECONDS = 0.3e-3  # added to the best time, since a short run is not worth stopping
 _CUT_SHORT = "cut short, far behind the best"
 
 
@@ -91,7 +91,7 @@ class KernelSession:
         paces = self.paces(build.candidate._rivals_untuned)
         limits = self.limits(paces, cutoff)
         patience = self.timeout + 2 * sum(self.untuned_firsts)
-        if self.can_cut:  # the watchdog comes first, and saves the worker
+        if self.can_cut:  # let the watchdog stop a slow kernel, so that the worker need not end
             patience += sum(each + harness.retry_limit(each) for each in limits if each < math.inf)
         try:
             runs = _checked_call(worker, patience, harness.check, build.code, limits)
@@ -142,7 +142,7 @@ class KernelSession:
     def _follow_drift(self, worker: Worker, at_once: bool = False) -> None:
         """Time the untuned kernel when that is due, and set the reference from its recent times.
 
-        A reference that is too slow flatters candidates, so it falls at once and rises slowly.
+        Too slow a reference makes candidates look fast, so it falls at once and rises slowly.
         """
         if at_once:
             self._due = 0.0
@@ -173,7 +173,7 @@ class KernelSession:
             self._quickest = min(self._quickest, recent)
             self.reference = min(recent, self._history[-1][1], _GREATEST_DRIFT * self._quickest)
             if math.inf in self._bests:
-                # Until a candidate beats it, the untuned kernel sets the pace, loosely.
+                # Until a candidate is timed, the time to beat is twice the untuned kernel's.
                 self.note([(2 * each,) for each in times])
 
     def times_to_beat(self) -> list[float]:

@@ -1,7 +1,7 @@
 """The loops of a nest as one thread runs them, the nests inside, and the barriers between those.
 
 Wherever a barrier or a warp's instruction may follow, all threads of a block take the same path.
-So guards decide nothing there but the loops' limits, which are the widest that any thread needs.
+There, guards do not branch: they only set the loops' limits, to the widest that any thread needs.
 """
 
 from __future__ import annotations
