@@ -27,7 +27,7 @@ class Arm(NamedTuple):
 
 def expand(arms: Any, axes: Sequence[Any], seeds: Sequence[int]) -> list[Arm]:
     """Each of `arms`, with every combination of the `axes` that it leaves out."""
-    named = {key: _named(specs, KINDS[key]) for key, specs in zip(KINDS, axes)}
+    named = {key: by_name(specs, KINDS[key]) for key, specs in zip(KINDS, axes)}
     known = {key: dict(each) for key, each in named.items()}
     found: list[Arm] = []
     for name, given in _settings([{}] if arms is None else arms):
@@ -85,7 +85,7 @@ def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
 
 
-def _named(specs: Any, kind: str) -> dict[str, Any]:
+def by_name(specs: Any, kind: str) -> dict[str, Any]:
     if isinstance(specs, Mapping):
         named = {str(name): spec for name, spec in specs.items()}
     else:

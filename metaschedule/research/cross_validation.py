@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,58 +12,54 @@ from metaschedule.core.plugins import new_plugin
 from metaschedule.core.record import copies
 from metaschedule.research import metrics
 from metaschedule.research.score_table import Scores
-from metaschedule.research.splits import Fold, Group, Item, costs, grouped
+from metaschedule.research.splits import Fold, Group, Item, Note, costs, grouped
 
 LEAST_TESTED = 3
 _PLOTTED_POINTS = 3000
 
 
-@dataclass
 class Tally:
     """What goes into one row: the results of each group, and the costs of each fold."""
 
-    groups: list[tuple[Item, int, dict[str, float]]] = field(default_factory=list)
-    reliability: list[np.ndarray] = field(default_factory=list)
-    points: list[np.ndarray] = field(default_factory=list)
-    trained: list[int] = field(default_factory=list)
-    fit_seconds: list[float] = field(default_factory=list)
-    predict_seconds: float = 0.0
+    def __init__(self, kind: str, space: str, model: str, limit: Any = None, count: int = 0):
+        self.limit, self.fine_tune = limit, count
+        self.head: dict[str, Any] = {"hold_out": kind, "space": space or None, "model": model}
+        self.head |= {"limit": limit, "fine_tune": count}
+        self.groups: list[dict[str, Any]] = []
+        self.reliability: list[np.ndarray] = []
+        self.points: list[np.ndarray] = []
+        self.fits: list[tuple[int, float]] = []  # records and seconds
+        self.predict_seconds = 0.0
 
-    def rank(self, items: Sequence[Item], scores: np.ndarray, seconds: np.ndarray) -> None:
-        self.groups.append((items[0], len(items), metrics.ranking(scores, seconds)))
+    def rank(self, items: Sequence[Item], scores: np.ndarray) -> None:
+        seconds = costs([each.record for each in items])
+        key, target, _, sizes, _ = items[0].group
+        name = items[0].record.candidate.workload.name
+        own = {"workload": name, "key": key, "target": target, "sizes": sizes}
+        self.groups.append(own | {"records": len(items)} | metrics.ranking(scores, seconds))
         self.points.append(metrics.points(scores, seconds))
 
-    def add_to(self, scores: Scores, head: dict[str, Any], weights: Mapping[str, float]) -> None:
-        firsts, counts, results = zip(*self.groups)
-        fitted = bool(self.trained)
-        first = fitted and not head["fine_tune"]  # asked again, a model may have kept its features
+    def add_to(self, scores: Scores, weights: Mapping[str, float]) -> None:
+        first = self.fits and not self.fine_tune  # asked again, a model may have kept its features
         totals = np.sum(self.reliability, axis=0) if self.reliability else None
-        scores.rows.append(
-            head
-            | metrics.average(results, [weights.get(i.group.workload, 1.0) for i in firsts])
-            | {
-                "calibration_error": None if totals is None else metrics.calibration_error(totals),
-                "workloads": len({each.group.workload for each in firsts}),
-                "train_records": round(statistics.fmean(self.trained)) if fitted else None,
-                "test_records": sum(counts),
-                "fit_seconds": statistics.fmean(self.fit_seconds) if fitted else None,
-                "predict_seconds": self.predict_seconds / sum(counts) if first else None,
-            }
-        )
-        if head["limit"] is not None:
-            return
-        for item, count, result in self.groups:
-            scores.workloads.append(
-                head
-                | {"workload": item.record.candidate.workload.name, "key": item.group.workload}
-                | {"target": item.group.target, "sizes": item.group.sizes, "records": count}
-                | result
-            )
-        if first:
-            points = np.concatenate(self.points)
-            points = points[:: -(-len(points) // _PLOTTED_POINTS)]
+        trained, fitting = np.mean(self.fits, axis=0).tolist() if self.fits else (None, None)
+        tested = sum(each["records"] for each in self.groups)
+        row = {
+            "calibration_error": None if totals is None else metrics.calibration_error(totals),
+            "workloads": len({each["key"] for each in self.groups}),
+            "train_records": None if trained is None else round(trained),
+            "test_records": tested,
+            "fit_seconds": fitting,
+            "predict_seconds": self.predict_seconds / tested if first else None,
+        }
+        means = metrics.average(self.groups, [weights.get(e["key"], 1.0) for e in self.groups])
+        scores.rows.append(self.head | means | row)
+        if self.limit is None:
+            scores.workloads += [self.head | each for each in self.groups]
+        if self.limit is None and first:
+            points = np.concatenate(self.points)[:: -(-tested // _PLOTTED_POINTS)].tolist()
             reliability = None if totals is None else totals.tolist()
-            scores.plots.append(head | {"points": points.tolist(), "reliability": reliability})
+            scores.plots.append(self.head | {"points": points, "reliability": reliability})
 
 
 class FoldTest:
@@ -74,7 +68,7 @@ class FoldTest:
     They are never tested, so that scores before and after fine-tuning are of the same programs.
     """
 
-    def __init__(self, fold: Fold, reserved: int, note: Callable[[str], object]) -> None:
+    def __init__(self, fold: Fold, reserved: int, note: Note) -> None:
         self.fold = fold
         self.groups: dict[Group, list[Item]] = {}
         held = grouped(fold.test, lambda each: each.group)
@@ -85,22 +79,17 @@ class FoldTest:
             if len(left) >= LEAST_TESTED:
                 self.groups[group] = left
             else:
-                name = items[0].record.candidate.workload.name
-                note(f"skipped {name} ({group.workload:.8}) in a fold: {len(left)} left to rank")
+                note(f"skipped {items[0].label} in a fold: {len(left)} left to rank")
 
     def as_json(self) -> dict[str, Any]:
-        def listed(groups: Iterable[list[Item]]) -> list[dict[str, Any]]:
-            return [
+        train = grouped(self.fold.train, lambda each: each.group).values()
+        sides = {"train": train, "fine_tune": self.reserve, "test": self.groups.values()}
+        return {"held_out": self.fold.held_out} | {
+            side: [
                 items[0].group._asdict() | {"programs": [i.record.candidate.key for i in items]}
-                for items in groups
-                if items
+                for items in filter(None, groups)
             ]
-
-        return {
-            "held_out": self.fold.held_out,
-            "train": listed(grouped(self.fold.train, lambda each: each.group).values()),
-            "fine_tune": listed(self.reserve),
-            "test": listed(self.groups.values()),
+            for side, groups in sides.items()
         }
 
     def run(
@@ -120,16 +109,15 @@ class FoldTest:
             fitting += time.perf_counter() - began
             items, seen, trained = [], count, trained + len(items)
             for tally in by_space.values():
-                tally.trained.append(trained)
-                tally.fit_seconds.append(fitting)
+                tally.fits.append((trained, fitting))
             for key, group in self.groups.items():
                 tally = by_space[key.space]
                 candidates = [each.record.candidate for each in group]
-                seconds = costs([each.record for each in group])
                 began = time.perf_counter()
                 scores = metrics.ask(model, "predict", name, candidates)
                 tally.predict_seconds += time.perf_counter() - began
-                tally.rank(group, scores, seconds)
+                tally.rank(group, scores)
                 if hasattr(model, "uncertainty"):
                     spreads = metrics.ask(model, "uncertainty", name, candidates)
+                    seconds = costs([each.record for each in group])
                     tally.reliability.append(metrics.reliability(scores, spreads, seconds))

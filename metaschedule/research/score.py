@@ -14,24 +14,17 @@ import numpy as np
 
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError
-from metaschedule.core.plugins import load_plugin, name_of, unshared
+from metaschedule.core.plugins import load_plugin, unshared
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.datasets import TRAIN, space_of
+from metaschedule.database.datasets import TRAIN
 from metaschedule.database.record_filter import RecordFilter
 from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.logs.reading import read_records
+from metaschedule.research.arms import by_name
 from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
 from metaschedule.research.score_table import CEILING, Scores, save_splits
-from metaschedule.research.splits import (
-    HOLD_OUTS,
-    Fold,
-    costs,
-    families,
-    fixed_split,
-    gather,
-    split,
-)
+from metaschedule.research.splits import Fold, Note, costs, families, fixed_split, gather, split
 
 DEFAULT_MODELS = ("random", "analytic", "xgboost")
 DATASET_TRAIN_LIMIT = 10_000
@@ -50,7 +43,7 @@ def score(
     weights: Mapping[Any, float] | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
-    note: Callable[[str], object] = warnings.warn,
+    note: Note = warnings.warn,
     progress: Callable[[int, int], object] | None = None,
 ) -> list[dict[str, Any]]:
     """Cross-validate cost models, and give a row for each hold-out, model and amount of training.
@@ -75,77 +68,67 @@ def score(
     sources = _listed(databases)
     shipped = sources[0] if len(sources) == 1 and isinstance(sources[0], Dataset) else None
     defaults = (*DEFAULT_MODELS, "pretrained") if shipped else DEFAULT_MODELS
-    models = _named(defaults if cost_models is None else cost_models)
+    named = by_name(defaults if cost_models is None else cost_models, "cost model")
+    if CEILING in named:
+        raise ArgumentError(f"no model can be called {CEILING!r}. Name it in a dict.")
+    models = {name: unshared(spec) for name, spec in named.items()}  # tells a wrong name early
     if train_limit is None:
         train_limit = DATASET_TRAIN_LIMIT if shipped else 0
     most = whole("train_limit", train_limit, 0) or None
     if shipped:
-        items = gather(shipped.records(), seed, note, space_of)
+        items = gather(shipped.records(), seed, note, by_space=True)
     else:
         with RecordFilter("the data", note) as usable:
             records = (record for source in sources for record in _read(source, note))
             items = gather(filter(usable.builds, records), seed, note)
     fixed = shipped.splits() if shipped else {}
-    splits = {
-        kind: [fixed_split(items, fixed[TRAIN], fixed[kind])]
-        if kind in HOLD_OUTS and kind in fixed
-        else split(items, kind, folds, seed)
-        for kind in hold_outs
-    }
-    for kind, own in splits.items():
-        # A shipped data set's own splits say which workloads are of one family.
-        known = _known(models, own, kind == "families" and not shipped, note)
-        own[:] = [
-            Fold(names, train[:most], [e for e in test if e.group.workload not in known])
-            for names, train, test in own
-        ]
-    # Replaying every trace now keeps that cost out of the first model's time.
-    used = [e for own in splits.values() for fold in own for e in (*fold.train, *fold.test)]
-    if not all([each.record.candidate.plan for each in used]) and cost_models is None:  # noqa: C419
+    if cost_models is None and any(e.record.candidate.workload.features != "plan" for e in items):
         del models["analytic"]
-    tests = {kind: [FoldTest(fold, tunings[-1], note) for fold in splits[kind]] for kind in splits}
-    for kind, each in tests.items():
-        if not any(test.groups for test in each):
+    tests: dict[str, list[FoldTest]] = {}
+    for kind in hold_outs:
+        if kind != TRAIN and kind in fixed:
+            found = [fixed_split(items, fixed[TRAIN], fixed[kind])]
+        else:
+            found = split(items, kind, folds, seed)
+        # A shipped data set's own splits say which workloads are of one family.
+        known = _known(models, found, kind == "families" and not shipped, note)
+        made = (FoldTest(fold.without(known, most), tunings[-1], note) for fold in found)
+        tests[kind] = [test for test in made if test.groups]
+        if not tests[kind]:
             raise ArgumentError(
                 f"holding out {kind} leaves no workload {LEAST_TESTED} programs to rank. "
                 "Use fewer folds, or fewer records to fine-tune on."
             )
-        tests[kind] = [test for test in each if test.groups]
+    # Replaying every trace now keeps that cost out of the first model's time.
+    for test in itertools.chain(*tests.values()):
+        for item in (*test.fold.train, *test.fold.test):
+            _ = item.record.candidate.plan
     if out is not None:
         folds_of = {kind: [test.as_json() for test in each] for kind, each in tests.items()}
         save_splits(Path(out), seed, folds_of)
 
     scores = Scores()
-    done, total = 0, sum(map(len, tests.values())) * len(models) * len(limits)
-    for kind in hold_outs:
-        spaces = sorted({group.space for test in tests[kind] for group in test.groups})[::-1]
-        for name, spec in models.items():
-            for limit in limits:
-                counts = tunings if limit is None else [0]
-                tallies = {count: {space: Tally() for space in spaces} for count in counts}
-                for test in tests[kind]:
-                    test.run(spec, name, limit, tallies)
-                    done += 1
-                    if progress is not None:
-                        progress(done, total)
-                for count, space in itertools.product(counts, spaces):
-                    head = _head(kind, space, name, limit, count)
-                    tallies[count][space].add_to(scores, head, weight_of)
-        for space in spaces:
-            _add_ceiling(scores, kind, space, tests[kind], weight_of, note)
+    done, total = itertools.count(1), sum(map(len, tests.values())) * len(models) * len(limits)
+    for kind, each in tests.items():
+        spaces = sorted({group.space for test in each for group in test.groups})[::-1]
+        tallies: list[Tally] = []
+        for name, limit in itertools.product(models, limits):
+            counts = tunings if limit is None else [0]
+            own = {n: {s: Tally(kind, s, name, limit, n) for s in spaces} for n in counts}
+            for test in each:
+                test.run(models[name], name, limit, own)
+                if progress is not None:
+                    progress(next(done), total)
+            tallies += [tally for by_space in own.values() for tally in by_space.values()]
+        tallies += filter(None, [_ceiling(kind, space, each, note) for space in spaces])
+        for tally in tallies:
+            tally.add_to(scores, weight_of)
     if out is not None:
         scores.save(Path(out))
     return scores.rows
 
 
-def _head(kind: str, space: str, model: str, limit: int | None, count: int) -> dict[str, Any]:
-    own = {"model": model, "limit": limit, "fine_tune": count}
-    return {"hold_out": kind, "space": space or None, **own}
-
-
-def _known(
-    models: Mapping[str, Any], folds: list[Fold], by_family: bool, note: Callable[[str], object]
-) -> set[str]:
+def _known(models: Mapping[str, Any], folds: list[Fold], by_family: bool, note: Note) -> set[str]:
     """The held-out workloads that a model has learned beforehand. No model is tested on them.
 
     Where families are held out, a model that knows one member knows the family.
@@ -165,35 +148,27 @@ def _known(
     return known
 
 
-def _add_ceiling(
-    scores: Scores,
-    kind: str,
-    space: str,
-    tests: Sequence[FoldTest],
-    weights: Mapping[str, float],
-    note: Callable[[str], object],
-) -> None:
+def _ceiling(kind: str, space: str, tests: Sequence[FoldTest], note: Note) -> Tally | None:
     """Rank by a second, independent measurement, and score that as a model's ranking is scored."""
     groups = [own for test in tests for key, own in test.groups.items() if key.space == space]
-    tally = Tally()
+    tally = Tally(kind, space, CEILING)
     for group in groups:
         twins = [(each, twin) for each in group if (twin := each.twin) and twin.cost > 0]
         if len(twins) >= max(len(group) / 2, LEAST_TESTED):
             items, again = zip(*twins)
-            tally.rank(items, -np.log(costs(again)), costs([each.record for each in items]))
+            tally.rank(items, -np.log(costs(again)))
     if not tally.groups:
         note(f"no noise ceiling for held-out {kind}: the programs were collected once. {_AGAIN}")
-        return
-    tally.add_to(scores, _head(kind, space, CEILING, None, 0), weights)
-    if len(tally.groups) < len(groups):
-        have, of = scores.rows[-1]["workloads"], len({each[0].group.workload for each in groups})
+    elif len(tally.groups) < len(groups):
+        have, of = {e["key"] for e in tally.groups}, {e[0].group.workload for e in groups}
         note(
             f"the noise ceiling for held-out {kind} is of those programs that were collected "
-            f"twice, in {have} of {of} workloads. {_AGAIN}"
+            f"twice, in {len(have)} of {len(of)} workloads. {_AGAIN}"
         )
+    return tally if tally.groups else None
 
 
-def _read(source: Any, note: Callable[[str], object]) -> Iterable[Record]:
+def _read(source: Any, note: Note) -> Iterable[Record]:
     if isinstance(source, Record):
         return [source]
     if isinstance(source, Database):
@@ -218,17 +193,3 @@ def _weights(weights: Any) -> dict[str, float]:
     ):
         raise ArgumentError("weights is a dict of workloads and positive numbers")
     return {each.key: float(weight) for each, weight in (weights or {}).items()}
-
-
-def _named(specs: Any) -> dict[str, Any]:
-    pairs = (
-        specs.items() if isinstance(specs, Mapping) else [(name_of(s), s) for s in _listed(specs)]
-    )
-    named: dict[str, Any] = {}
-    for name, spec in pairs:
-        if str(name) in (*named, CEILING):
-            raise ArgumentError(f"two models are called {name!r}. Name them in a dict.")
-        named[str(name)] = unshared(spec)  # a wrong name or option is told before the work
-    if not named:
-        raise ArgumentError("there is no cost model to score")
-    return named

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,9 +11,11 @@ import numpy as np
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.record import Record
+from metaschedule.database.datasets import space_of
 
 HOLD_OUTS = ("records", "workloads", "families", "targets", "sizes")
 MIN_RECORDS = 20
+Note = Callable[[str], object]
 _T = TypeVar("_T")
 
 
@@ -41,8 +41,7 @@ class Group(NamedTuple):
     space: str = ""
 
 
-@dataclass(frozen=True, eq=False)
-class Item:
+class Item(NamedTuple):
     """A program in its group: its first record, and a second if it was measured twice.
 
     `place` orders programs at random, whatever order the records came in.
@@ -52,6 +51,10 @@ class Item:
     place: str
     record: Record
     twin: Record | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.record.candidate.workload.name} ({self.group.workload:.8})"
 
     @property
     def timed(self) -> bool:
@@ -66,6 +69,11 @@ class Fold(NamedTuple):
     held_out: list[str]
     train: list[Item]
     test: list[Item]
+
+    def without(self, workloads: set[str], most: int | None) -> Fold:
+        """The fold that tests none of these workloads, and trains on at `most` so many."""
+        test = [each for each in self.test if each.group.workload not in workloads]
+        return Fold(self.held_out, self.train[:most], test)
 
 
 class _RecordAt(Record):
@@ -92,18 +100,13 @@ def by_configuration(records: Sequence[Record]) -> dict[str, list[Record]]:
     return groups
 
 
-def gather(
-    records: Iterable[Record],
-    seed: int,
-    note: Callable[[str], object],
-    space_of: Callable[[Record], str] = lambda record: "",
-) -> list[Item]:
+def gather(records: Iterable[Record], seed: int, note: Note, by_space: bool = False) -> list[Item]:
     """An item for each program of each group that has enough of them."""
     groups: dict[Group, dict[str, list[Record]]] = {}
     for key, alike in by_configuration(list(records)).items():
         for record in alike:
             task = record.candidate.workload.key, record.candidate.target.key
-            group = Group(*task, key, space=space_of(record))
+            group = Group(*task, key, space=space_of(record) if by_space else "")
             groups.setdefault(group, {}).setdefault(record.candidate.key, []).append(record)
     items: list[Item] = []
     for group, programs in groups.items():
@@ -114,11 +117,8 @@ def gather(
         if (count := sum(each.timed for each in own)) >= MIN_RECORDS:
             items += own
         else:
-            name = own[0].record.candidate.workload.name
-            note(
-                f"skipped {name} ({group.workload:.8}) on {group.target}: "
-                f"{count} timed programs, and it takes {MIN_RECORDS}"
-            )
+            why = f"{count} timed programs, and it takes {MIN_RECORDS}"
+            note(f"skipped {own[0].label} on {group.target}: {why}")
     if not items:
         raise ArgumentError(
             f"no workload has {MIN_RECORDS} timed programs. Make more with metaschedule collect."
@@ -186,31 +186,25 @@ def split(items: Sequence[Item], hold_out: str, folds: int, seed: int) -> list[F
     return result
 
 
-def fixed_split(
-    items: Sequence[Item], train: Iterable[tuple[Any, Any]], test: Sequence[tuple[Any, Any]]
-) -> Fold:
-    """The one fold whose sides are these pairs of a workload and a target."""
-
-    def of(tasks: Iterable[tuple[Any, Any]]) -> list[Item]:
-        keys = {(workload.key, target.key) for workload, target in tasks}
-        return [each for each in items if each.group[:2] in keys]
-
-    names = sorted({workload.name for workload, _ in test})
-    return Fold(names, of(train), [each for each in of(test) if each.ranked])
+def fixed_split(items: Sequence[Item], *sides: Sequence[tuple[Any, Any]]) -> Fold:
+    """The one fold that trains and tests on these pairs of a workload and a target."""
+    keys = [{(workload.key, target.key) for workload, target in tasks} for tasks in sides]
+    train, test = ([each for each in items if each.group[:2] in own] for own in keys)
+    names = sorted({workload.name for workload, _ in sides[1]})
+    return Fold(names, train, [each for each in test if each.ranked])
 
 
 def _units(items: Sequence[Item], hold_out: str) -> list[tuple[str, str] | None]:
     """For each item, its stratum and what it is held out with. None always trains."""
+    groups = [each.group for each in items]
     if hold_out == "records":
         return [(each.group.workload, each.place) for each in items]
     if hold_out == "sizes":
-        return [(g.workload, str(g.sizes)) if g.sizes else None for g in (i.group for i in items)]
-    if hold_out == "targets":
-        return [("", each.group.target) for each in items]
-    if hold_out == "workloads":
-        return [("", each.group.workload) for each in items]
-    family = families(each.record.candidate.workload for each in items)
-    return [("", family[each.group.workload]) for each in items]
+        return [(each.workload, str(each.sizes)) if each.sizes else None for each in groups]
+    if hold_out == "families":
+        family = families(each.record.candidate.workload for each in items)
+        return [("", family[each.workload]) for each in groups]
+    return [("", each.target if hold_out == "targets" else each.workload) for each in groups]
 
 
 def families(workloads: Iterable[Any]) -> dict[str, str]:
@@ -218,17 +212,15 @@ def families(workloads: Iterable[Any]) -> dict[str, str]:
 
     A convolution with padding has another structure than one without, and is no stranger to it.
     """
-    found: list[tuple[set[str], list[Any]]] = []
-    for workload in {each.key: each for each in workloads}.values():
-        marks, members = {f"structure {workload.family}"}, [workload]
-        if workload.name != "main":
-            marks.add(f"name {workload.name}")
-        for other in [each for each in found if each[0] & marks]:
-            found.remove(other)
-            marks, members = marks | other[0], members + other[1]
-        found.append((marks, members))
+    from scipy.cluster.hierarchy import DisjointSet
+
+    distinct = list(dict.fromkeys(workloads))
+    kin = DisjointSet(each.family for each in distinct)
+    by_name = {each.name: each.family for each in distinct if each.name != "main"}
+    for each in distinct:
+        kin.merge(each.family, by_name.get(each.name, each.family))
     labels: dict[str, str] = {}
-    for _, members in found:
+    for members in grouped(distinct, lambda each: kin[each.family]).values():
         names = sorted({each.name for each in members} - {"main"})
         label = "+".join(names) or f"main {members[0].family}"
         labels |= {each.key: label for each in members}
@@ -241,17 +233,13 @@ def _at_each_size(item: Item) -> list[Item]:
         return [item]
 
     def bound(record: Record, sizes: tuple[int, ...]) -> Record:
-        fields = {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
-        fields["candidate"] = record.candidate.at(**dict(zip(workload.size_names, sizes)))
-        fields["timings"] = {} if record.failed else {sizes: record.timings[sizes]}
-        return _RecordAt(**fields)
+        own = _RecordAt(**vars(record))
+        own.candidate = record.candidate.at(**dict(zip(workload.size_names, sizes)))
+        own.timings = {} if record.failed else {sizes: record.timings[sizes]}
+        return own
 
-    return [
-        Item(
-            item.group._replace(sizes=sizes),
-            item.place,
-            bound(item.record, sizes),
-            item.twin and bound(item.twin, sizes),
-        )
-        for sizes in workload.tuning_sizes
-    ]
+    def at(sizes: tuple[int, ...]) -> Item:
+        records = [bound(each, sizes) for each in (item.record, item.twin) if each]
+        return Item(item.group._replace(sizes=sizes), item.place, *records)
+
+    return list(map(at, workload.tuning_sizes))

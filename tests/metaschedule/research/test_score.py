@@ -215,7 +215,7 @@ def test_an_object_is_copied_for_each_fold():
         ({"fine_tune": -1}, "fine_tune"),
         ({"fine_tune": 30, "note": print}, "fewer records to fine-tune"),
         ({"cost_models": []}, "no cost model"),
-        ({"cost_models": ["random", "random"]}, "two models"),
+        ({"cost_models": ["random", "random"]}, "given twice"),
         ({"cost_models": "xgbost"}, "xgboost"),
         ({"weights": [1]}, "weights"),
         ({"databases": 7}, "not 7"),
