@@ -25,8 +25,8 @@ from pathlib import Path
 import numpy as np
 
 from metaschedule.compiler.codegen import entry
-from metaschedule.compiler.codegen.gpu import emulated, host, ptx
-from metaschedule.compiler.codegen.objects import object_code
+from metaschedule.compiler.codegen.gpu import emulated, host
+from metaschedule.compiler.codegen.objects import assembly, object_code
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.plan.nest import Storage
 from metaschedule.compiler.runtime.arrays import aligned_empty
@@ -70,14 +70,15 @@ def attach():
     sys.modules["cupy"] = cupy = types.ModuleType("cupy")
     cupy.ndarray, cupy.asarray, cupy.empty = Array, Array.of, lambda *a: Array.of(np.empty(*a))
     cupy.cuda = types.SimpleNamespace(Stream=Stream, get_current_stream=lambda: Stream.current[-1])
-    module_text = ptx.module_text
+    module_text = host.module_text
 
     def keep_for_the_emulator(functions):
         text = module_text(functions)
-        file_of(ptx.ptx(text, "sm_90").encode()).write_bytes(pickle.dumps(compiled(functions)))
+        ptx = assembly(text, Target("cuda -arch=sm_90"))
+        file_of(ptx.encode()).write_bytes(pickle.dumps(compiled(functions)))
         return text
 
-    ptx.module_text = keep_for_the_emulator
+    host.module_text = keep_for_the_emulator
 
 
 def file_of(code):

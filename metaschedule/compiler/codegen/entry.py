@@ -6,14 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from metaschedule.compiler.codegen import objects
 from metaschedule.compiler.codegen.cpu import CpuWriter
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.finite_inputs import assumptions_hold, plan_without_skipping
 from metaschedule.compiler.codegen.frame import NEGATIVE_SIZE, Frame, Module
 from metaschedule.compiler.codegen.function import Value, constant
 from metaschedule.compiler.codegen.gpu.host import GpuWriter
-from metaschedule.compiler.codegen.gpu.ptx import ptx
 from metaschedule.compiler.codegen.probe import require_compiles
 from metaschedule.compiler.intrinsics.base import outside
 from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, Var
@@ -49,10 +47,6 @@ class Lowered(NamedTuple):
     host: Target
     device: str = ""
     features: tuple[str, ...] = ()
-
-
-def assembly(text: str, target: Target) -> str:
-    return ptx(text, target.isa) if target.kind == "cuda" else objects.assembly(text, target)
 
 
 def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = False) -> Lowered:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from metaschedule.compiler.gpu.architectures import ARCHITECTURES
 from metaschedule.compiler.llvm import llvm
 from metaschedule.compiler.target import ISAS, Target
 from metaschedule.core.errors import BuildError
@@ -20,6 +21,7 @@ _BACKEND_LEVEL = 2
 # LLVM's scheduler moves loads up until a full register tile spills. Its
 # strength reduction takes a third of a build, and the text already steps its pointers.
 _CPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "true"}
+_GPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "false"}  # its assembler schedules
 _USUAL_OPTIONS = {"enable-misched": "true", "disable-lsr": "false"}
 _options_lock = fork_waits_for(threading.RLock())
 
@@ -27,14 +29,15 @@ _options_lock = fork_waits_for(threading.RLock())
 def object_code(text: str | Sequence[str], target: Target, hidden: Sequence[str] = ()) -> bytes:
     """An ELF object of one module or of several. The functions in `hidden` are not exported."""
     texts = [text] if isinstance(text, str) else text
-    with parsed(texts, machine(target.isa), _CPU_OPTIONS) as module:
+    with _parsed(texts, target.isa) as module:
         for name in hidden:
             module.get_function(name).linkage = "internal"
         return bytes(machine(target.isa).emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:
-    with parsed([text], machine(target.isa), _CPU_OPTIONS) as module:
+    """For a GPU that is PTX, which NVIDIA's driver assembles."""
+    with _parsed([text], target.isa) as module:
         return str(machine(target.isa).emit_assembly(module))
 
 
@@ -47,7 +50,10 @@ def text_constant(name: str, text: str) -> str:
 
 @functools.cache
 def machine(isa: str) -> Any:
-    """LLVM's back end for an instruction set."""
+    """LLVM's back end for an instruction set, or for a GPU's architecture."""
+    if isa in ARCHITECTURES:  # this one runs passes that find address spaces, registers and vectors
+        kind, version = llvm().Target.from_triple("nvptx64-nvidia-cuda"), ARCHITECTURES[isa].ptx
+        return kind.create_target_machine(isa, f"+ptx{version}", opt=3, codemodel="small")
     kind = llvm().Target.from_triple(f"{ISAS[isa].arch}-unknown-linux-gnu")
     return kind.create_target_machine(
         cpu=ISAS[isa].baseline, opt=_BACKEND_LEVEL, reloc="pic", codemodel="small"
@@ -55,8 +61,9 @@ def machine(isa: str) -> Any:
 
 
 @contextlib.contextmanager
-def parsed(texts: Sequence[str], backend: Any, options: Mapping[str, str]) -> Iterator[Any]:
-    """One checked module. While it is open, LLVM has these options."""
+def _parsed(texts: Sequence[str], isa: str) -> Iterator[Any]:
+    """One checked module. While it is open, LLVM has our options for `isa`."""
+    backend = machine(isa)
     head = f'target datalayout = "{backend.target_data}" target triple = "{backend.triple}" '
     # A context of its own, since the global one keeps every type and constant for ever.
     with llvm().create_context() as context, contextlib.ExitStack() as stack:
@@ -70,7 +77,7 @@ def parsed(texts: Sequence[str], backend: Any, options: Mapping[str, str]) -> It
         # The options belong to the whole process, in which others may use LLVM too.
         stack.enter_context(_options_lock)
         stack.callback(_set_options, _USUAL_OPTIONS)
-        _set_options(options)
+        _set_options(_GPU_OPTIONS if isa in ARCHITECTURES else _CPU_OPTIONS)
         yield module
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from metaschedule.compiler.codegen.entry import assembly
 from metaschedule.compiler.codegen.frame import DRIVER_ERROR, EMULATOR_FAULT, TOO_MANY_BLOCKS
+from metaschedule.compiler.codegen.objects import assembly
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.ir.arg_info import ArgInfo, TensorInfo
 from metaschedule.compiler.ir.signature import as_array, as_scalar, check_array

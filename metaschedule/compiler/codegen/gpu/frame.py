@@ -27,7 +27,7 @@ COPY = "@llvm.nvvm.cp.async"
 COMMIT, WAIT = f"{COPY}.commit.group", f"{COPY}.wait.group"
 LOAD_MATRICES = "@llvm.nvvm.ldmatrix.sync.aligned.m8n8"
 SHARED_MEMORY = "addrspacecast ptr addrspace(3) @shared to ptr"
-DECLARATIONS = (
+_DECLARATIONS = (
     f"@shared = external addrspace(3) global [0 x i8], align {VECTOR_BYTES}",
     f"declare i32 {THREAD_INDEX}()",
     f"declare i32 {BLOCK_INDEX}()",
@@ -47,6 +47,19 @@ class DeviceFunction(NamedTuple):
     launch: Launch
     parameters: dict[Parameter, Value]
     buffers: dict[Storage, bool]
+
+
+def module_text(functions: Sequence[DeviceFunction]) -> str:
+    """The module that runs on the GPU."""
+    # Without a least number of blocks, the assembler may spill to fit one more into an SM.
+    notes = [
+        f'!{number} = !{{ptr @{name}, !"kernel", i32 1, '
+        f'!"maxntidx", i32 {launch.threads}, !"minctasm", i32 {launch.resident}}}'
+        for number, (name, _, launch, *_) in enumerate(functions)
+    ]
+    listed = ", ".join(f"!{number}" for number in range(len(functions)))
+    ending = ["attributes #0 = { convergent nounwind }", f"!nvvm.annotations = !{{{listed}}}"]
+    return "\n".join([*_DECLARATIONS, *(each.text for each in functions), *ending, *notes, ""])
 
 
 class DeviceFrame(Frame):
