@@ -35,10 +35,14 @@ def loop(
     high: Value | int,
     body: Callable[[Value, list[Value]], list[Value]],
     accumulators: list[Value],
-    size: int,
+    inner: Sequence[Level],
     hoists: bool = False,
 ) -> list[Value]:
-    """Like `Function.loop`, but `body` adds to float32 zeros anew after every `size` steps."""
+    """Like `Function.loop`, but `body` adds to float32 zeros anew in each block.
+
+    A block has about `BLOCK` steps, counting those of the reduction loops `inner`.
+    """
+    size = max(long_sums.BLOCK // math.prod(level.steps for level in inner), 1)
     first, last = as_value(low), as_value(high)
     span = fn.binary("add", fn.binary("sub", last, first), size - 1)
 

@@ -43,17 +43,11 @@ class Expressions:
     or condition cuts the unrolled levels `whole`, so a load may take in neighbours along them.
     """
 
-    def __init__(
-        self,
-        frame: Frame,
-        counters: Counters,
-        vector: Level | None = None,
-        facts: Facts | None = None,
-    ) -> None:
+    def __init__(self, frame: Frame, counters: Counters, vector: Level | None = None) -> None:
         self.frame, self.fn, self.counters = frame, frame.fn, dict(counters)
         self.lane: Any = vector.var if vector else None
         self.lanes = vector.steps if vector else 1
-        self.facts = facts or {}
+        self.facts: Facts = {}
         self.guards: list[Guard] = []
         self.prefetch: tuple[Var, int] | None = None
         self.whole: Sequence[Level] = ()
@@ -122,8 +116,7 @@ class Expressions:
             return Mask(int(low) // -step + 1)
         if low == high:
             return Mask(lanes, TRUE, constants([low + step * i >= 0 for i in range(lanes)], "bool"))
-        first = self.number(rest)
-        assert isinstance(first, Value)
+        first = as_value(self.number(rest))
         if step and first.lanes == 1 and abs(reach) < 2**30:  # narrow numbers compare faster
             first = fn.intrinsic("smax", fn.intrinsic("smin", first, 2**30), -(2**30))
             first = fn.convert("trunc", first, "int32")
@@ -194,7 +187,6 @@ class Expressions:
             sizes = [self.frame.size(each) for each in dimensions]
             for part in [*self._products(form), *([constant(form.offset)] if form.offset else [])]:
                 for size in sizes:
-                    assert isinstance(size, Value)
                     part = fn.binary("mul", part, size)
                 parts.append((part, 1))
         pointer, spread = self.frame.pointer(storage), None

@@ -11,22 +11,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from metaschedule.compiler.codegen import arithmetic, blocked, lookahead, memory
+from metaschedule.compiler.codegen import arithmetic, blocked, limits, lookahead, memory
 from metaschedule.compiler.codegen.accumulators import across_lanes, combine, neutral, update
 from metaschedule.compiler.codegen.expressions import Expressions, Facts, branches
 from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
-from metaschedule.compiler.codegen.limits import (
-    Case,
-    Point,
-    axes_of,
-    extreme,
-    loop_limits,
-    points_of,
-    tile_cases,
-)
+from metaschedule.compiler.codegen.limits import Case, Point, axes_of, extreme, loop_limits
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, inequalities
 from metaschedule.compiler.ir.nodes import Load, Node, Var
@@ -44,17 +36,25 @@ _INLINE_LANES = 1280  # of strided loads and stores in a nest, past which they b
 _Emit = Callable[[Frame, Nest, Counters], None]
 
 
-@dataclass(frozen=True)
-class _Case:
-    """One version of the micro-kernel. A `rare` one has less code; a `wide` one sums in float64."""
+class _Case(NamedTuple):
+    """One version of the micro-kernel, inside the loops that have `counters`.
+
+    A `rare` one has less code, and a `wide` one sums in float64. `guards` are those on the tile.
+    """
 
     frame: Frame
+    counters: Counters
     body: Node
     guards: Sequence[Linear]
     facts: Facts
     rare: bool
     wide: bool
     points: Sequence[Point] = ()
+
+    def expressions(self, vector: Level | None = None) -> Expressions:
+        e = Expressions(self.frame, self.counters, vector)
+        e.facts = self.facts
+        return e
 
 
 class MicroKernel:
@@ -81,30 +81,28 @@ class MicroKernel:
 
     def emit(self, frame: Frame, counters: Counters, spatial: list[Linear]) -> None:
         of_host, frame.lanes_left = frame.lanes_left, self.lanes_left
-        self._by_length(frame, counters, spatial)
+        self._by_length(_Case(frame, counters, self.body, spatial, {}, rare=False, wide=False))
         self.lanes_left, frame.lanes_left = frame.lanes_left, of_host
 
-    def _by_length(self, frame: Frame, counters: Counters, spatial: list[Linear]) -> None:
-        def version(rare: bool, wide: bool) -> None:
-            self._by_edges(_Case(frame, self.body, spatial, {}, rare, wide), counters)
-
-        excess = long_sums.excess(self.nest)
+    def _by_length(self, case: _Case) -> None:
+        frame, excess = case.frame, long_sums.excess(self.nest)
         if excess is None or not excess.terms:
-            return version(False, excess is not None)
+            return self._by_edges(case._replace(wide=excess is not None))
         sizes = frame.module.workload._program.sizes
         expected = excess.evaluate({size.name: each.high for size, each in sizes.items()}) > 0
         short = frame.fn.compare("eq", as_value(frame.size(excess)), 0)
-        frame.fn.branch(short, lambda: version(False, False), lambda: version(not expected, True))
+        long = case._replace(rare=not expected, wide=True)
+        frame.fn.branch(short, lambda: self._by_edges(case), lambda: self._by_edges(long))
 
-    def _by_edges(self, case: _Case, counters: Counters) -> None:
-        e = Expressions(case.frame, counters)
+    def _by_edges(self, case: _Case) -> None:
+        e = case.expressions()
         updates = math.prod(level.steps for level in self.unrolled)
         most = 1 if case.rare else max(min(_MAX_CASES, _MAX_UPDATES // updates), 2)
-        cases = tile_cases(e, self.tile, case.guards, most)
+        cases = limits.tile_cases(e, self.tile, case.guards, most)
 
         def choose(groups: list[tuple[Linear, list[Case]]], facts: Facts, rare: bool) -> None:
             if not groups:
-                return self._by_interior(replace(case, facts=facts, rare=rare), counters)
+                return self._by_interior(case._replace(facts=facts, rare=rare))
             (varying, ranges), *others = groups
             if ranges:
                 low, high = ranges[0]
@@ -116,35 +114,31 @@ class MicroKernel:
 
         choose(list(cases.items()), {}, case.rare)
 
-    def _by_interior(self, case: _Case, counters: Counters) -> None:
+    def _by_interior(self, case: _Case) -> None:
         """Away from the borders of a padded tensor, its conditions need no testing."""
-        e = Expressions(case.frame, counters, facts=case.facts)
+        e = case.expressions()
         interior, settled = TRUE, {}
         for test, outcome in () if case.rare else _comparisons(self.body).items():
             worst = extreme(inequalities(test, outcome)[0], self.steps + self.tile, best=False)
             if worst is not None and (mask := e.holds(worst)).width:
                 interior = e.fn.both(interior, mask.uniform)
                 settled[test] = nodes.const(outcome, "bool")
-        inside = replace(case, body=nodes.substitute(self.body, settled)) if settled else case
-        e.fn.branch(
-            interior, lambda: self._run(inside, counters), lambda: self._run(case, counters)
-        )
+        inside = case._replace(body=nodes.substitute(self.body, settled)) if settled else case
+        e.fn.branch(interior, lambda: self._run(inside), lambda: self._run(case))
 
-    def _expressions(
-        self, case: _Case, counters: Counters, more: Sequence[Linear] = ()
-    ) -> Expressions:
+    def _in_tile(self, case: _Case, more: Sequence[Linear] = ()) -> Expressions:
         """With those guards of the case, and of `more`, that may fail somewhere in the tile."""
-        e = Expressions(case.frame, counters, self.vector, case.facts)
+        e = case.expressions(self.vector)
         for guard in (*case.guards, *more):
             worst = extreme(guard, self.tile, best=False)
             if worst is None or e.range_of(e.bind(worst))[0] < 0:
                 e.guards.append((guard, axes_of(guard, self.tile)))
         return e
 
-    def _run(self, case: _Case, counters: Counters) -> None:
-        e = self._expressions(case, counters)
-        points = [point for point in points_of(self.unrolled) if e.move_to(point).width]
-        case = replace(case, guards=[guard for guard, _ in e.guards], points=points)
+    def _run(self, case: _Case) -> None:
+        e = self._in_tile(case)
+        points = [point for point in limits.points_of(self.unrolled) if e.move_to(point).width]
+        case = case._replace(guards=[guard for guard, _ in e.guards], points=points)
         if self.reducer is None:
             cut = {var for guard in case.guards for var in guard.variables()}
             e.whole = [] if branches(case.body) else [v for v in self.unrolled if v.var not in cut]
@@ -154,58 +148,47 @@ class MicroKernel:
             return
         dtype = long_sums.WIDE if case.wide else self.body.dtype
         starts = [neutral(e.fn, self.reducer, dtype, e.lanes)] * len(points)
-        accumulators = self._reduce(case, self.steps, counters, self.reducing, starts)
-        self._store(case, counters, accumulators)
+        self._store(case, self._reduce(case, self.steps, self.reducing, starts))
 
     def _reduce(
-        self,
-        case: _Case,
-        steps: list[Level],
-        counters: Counters,
-        guards: Sequence[Linear],
-        accumulators: list[Value],
+        self, case: _Case, steps: list[Level], guards: Sequence[Linear], accumulators: list[Value]
     ) -> list[Value]:
-        """The reduction loops `steps`, inside those that have `counters`."""
-        e, fn = Expressions(case.frame, counters, facts=case.facts), case.frame.fn
+        """The reduction loops `steps`."""
+        e, fn = case.expressions(), case.frame.fn
         open_counters = {level.var for level in steps + self.tile}
         if closed := [guard for guard in guards if open_counters.isdisjoint(guard.variables())]:
             others = [guard for guard in guards if guard not in closed]
-            go_on = functools.partial(self._reduce, case, steps, counters, others, accumulators)
+            go_on = functools.partial(self._reduce, case, steps, others, accumulators)
             return fn.branch(e.all_hold(closed), go_on, lambda: accumulators)
         if case.wide and blocked.is_block(steps):
-            narrow = replace(case, wide=False)
-            block = functools.partial(self._reduce, narrow, steps, counters, guards)
+            block = functools.partial(self._reduce, case._replace(wide=False), steps, guards)
             return blocked.add_block(fn, accumulators, block)
         if not steps:
-            return self._update(case, counters, guards, accumulators)
+            return self._update(case, guards, accumulators)
         level, *rest = steps
         low, high, left = loop_limits(e, level, rest + self.tile, guards)
         depth = self.nest.levels.index(level) + 1
         hosts = depth <= self.nest.floor
+        unrolled = level.kind == "unrolled" and not case.rare
 
         def run(
             low: Value | int, high: Value | int, guards: list[Linear], accumulators: list[Value]
         ) -> list[Value]:
             def body(counter: Value | int, carried: list[Value], case: _Case = case) -> list[Value]:
-                inside = counters | {level.var: counter}
+                inside = case._replace(counters=case.counters | {level.var: counter})
                 for child in self.nest.before.get(depth, ()):
-                    self.emit_nest(case.frame, child, inside)
-                return self._reduce(case, rest, inside, guards, carried)
+                    self.emit_nest(case.frame, child, inside.counters)
+                return self._reduce(inside, rest, guards, carried)
 
-            if (
-                isinstance(low, int)
-                and isinstance(high, int)
-                and not hosts
-                and (high - low == 1 or (level.kind == "unrolled" and not case.rare))
-            ):
-                for step in range(low, high):
+            known = range(low, high) if isinstance(low, int) and isinstance(high, int) else None
+            if known is not None and not hosts and (unrolled or len(known) == 1):
+                for step in known:
                     accumulators = body(step, accumulators)
                 return accumulators
             if not (case.wide and blocked.is_block(rest)):
                 return fn.loop(low, high, body, accumulators, hoists=not hosts)
-            size = max(long_sums.BLOCK // math.prod(each.steps for each in rest), 1)
-            narrow = functools.partial(body, case=replace(case, wide=False))
-            return blocked.loop(fn, low, high, narrow, accumulators, size, hoists=not hosts)
+            narrow = functools.partial(body, case=case._replace(wide=False))
+            return blocked.loop(fn, low, high, narrow, accumulators, rest, hoists=not hosts)
 
         # The steps at which everything inside is full get a loop of their own.
         real = {each.var for each in rest if each.kind not in UNROLLED}
@@ -224,32 +207,29 @@ class MicroKernel:
         accumulators = run(start, full, [each for each in left if each not in tails], accumulators)
         return accumulators if full == high else run(full, high, left, accumulators)
 
-    def _update(
-        self, case: _Case, counters: Counters, guards: Sequence[Linear], accumulators: list[Value]
-    ) -> list[Value]:
+    def _update(self, case: _Case, guards: Sequence[Linear], old: list[Value]) -> list[Value]:
         assert self.reducer is not None
-        e = self._expressions(case, counters, guards)
+        e = self._in_tile(case, guards)
         masked = any(guard in guards for guard, _ in e.guards)
         if distance := self.nest.block.annotations.get("prefetch"):
-            loops = [each for each in self.steps if isinstance(counters[each.var], Value)]
+            loops = [each for each in self.steps if isinstance(e.counters[each.var], Value)]
             unrolled = math.prod(each.steps for each in self.steps if each not in loops)
             e.prefetch = (loops[-1].var, -(-distance // unrolled)) if loops else None
         if self.lookahead:
             self.lookahead.emit(e)
-        updated = update(e, self.reducer, case.body, zip(case.points, accumulators), masked)
+        updated = update(e, self.reducer, case.body, zip(case.points, old), masked)
         # No instruction, but LLVM would else load the next step's operands early, and spill.
         e.fn.write('fence syncscope("singlethread") acq_rel')
         return updated
 
-    def _store(self, case: _Case, counters: Counters, accumulators: list[Value]) -> None:
+    def _store(self, case: _Case, accumulators: list[Value]) -> None:
         frame, fn, reducer = case.frame, case.frame.fn, self.reducer
         assert reducer is not None
-        lanes_reduce = bool(self.vector and self.vector.reduces)
         merged: dict[tuple[tuple[Var, int], ...], Value] = {}
         for point, value in zip(case.points, accumulators):
             key = tuple([(each.var, point[each.var]) for each in self.unrolled if not each.reduces])
             merged[key] = combine(fn, reducer, merged[key], value) if key in merged else value
-        if lanes_reduce:
+        if self.vector and self.vector.reduces:
             merged = {key: across_lanes(fn, reducer, each) for key, each in merged.items()}
 
         merged = {key: fn.unpack(each)[reducer.pick] for key, each in merged.items()}
@@ -259,7 +239,7 @@ class MicroKernel:
             partial = nodes.load(wide, (nodes.const(0), *partial.args))
 
         def write(first: bool, last: bool) -> None:
-            e = self._expressions(case, counters)
+            e = self._in_tile(case)
             for key, value in merged.items():
                 live, address = e.move_to(dict(key)), e.address(self.result if last else partial)
                 if not first:
@@ -278,10 +258,10 @@ class MicroKernel:
 
         def by_last(first: bool) -> None:
             alike = self.finish is None and partial is self.result
-            last = TRUE if alike else is_zero(counters[LEFT])
+            last = TRUE if alike else is_zero(case.counters[LEFT])
             fn.branch(last, lambda: write(first, True), lambda: write(first, False))
 
-        fn.branch(is_zero(counters[DONE]), lambda: by_last(True), lambda: by_last(False))
+        fn.branch(is_zero(case.counters[DONE]), lambda: by_last(True), lambda: by_last(False))
 
 
 def _comparisons(body: Node) -> dict[Node, bool]:

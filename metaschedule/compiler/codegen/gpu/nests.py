@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from metaschedule.compiler.codegen import arithmetic, blocked
 from metaschedule.compiler.codegen.accumulators import neutral, update
@@ -27,7 +27,7 @@ from metaschedule.compiler.plan import long_sums
 from metaschedule.compiler.plan.gpu import launches
 from metaschedule.compiler.plan.gpu.thread_groups import across
 from metaschedule.compiler.plan.kinds import BOUND, COPIED, UNROLLED
-from metaschedule.compiler.plan.nest import Nest
+from metaschedule.compiler.plan.nest import Level, Nest
 from metaschedule.compiler.plan.state import total
 from metaschedule.compiler.plan.text import resolve
 
@@ -130,9 +130,9 @@ class NestWriter(BoundNest):
         body: Body,
         accumulators: list[Value],
         unrolled: bool,
-        block_steps: int = 0,
+        inner: Sequence[Level] | None = None,
     ) -> list[Value]:
-        """Carry the accumulators through `body` over a level, in blocks of `block_steps`."""
+        """Carry the accumulators through `body` over a level. For `inner`, see `blocked.loop`."""
         frame, fn, var, (low, high, _) = self.frame, self.fn, self.nest.levels[depth].var, limits
         group = self.nest.before.get(depth + 1, ())
         pipeline = Pipeline(frame, [self._children[each] for each in group], counters, var, limits)
@@ -146,9 +146,9 @@ class NestWriter(BoundNest):
                 for step in range(low, high):
                     accumulators = body(counters | {var: step}, accumulators)
                 return accumulators
-            if not block_steps:
+            if inner is None:
                 return fn.loop(low, high, turn, accumulators)
-            return blocked.loop(fn, low, high, turn, accumulators, block_steps)
+            return blocked.loop(fn, low, high, turn, accumulators, inner)
 
     def run_before(self, depth: int, counters: Counters) -> None:
         group, launch = self.nest.before.get(depth, ()), self.frame.launched
@@ -178,6 +178,19 @@ class NestWriter(BoundNest):
             frame.barrier()
 
 
+class _Place(NamedTuple):
+    """Inside `depth` levels of a reduction, where `guards` may still fail.
+
+    The accumulators of a `wide` one are float64. A `rare` one, at an edge, has less code.
+    """
+
+    depth: int
+    counters: Counters
+    guards: list[Linear]
+    wide: bool
+    rare: bool = False
+
+
 class _Reduction:
     """A thread's reduction loops, whose accumulators stay in registers from first step to last.
 
@@ -200,9 +213,8 @@ class _Reduction:
         # Accumulators that are never stored may take in anything that is safe to read.
         safe = all(is_safe(frame, each) for each in nodes.loads(body)) and not nodes.can_fail(body)
         guards = [*self.writer.reducing, *([] if safe or self.product else self.spatial)]
-        accumulators = self._reduce(
-            nest.kernel, counters, guards, [start] * len(self.tile.points), wide
-        )
+        starts = [start] * len(self.tile.points)
+        accumulators = self._reduce(_Place(nest.kernel, counters, guards, wide), starts)
 
         guards = self.spatial
         if crossing := frame.launched.crossings.get(nest):
@@ -226,26 +238,18 @@ class _Reduction:
 
         return self.tile.map(counters, guards, finished, finish.dtype), guards
 
-    def _reduce(
-        self,
-        depth: int,
-        counters: Counters,
-        guards: list[Linear],
-        accumulators: list[Value],
-        wide: bool,
-        rare: bool = False,
-    ) -> list[Value]:
-        """The steps inside `depth` levels. A `rare` version, at an edge, is kept short."""
+    def _reduce(self, place: _Place, accumulators: list[Value]) -> list[Value]:
+        depth, counters, guards, wide, rare = place
         fn, steps = self.fn, launches.steps_of(self.nest.levels[depth:])
         if wide and blocked.is_block(steps):
-            narrow = functools.partial(self._reduce, depth, counters, guards, wide=False, rare=rare)
+            narrow = functools.partial(self._reduce, place._replace(wide=False))
             return blocked.add_block(fn, accumulators, narrow)
-
-        def go_on(guards: list[Linear], rare: bool) -> list[Value]:
-            return self._level(depth, counters, guards, accumulators, wide, rare)
-
         if depth < self.nest.floor:
-            return go_on(guards, rare)
+            return self._level(place, accumulators)
+
+        def go_on(guards: list[Linear], at_edge: bool) -> list[Value]:
+            return self._level(place._replace(guards=guards, rare=rare or at_edge), accumulators)
+
         e, levels = ThreadExpressions(self.frame, counters), [*steps, *self.tile.levels]
         looping = {level.var for level in steps if level.kind not in UNROLLED}
         closed = [g for g in guards if {each.var for each in levels}.isdisjoint(g.variables())]
@@ -255,51 +259,41 @@ class _Reduction:
             e.all_hold(closed),
             lambda: fn.branch(
                 e.hold_throughout(cutting, levels),
-                lambda: go_on([guard for guard in left if guard not in cutting], rare),
-                lambda: go_on(left, True),
+                lambda: go_on([guard for guard in left if guard not in cutting], at_edge=False),
+                lambda: go_on(left, at_edge=True),
             ),
             lambda: accumulators,
         )
 
-    def _level(
-        self,
-        depth: int,
-        counters: Counters,
-        guards: list[Linear],
-        accumulators: list[Value],
-        wide: bool,
-        rare: bool,
-    ) -> list[Value]:
+    def _level(self, place: _Place, accumulators: list[Value]) -> list[Value]:
+        depth, counters, guards, wide, rare = place
         nest, writer = self.nest, self.writer
         if depth == len(nest.levels):
-            return self._update(counters, guards, accumulators)
+            return self._update(place, accumulators)
         level, rest = nest.levels[depth], launches.steps_of(nest.levels[depth + 1 :])
         if self.product and level.kind == "mma.steps":
             return products.update(writer, self.product, counters, guards, accumulators)
         in_blocks, hosts = wide and blocked.is_block(rest), depth < nest.floor
         if not launches.steps_of([level]):
             writer.run_before(depth + 1, counters)
-            return self._reduce(depth + 1, counters, guards, accumulators, wide, rare)
+            return self._reduce(place._replace(depth=depth + 1), accumulators)
         limits = writer.limits(depth, counters, guards, hosts)
         if hosts and limits.high != level.steps:  # the finish may read what is computed inside
-            high = self.fn.intrinsic("smax", as_value(limits.high), 1)
-            limits = Limits(0, high, guards)
+            limits = Limits(0, self.fn.intrinsic("smax", as_value(limits.high), 1), guards)
 
         def body(inside: Counters, carried: list[Value]) -> list[Value]:
             writer.run_before(depth + 1, inside)
-            narrow = in_blocks or not wide
-            return self._reduce(depth + 1, inside, limits.guards, carried, not narrow, rare)
+            inner = _Place(depth + 1, inside, limits.guards, wide and not in_blocks, rare)
+            return self._reduce(inner, carried)
 
         unrolled = level.kind in UNROLLED and not (rare or hosts or wide)
-        size = max(long_sums.BLOCK // launches.volume(rest), 1) if in_blocks else 0
-        return writer.loop(depth, limits, counters, body, accumulators, unrolled, size)
+        inner = rest if in_blocks else None
+        return writer.loop(depth, limits, counters, body, accumulators, unrolled, inner)
 
-    def _update(
-        self, counters: Counters, guards: list[Linear], accumulators: list[Value]
-    ) -> list[Value]:
-        e, levels = ThreadExpressions(self.frame, counters), self.tile.levels
-        e.guards = [(guard, axes_of(guard, levels)) for guard in guards]
-        masked = any(guard in self.writer.reducing for guard in guards)
+    def _update(self, place: _Place, accumulators: list[Value]) -> list[Value]:
+        e, levels = ThreadExpressions(self.frame, place.counters), self.tile.levels
+        e.guards = [(guard, axes_of(guard, levels)) for guard in place.guards]
+        masked = any(guard in self.writer.reducing for guard in place.guards)
         tile = zip(self.tile.points, accumulators)
         step = functools.partial(update, e, self.reducer, self.writer.body, tile, masked)
-        return e.fn.branch(e.may_hold(guards, levels), step, lambda: accumulators)
+        return e.fn.branch(e.may_hold(place.guards, levels), step, lambda: accumulators)
