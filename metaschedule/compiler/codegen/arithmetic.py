@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from metaschedule.compiler.codegen import halves
-from metaschedule.compiler.codegen.function import FALSE, TRUE, Function, Value, constant, suffix
+from metaschedule.compiler.codegen.function import FALSE, TRUE, Function, Value, constant
 from metaschedule.compiler.codegen.functions import IN_LINE, polynomial
 from metaschedule.compiler.ir.dtypes import HALVES, UNSIGNED
 from metaschedule.compiler.ir.nodes import COMPARISONS, ITEM_BYTES, Const, Node, Op, Var, is_float
@@ -108,7 +108,7 @@ def cast(fn: Function, x: Value, dtype: str) -> Value:
     if dtype == "bool":
         return fn.compare("ne", x, 0)
     if is_float(x.dtype) and not is_float(dtype):
-        kinds = f"{suffix(dtype, x.lanes)}.{suffix(x.dtype, x.lanes)}"
+        kinds = f"{x._replace(dtype=dtype).suffix}.{x.suffix}"
         name = f"llvm.fpto{'u' if dtype in UNSIGNED else 's'}i.sat.{kinds}"
         return fn.call(name, dtype, x.lanes, x)
     if is_float(dtype) and not is_float(x.dtype):

@@ -17,7 +17,7 @@ class CpuWriter:
     """The module is compiled for `host`. `GpuWriter` has the same members."""
 
     def __init__(self, module: Module, symbol: str, target: Target, emulate: bool) -> None:
-        module.portable = emulate
+        self.module, module.portable = module, emulate
         self.host = Target() if emulate and target.isa not in supported_isas() else target
 
     def run(self, frame: Frame, plan: Plan, roots: Sequence[Nest]) -> Value:

@@ -24,7 +24,8 @@ from metaschedule.compiler.target import _CPUS, ISAS, Target
 # A plan's place, or (place of a size, threshold, rule up to the threshold, rule above it).
 Rule: TypeAlias = "int | tuple[int, int, Rule, Rule]"
 _ARGUMENTS = "(ptr %pool, ptr %slots)"
-_WRITERS: dict[str, type[CpuWriter | GpuWriter]] = {"llvm": CpuWriter, "cuda": GpuWriter}
+_Writer: TypeAlias = CpuWriter | GpuWriter
+_WRITERS: dict[str, type[_Writer]] = {"llvm": CpuWriter, "cuda": GpuWriter}
 
 
 class Prepared(NamedTuple):
@@ -73,10 +74,10 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = Fa
             size = math.prod(each.offset for each in storage.shape) * ITEM_BYTES[storage.dtype]
             prepared.setdefault(key, Prepared(size, tuple(sorted(storage.constants or ()))))
             cells[storage.name] = module.first_prepared + list(prepared).index(key)
-        _define_plan(module, writer, f"plan.{number}", plan, cells, None)
+        _define_plan(writer, f"plan.{number}", plan, cells, None)
         if is_new:
             preparers.append(f"prepare.{number}")
-            _define_plan(module, writer, preparers[-1], plan, cells, list(copies))
+            _define_plan(writer, preparers[-1], plan, cells, list(copies))
     _define_entry(module, symbol, rule, plans)
     _define_prepare(module, f"{symbol}_prepare", preparers)
     more, device = writer.finish()
@@ -134,15 +135,10 @@ def _contents(nest: Nest, plan: Plan) -> object:
 
 
 def _define_plan(
-    module: Module,
-    writer: CpuWriter | GpuWriter,
-    name: str,
-    plan: Plan,
-    cells: dict[str, int],
-    ahead: list[Nest] | None,
+    writer: _Writer, name: str, plan: Plan, cells: dict[str, int], ahead: list[Nest] | None
 ) -> None:
     """Run the plan; or only its nests `ahead`, and of those the ones whose buffers are given."""
-    storages = plan._all_storages
+    module, storages = writer.module, plan._all_storages
     if ahead is not None:
         needed = {nest.block.buffer.name for root in ahead for nest in root.tree()}
         needed |= set(map(accumulators_name, needed))

@@ -73,7 +73,7 @@ def _is_within(frame: Frame, argument: Buffer | Var, limit: float) -> Value:
     def greatest(first: Value | int, stop: Value, start: Value) -> Value:
         def step(index: Value, carried: list[Value]) -> list[Value]:
             at = fn.stride(pointer, bits, index, start.lanes)
-            loaded = fn.here(f"load {start.type}, {at}, align {item}", bits, start.lanes)
+            loaded = fn.load(at, bits, start.lanes, changing=True)
             size = fn.binary("and", loaded, np.iinfo(bits).max)
             return [fn.intrinsic("smax", carried[0], size)]
 

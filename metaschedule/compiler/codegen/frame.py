@@ -54,9 +54,8 @@ class Module:
     def __post_init__(self) -> None:
         program = self.workload._program
         arguments = [each.name for each in (*program.inputs, *program.outputs)]
-        self.first_size = len(arguments)
         self.first_prepared = len(arguments) + len(program.sizes)
-        sizes = {size.name: place for place, size in enumerate(program.sizes, self.first_size)}
+        sizes = {size.name: place for place, size in enumerate(program.sizes, len(arguments))}
         self.cells = sizes | {name: place for place, name in enumerate(arguments)}
         zeros = f"{ZEROS.text} = private constant [{_SPARE_BYTES} x i8] zeroinitializer, align 64"
         self.declarations[zeros] = None

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from metaschedule.compiler.ir.dtypes import DTYPES, HALVES, UNSIGNED, numpy_type
-from metaschedule.compiler.ir.nodes import INDEX, is_float
+from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, is_float
 
 _TYPES = {name: each.llvm for name, each in DTYPES.items()} | {
     "bool": "i1",
@@ -47,6 +47,11 @@ class Value(NamedTuple):
     @property
     def type(self) -> str:
         return type_of(self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """How the name of an intrinsic spells its type."""
+        return _suffix(self.dtype, self.lanes)
 
     def __str__(self) -> str:
         return f"{type_of(self.dtype, self.lanes)} {self.text}"
@@ -158,6 +163,16 @@ class Function:
         value = Value(f"%{self._name('v')}", dtype, lanes, len(self._scopes) - 1)
         self.write(f"{value.text} = {text}")
         return value
+
+    def read(self, text: str, dtype: str, lanes: int, uses: list[Value], changing: bool) -> Value:
+        """An instruction that reads memory. If that is `changing`, it reads afresh each time."""
+        if changing:
+            return self.here(text, dtype, lanes)
+        return self.pure(text, dtype, lanes, *uses, loads=True)
+
+    def load(self, pointer: Value, dtype: str, lanes: int, changing: bool = False) -> Value:
+        text = f"load {type_of(dtype, lanes)}, ptr {pointer.text}, align {ITEM_BYTES[dtype]}"
+        return self.read(text, dtype, lanes, [pointer], changing)
 
     def allocate(self, kind: str, align: int = 8) -> Value:
         """Room on the stack, taken once for the whole call."""
@@ -360,7 +375,7 @@ class Function:
         _, dtype, lanes, _ = alike[0]
         kind = type_of(dtype, lanes)
         listed = f", {kind} ".join([each.text for each in alike])
-        text = f"call {kind} @llvm.{name}.{suffix(dtype, lanes)}({kind} {listed})"
+        text = f"call {kind} @llvm.{name}.{_suffix(dtype, lanes)}({kind} {listed})"
         return self.pure(text, dtype, lanes, *alike)
 
     def call(self, name: str, dtype: str, lanes: int, *operands: Value) -> Value:
@@ -370,8 +385,8 @@ class Function:
 
     def reduce(self, name: str, *operands: Value) -> Value:
         """Combine the lanes of the last operand. "fadd" takes a starting value ahead of it."""
-        _, dtype, lanes, _ = operands[-1]
-        return self.call(f"llvm.vector.reduce.{name}.{suffix(dtype, lanes)}", dtype, 1, *operands)
+        vector = operands[-1]
+        return self.call(f"llvm.vector.reduce.{name}.{vector.suffix}", vector.dtype, 1, *operands)
 
     def insert(self, vector: Value, value: Value, lane: int) -> Value:
         text = f"insertelement {vector}, {value}, i32 {lane}"
@@ -431,7 +446,6 @@ class Function:
 
 
 @functools.cache
-def suffix(dtype: str, lanes: int) -> str:
-    """How the name of an intrinsic spells a type."""
+def _suffix(dtype: str, lanes: int) -> str:
     element = {"float": "f32", "double": "f64"}.get(_TYPES[dtype], _TYPES[dtype])
     return element if lanes == 1 else f"v{lanes}{element}"

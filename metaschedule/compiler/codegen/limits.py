@@ -42,11 +42,7 @@ def extreme(guard: Linear, levels: Iterable[Level], best: bool) -> Linear | None
 
 
 def loop_limits(
-    e: Expressions,
-    level: Level,
-    inner: Sequence[Level],
-    guards: Sequence[Linear],
-    best: bool = True,
+    e: Expressions, level: Level, inner: list[Level], guards: Sequence[Linear], best: bool = True
 ) -> Limits:
     """The steps at which the guards hold somewhere in `inner`; or, if not `best`, everywhere."""
     low: Value | int = 0

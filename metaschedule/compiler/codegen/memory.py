@@ -7,16 +7,7 @@ from typing import Any, NamedTuple
 
 from metaschedule.compiler.codegen.arithmetic import cast
 from metaschedule.compiler.codegen.frame import ZEROS, Frame
-from metaschedule.compiler.codegen.function import (
-    FALSE,
-    TRUE,
-    Function,
-    Value,
-    constant,
-    constants,
-    suffix,
-    type_of,
-)
+from metaschedule.compiler.codegen.function import FALSE, TRUE, Function, Value, constant, constants
 from metaschedule.compiler.ir.nodes import ITEM_BYTES
 
 _FEWEST_OUTLINED = 4  # lanes
@@ -41,41 +32,28 @@ class Address(NamedTuple):
 
 
 def load(frame: Frame, address: Address, mask: Mask, lanes: int, changing: bool = False) -> Value:
-    """Zero in the lanes that are masked. A scalar if all lanes have one address.
-
-    Memory that is `changing` is read afresh each time.
-    """
+    """Zero in the lanes that are masked. A scalar if all lanes have one address."""
     fn, dtype = frame.fn, address.dtype
-
-    def emit(text: str, count: int, *operands: Value) -> Value:
-        if changing:
-            return fn.here(text, dtype, count)
-        return fn.pure(text, dtype, count, *operands, loads=True)
-
-    def read(pointer: Value, count: int) -> Value:
-        text = f"load {type_of(dtype, count)}, ptr {pointer.text}, align {ITEM_BYTES[dtype]}"
-        return emit(text, count, pointer)
-
     if not mask.width:
         return constant(0, dtype)
     if address.spread is None and address.step == 0:
-        return read(fn.select(_anywhere(fn, mask), address.pointer, ZEROS), 1)
+        return fn.load(fn.select(_anywhere(fn, mask), address.pointer, ZEROS), dtype, 1, changing)
     if address.spread is not None or address.step != 1 or mask.width == 1:
         if _is_outlined(frame, mask):
             text, operands = _call(frame, address, mask, lanes, None)
-            return emit(text, lanes, *operands)
+            return fn.read(text, dtype, lanes, operands, changing)
         value = fn.splat(constant(0, dtype), lanes)
         for lane, pointer in _each_lane(fn, address, mask, ZEROS):
-            value = fn.insert(value, read(pointer, 1), lane)
+            value = fn.insert(value, fn.load(pointer, dtype, 1, changing), lane)
         return value
     pointer = fn.select(mask.uniform, address.pointer, ZEROS)
     if mask.lanes != TRUE:
         live, zeros = live_lanes(fn, mask), fn.splat(constant(0, dtype), lanes)
         arguments = f"{pointer}, i32 {ITEM_BYTES[dtype]}, {live}, {zeros}"
-        text = f"call {zeros.type} @llvm.masked.load.{suffix(dtype, lanes)}.p0({arguments})"
-        value = emit(text, lanes, pointer, live)
+        text = f"call {zeros.type} @llvm.masked.load.{zeros.suffix}.p0({arguments})"
+        value = fn.read(text, dtype, lanes, [pointer, live], changing)
         return _unfoldable(fn, value) if frame.module.isa == "avx512" else value
-    value = read(pointer, mask.width)
+    value = fn.load(pointer, dtype, mask.width, changing)
     if mask.width == lanes:
         return value
     filler = fn.splat(constant(0, dtype), mask.width)
@@ -109,9 +87,7 @@ def load_across(fn: Function, address: Address, mask: Mask, lanes: int, column: 
             return fn.shuffle(low, high, range(4 * count))
         read = live[first] if first < mask.width else FALSE
         distance = fn.select(read, constant(address.step * first), constant(0))
-        pointer = fn.offset(start, address.dtype, distance)
-        text = f"load {type_of(address.dtype, 4)}, {pointer}, align {ITEM_BYTES[address.dtype]}"
-        return fn.pure(text, address.dtype, 4, pointer, loads=True)
+        return fn.load(fn.offset(start, address.dtype, distance), address.dtype, 4)
 
     def mix(first: Value, second: Value, *picks: int) -> Value:
         return fn.shuffle(first, second, [at + pick for at in range(0, lanes, 4) for pick in picks])
@@ -140,7 +116,7 @@ def store(frame: Frame, address: Address, value: Value, mask: Mask, lanes: int) 
         value = fn.splat(value, lanes)
         pointer = fn.select(mask.uniform, address.pointer, frame.trash)
         if mask.lanes != TRUE:
-            name = f"@llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0"
+            name = f"@llvm.masked.store.{value.suffix}.p0"
             fn.write(f"call void {name}({value}, {pointer}, i32 {align}, {live_lanes(fn, mask)})")
         else:
             part = value if mask.width == lanes else fn.shuffle(value, value, range(mask.width))

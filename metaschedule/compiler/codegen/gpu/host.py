@@ -32,7 +32,7 @@ class GpuWriter:
     """With `emulate`, the device's functions run on the CPU."""
 
     def __init__(self, module: Module, symbol: str, target: Target, emulate: bool) -> None:
-        self._module, self._symbol, self._target, self._emulate = module, symbol, target, emulate
+        self.module, self._symbol, self._target, self._emulate = module, symbol, target, emulate
         # What only launches should run on any machine that has such a GPU.
         self.host = Target({"isa": supported_isas()[0 if emulate else -1]})
         self._functions: dict[tuple[Nest, bool], DeviceFunction] = {}
@@ -85,7 +85,7 @@ class GpuWriter:
 
         def version(wide: bool) -> list[Value]:
             if (launch.root, wide) not in self._functions:
-                device = DeviceFrame(self._module, plan._storages, launch)
+                device = DeviceFrame(self.module, plan._storages, launch)
                 NestWriter(device, launch.root, wide).emit({})
                 name = f"launch{len(self._functions)}"
                 self._functions[launch.root, wide] = device.finish(name)
