@@ -7,12 +7,11 @@ float64 they call the C library, where there is one.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from metaschedule.compiler.codegen import halves
 from metaschedule.compiler.codegen.function import FALSE, TRUE, Function, Value, constant
-from metaschedule.compiler.codegen.functions import IN_LINE, polynomial
+from metaschedule.compiler.codegen.functions import IN_LINE, in_powers_of_two, polynomial
 from metaschedule.compiler.ir.dtypes import HALVES, UNSIGNED
 from metaschedule.compiler.ir.nodes import COMPARISONS, ITEM_BYTES, Const, Node, Op, Var, is_float
 
@@ -188,13 +187,8 @@ def _clamp(fn: Function, x: Value, low: float, high: float) -> Value:
 
 def _exp(fn: Function, x: Value) -> Value:
     """2 ** (n - 1) * 2 * exp(x - n * ln 2). The halving lets n reach 128, where exp overflows."""
-    x = _clamp(fn, x, -87.5, 89.0)
-    shift = constant(1.5 * 2**23 + 126, x.dtype)  # leaves the biased exponent in the lowest bits
-    shifted = fn.intrinsic("fmuladd", x, 1 / math.log(2), shift)
-    n = fn.binary("fsub", shifted, shift)
-    coarse = 355 / 512  # ln 2 in so few bits that its multiples are exact
-    for part in (coarse, math.log(2) - coarse):
-        x = fn.intrinsic("fmuladd", n, -part, x)
+    shift = 1.5 * 2**23 + 126  # leaves the biased exponent in the lowest bits
+    shifted, x = in_powers_of_two(fn, _clamp(fn, x, -87.5, 89.0), shift)
     bits = fn.binary("shl", fn.convert("bitcast", shifted, "int32"), 23)
     scale = fn.convert("bitcast", bits, "float32")
     return fn.binary("fmul", polynomial(fn, x, [2 * each for each in _EXP]), scale)

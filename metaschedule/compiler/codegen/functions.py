@@ -31,15 +31,28 @@ def _within(fn: Function, x: Value, limit: float) -> Value:
     return fn.select(fn.compare("lt", x, -limit), constant(-limit, x.dtype), x)
 
 
-def _reduced(fn: Function, x: Value) -> tuple[Value, Value]:
-    """n and q, where exp(x) = 2 ** n * (1 + q)."""
-    shift = constant(1.5 * 2**52, x.dtype)  # leaves the nearest whole number in the lowest bits
+def in_powers_of_two(fn: Function, x: Value, shift: float) -> tuple[Value, Value]:
+    """n + `shift` and r, where x = n * ln 2 + r. The shift must be large enough to round n."""
     shifted = fn.intrinsic("fmuladd", x, 1 / math.log(2), shift)
     n = fn.binary("fsub", shifted, shift)
     for part in (_LN2_HIGH, _LN2_LOW):
         x = fn.intrinsic("fmuladd", n, -part, x)
-    bits = [fn.convert("bitcast", each, "int64") for each in (shifted, shift)]
-    return fn.binary("sub", *bits), fn.binary("fmul", x, polynomial(fn, x, _EXPM1))
+    return shifted, x
+
+
+def _reduced(fn: Function, x: Value) -> tuple[Value, Value]:
+    """n and q, where exp(x) = 2 ** n * (1 + q)."""
+    shift = 1.5 * 2**52  # leaves the nearest whole number in the lowest bits
+    shifted, r = in_powers_of_two(fn, x, shift)
+    bits = [fn.convert("bitcast", each, "int64") for each in (shifted, constant(shift, x.dtype))]
+    return fn.binary("sub", *bits), fn.binary("fmul", r, polynomial(fn, r, _EXPM1))
+
+
+def _exp_less_one(fn: Function, x: Value) -> Value:
+    """For an `x` whose exponential is a normal number."""
+    n, q = _reduced(fn, x)
+    scale = _power_of_two(fn, n)
+    return fn.intrinsic("fmuladd", scale, q, fn.binary("fsub", scale, 1))
 
 
 def _power_of_two(fn: Function, n: Value) -> Value:
@@ -54,9 +67,7 @@ def _exp(fn: Function, x: Value) -> Value:
 
 
 def _tanh(fn: Function, x: Value) -> Value:
-    n, q = _reduced(fn, fn.binary("fmul", fn.intrinsic("fabs", _within(fn, x, 20)), 2))
-    scale = _power_of_two(fn, n)
-    less_one = fn.intrinsic("fmuladd", scale, q, fn.binary("fsub", scale, 1))
+    less_one = _exp_less_one(fn, fn.binary("fmul", fn.intrinsic("fabs", _within(fn, x, 20)), 2))
     return fn.intrinsic("copysign", fn.binary("fdiv", less_one, fn.binary("fadd", less_one, 2)), x)
 
 
@@ -101,9 +112,7 @@ def _log1p(fn: Function, x: Value) -> Value:
 
 
 def _expm1(fn: Function, x: Value) -> Value:
-    n, q = _reduced(fn, _within(fn, x, 700))
-    scale = _power_of_two(fn, n)
-    value = fn.intrinsic("fmuladd", scale, q, fn.binary("fsub", scale, 1))
+    value = _exp_less_one(fn, _within(fn, x, 700))
     value = fn.select(fn.compare("gt", x, 700), _exp(fn, x), value)
     return fn.select(fn.compare("eq", x, 0), x, value)
 
@@ -113,13 +122,10 @@ def _power(fn: Function, x: Value, y: Value) -> Value:
     size = fn.intrinsic("fabs", x)
     value = _exp(fn, fn.binary("fmul", y, _log(fn, size)))
     is_one = fn.both(fn.compare("eq", size, 1), fn.compare("eq", fn.intrinsic("fabs", y), math.inf))
-    is_one = fn.binary(
-        "or", fn.binary("or", is_one, fn.compare("eq", x, 1)), fn.compare("eq", y, 0)
-    )
-    is_whole, half_is_whole = (
-        fn.compare("eq", fn.intrinsic("rint", each), each)
-        for each in (y, fn.binary("fmul", y, 0.5))
-    )
+    for operand, number in ((x, 1), (y, 0)):
+        is_one = fn.binary("or", is_one, fn.compare("eq", operand, number))
+    half = fn.binary("fmul", y, 0.5)
+    is_whole, half_is_whole = (fn.compare("eq", fn.intrinsic("rint", e), e) for e in (y, half))
     is_odd = fn.binary("and", is_whole, fn.negate(half_is_whole))
     value = fn.select(is_odd, fn.intrinsic("copysign", value, x), value)
     is_negative = fn.both(fn.compare("lt", x, 0), fn.compare("gt", x, -math.inf))
