@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 
 from metaschedule.compiler.codegen import entry
-from metaschedule.compiler.codegen.gpu import emulated, host
+from metaschedule.compiler.codegen.gpu import emulated, frame, host
 from metaschedule.compiler.codegen.objects import assembly, object_code
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.plan.nest import Storage
@@ -70,7 +70,7 @@ def attach():
     sys.modules["cupy"] = cupy = types.ModuleType("cupy")
     cupy.ndarray, cupy.asarray, cupy.empty = Array, Array.of, lambda *a: Array.of(np.empty(*a))
     cupy.cuda = types.SimpleNamespace(Stream=Stream, get_current_stream=lambda: Stream.current[-1])
-    module_text = host.module_text
+    module_text = frame.module_text
 
     def keep_for_the_emulator(functions):
         text = module_text(functions)
@@ -78,7 +78,7 @@ def attach():
         file_of(ptx.encode()).write_bytes(pickle.dumps(compiled(functions)))
         return text
 
-    host.module_text = keep_for_the_emulator
+    frame.module_text = keep_for_the_emulator
 
 
 def file_of(code):

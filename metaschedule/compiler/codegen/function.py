@@ -18,11 +18,9 @@ from typing import Any, NamedTuple
 from metaschedule.compiler.ir.dtypes import DTYPES, HALVES, UNSIGNED, numpy_type
 from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, is_float
 
-_TYPES = {name: each.llvm for name, each in DTYPES.items()} | {
-    "bool": "i1",
-    "half": "half",
-    "ptr": "ptr",
-}
+_TYPES = {name: each.llvm for name, each in DTYPES.items()}
+_TYPES |= {"bool": "i1", "half": "half", "ptr": "ptr"}
+_FLOAT_SUFFIXES = {"float32": "f32", "float64": "f64"}
 _ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"smin": min, "smax": max}
 _ON_NUMBERS |= {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_}
 _CARRIED_POINTERS = 4  # each takes a register, and an addition in every step
@@ -51,7 +49,8 @@ class Value(NamedTuple):
     @property
     def suffix(self) -> str:
         """How the name of an intrinsic spells its type."""
-        return _suffix(self.dtype, self.lanes)
+        element = _FLOAT_SUFFIXES.get(self.dtype) or _TYPES[self.dtype]
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def __str__(self) -> str:
         return f"{type_of(self.dtype, self.lanes)} {self.text}"
@@ -375,7 +374,7 @@ class Function:
         _, dtype, lanes, _ = alike[0]
         kind = type_of(dtype, lanes)
         listed = f", {kind} ".join([each.text for each in alike])
-        text = f"call {kind} @llvm.{name}.{_suffix(dtype, lanes)}({kind} {listed})"
+        text = f"call {kind} @llvm.{name}.{alike[0].suffix}({kind} {listed})"
         return self.pure(text, dtype, lanes, *alike)
 
     def call(self, name: str, dtype: str, lanes: int, *operands: Value) -> Value:
@@ -443,9 +442,3 @@ class Function:
 
     def scaled(self, value: Value, factor: int) -> Value:
         return value if factor == 1 else self.binary("mul", value, factor)
-
-
-@functools.cache
-def _suffix(dtype: str, lanes: int) -> str:
-    element = {"float": "f32", "double": "f64"}.get(_TYPES[dtype], _TYPES[dtype])
-    return element if lanes == 1 else f"v{lanes}{element}"

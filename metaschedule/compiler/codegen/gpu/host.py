@@ -13,7 +13,8 @@ from importlib import resources
 from metaschedule.compiler.codegen.frame import NULL, TOO_MANY_BLOCKS, Frame, Module
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
 from metaschedule.compiler.codegen.gpu import emulated
-from metaschedule.compiler.codegen.gpu.frame import DeviceFrame, DeviceFunction, module_text
+from metaschedule.compiler.codegen.gpu import frame as device_frame
+from metaschedule.compiler.codegen.gpu.frame import DeviceFrame, DeviceFunction, Parameter
 from metaschedule.compiler.codegen.gpu.nests import NestWriter
 from metaschedule.compiler.codegen.objects import assembly, text_constant
 from metaschedule.compiler.gpu.architectures import MAX_GRID
@@ -107,10 +108,12 @@ class GpuWriter:
         def nbytes(storage: Storage) -> Value:
             return as_value(rooms[storage] if storage.name in rings else frame.nbytes(storage))
 
-        values = [
-            frame.cell(*key) if isinstance(key, tuple) else frame.pointer(key) if key else status
-            for key in function.parameters
-        ]
+        def argument(key: Parameter) -> Value:
+            if key is None:
+                return status
+            return frame.cell(*key) if isinstance(key, tuple) else frame.pointer(key)
+
+        values = list(map(argument, function.parameters))
         cells = fn.table(values)
         pointers = fn.table([fn.offset(cells, INDEX, place) for place in range(len(values))])
         sizes = fn.table(list(map(nbytes, function.buffers))) if self._emulate else NULL
@@ -120,7 +123,7 @@ class GpuWriter:
     def finish(self) -> tuple[list[str], str]:
         """What the host's module needs besides, and the device's own text."""
         functions = list(self._functions.values())
-        text = module_text(functions)
+        text = device_frame.module_text(functions)
         if self._emulate:
             own = [emulated.definitions(functions)]
         else:
