@@ -80,27 +80,19 @@ class _Layout(NamedTuple):
     form: bytes
 
 
-class Call(NamedTuple):
-    """A kernel with checked arguments, which it keeps alive."""
-
-    kernel: Kernel
-    slots: bytes
-    arrays: list[np.ndarray]
-
-
 class CallList:
-    """Calls that run one after another, with no Python between them."""
+    """Calls that run one after another, with no Python between them. Nothing checks the slots."""
 
-    def __init__(self, calls: Iterable[Call]) -> None:
-        self._calls = list(calls)
-        self._table = np.zeros((len(self._calls), 4), "int64")
-        for row, (kernel, slots, _) in zip(self._table, self._calls):
-            row[:3] = kernel._code.entry, address(np.frombuffer(slots)), kernel._options_at
+    def __init__(self, kernels: Sequence[Kernel], slots: Sequence[np.ndarray]) -> None:
+        self._calls = list(zip(kernels, slots))
+        self._table = np.zeros((len(self._calls), 4), "int64")  # the last column is for results
+        for row, (kernel, cells) in zip(self._table, self._calls):
+            row[:3] = kernel._code.entry, address(cells), kernel._options_at
 
     def run(self) -> None:
         done = pool.native().run(address(self._table), len(self._calls))
         if done < len(self._calls):
-            raise self._calls[done].kernel._failure(-int(self._table[done, 3]))
+            raise self._calls[done][0]._failure(-int(self._table[done, 3]))
 
     def time_each(self, repeats: int = 5) -> list[float]:
         """The median seconds of each call, with the caches as the calls before it leave them."""

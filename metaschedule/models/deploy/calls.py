@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from metaschedule.compiler.ir.expr import Tensor
-from metaschedule.compiler.runtime.kernel import Call, Kernel
+from metaschedule.compiler.runtime.kernel import Kernel
 from metaschedule.models.graph import tensors
 from metaschedule.models.graph.steps import Step
 
@@ -41,12 +40,8 @@ class Calls:
         self._places = np.flatnonzero([not isinstance(each, int) for each in cells])
         self._sources = np.array([number[cells[place]] for place in self._places], "int64")
         self._cells = np.array([each if isinstance(each, int) else 0 for each in cells], "int64")
-        calls, start = [], 0
-        for row, kernel in zip(rows, kernels):
-            slots: Any = (ctypes.c_char * (8 * len(row))).from_buffer(self._cells.data, 8 * start)
-            calls.append(Call(kernel, slots, [self._cells]))
-            start += len(row)
-        self.list = kind._call_list(calls)
+        slots = np.split(self._cells, np.cumsum([len(row) for row in rows[:-1]], dtype=int))
+        self.list = kind._call_list(kernels, slots)
 
     def fill(self, values: np.ndarray) -> None:
         self._cells[self._places] = values[self._sources]

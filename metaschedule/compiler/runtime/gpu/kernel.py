@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from metaschedule.compiler.ir.signature import as_array
 from metaschedule.compiler.runtime.gpu.launcher import Launcher
 from metaschedule.compiler.runtime.gpu.memory import GpuMemory
 from metaschedule.compiler.runtime.gpu.tensors import Caller, is_on_gpu
-from metaschedule.compiler.runtime.kernel import Call, CallList, Kernel, delivered
+from metaschedule.compiler.runtime.kernel import CallList, Kernel, delivered
 from metaschedule.compiler.target import Target
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.runtime import Runtime
@@ -25,18 +25,14 @@ _IN_A_ROW = 20
 
 
 class GpuCallList(CallList):
-    def __init__(self, calls: Iterable[Call]) -> None:
-        self._calls = list(calls)
-
     def run(self) -> None:
-        for kernel, slots, _ in self._calls:
-            kernel._run(kernel._code.entry, slots)
+        for kernel, cells in self._calls:
+            kernel._run(kernel._code.entry, cells.tobytes())
 
     def time_each(self, repeats: int = 5) -> list[float]:
         self.run()
-        rounds = [
-            [k._mean(slots, _IN_A_ROW) for k, slots, _ in self._calls] for _ in range(repeats)
-        ]
+        calls = [(kernel, cells.tobytes()) for kernel, cells in self._calls]
+        rounds = [[k._mean(slots, _IN_A_ROW) for k, slots in calls] for _ in range(repeats)]
         return [statistics.median(each) for each in zip(*rounds)]
 
 
