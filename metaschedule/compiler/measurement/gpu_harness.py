@@ -15,10 +15,11 @@ from metaschedule.compiler.measurement import cases
 from metaschedule.compiler.measurement.builder import prepared_sizes
 from metaschedule.compiler.measurement.cases import GUARD, Case, Guarded, Run, WrongResult
 from metaschedule.compiler.measurement.checking import POISON
-from metaschedule.compiler.runtime.arrays import address, slots_format
-from metaschedule.compiler.runtime.gpu.launcher import Launcher, unload_with
+from metaschedule.compiler.runtime.arrays import address
+from metaschedule.compiler.runtime.gpu import launcher
 from metaschedule.compiler.runtime.gpu.memory import GpuMemory
 from metaschedule.compiler.runtime.loader import Library
+from metaschedule.compiler.runtime.pool import slots_format
 from metaschedule.core.errors import ArgumentError
 
 _memory = GpuMemory()
@@ -52,8 +53,8 @@ class GpuLoaded:
 
     def __init__(self, code: bytes, workload: Workload, all_cases: list[Case], _: Any) -> None:
         driver.release_unused()
-        self._library, self._launcher = Library(code), Launcher(workload)
-        unload_with(self._library, "kernel")
+        self._library, self._workload = Library(code), workload
+        launcher.unload_with(self._library, "kernel")
         addresses, sizes = self._library.addresses, prepared_sizes(self._library)
         pack = slots_format(workload, len(sizes)).pack
         self.entry, self.prepares = addresses["kernel"], bool(sizes)
@@ -69,7 +70,7 @@ class GpuLoaded:
     def time(self, slots: bytes, number: int) -> float:
         if not self._has_run:
             self._run(self.entry, slots)
-        return self._launcher.time(self.entry, slots, number)
+        return launcher.time(self._workload, self.entry, slots, number)
 
     def check(self, case: Case, slots: bytes, limit: float = math.inf) -> Run:
         """The first run also assembles the code, so a second one gives the time."""
@@ -94,7 +95,7 @@ class GpuLoaded:
     def _run(self, entry: int, slots: bytes) -> None:
         self._has_run |= entry == self.entry
         try:
-            self._launcher.run(entry, slots)
+            launcher.run(self._workload, entry, slots)
         except driver.OutOfMemory as error:
             raise MemoryError(str(error)) from None
         except ArgumentError as error:  # the inputs are known to be good

@@ -24,7 +24,7 @@ from metaschedule.compiler.measurement.inputs import inputs_with, require_room
 from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.measurement.watchdog import watchdog
 from metaschedule.compiler.runtime import pool
-from metaschedule.compiler.runtime.arrays import address, slots_format
+from metaschedule.compiler.runtime.arrays import address
 from metaschedule.compiler.runtime.kernel import failure
 from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.space.design import default_candidate
@@ -50,7 +50,7 @@ class Loaded:
     ) -> None:
         self._library, self._workload = Library(code), workload
         addresses, sizes = self._library.addresses, prepared_sizes(self._library)
-        pack = slots_format(workload, len(sizes)).pack
+        pack = pool.slots_format(workload, len(sizes)).pack
         self.entry, self.prepares = addresses["kernel"], bool(sizes)
         self.unprepared = [pack(*case.cells, *[0] * len(sizes)) for case in all_cases]
         self._report = addresses.get("kernel_report", 0)

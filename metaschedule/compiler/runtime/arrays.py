@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler.ir.arg_info import ScalarInfo
-from metaschedule.compiler.ir.nodes import is_float
-from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core import host
 from metaschedule.core.errors import ArgumentError
 
@@ -42,12 +38,6 @@ def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -address(memory) % _ALIGNMENT)
 
 
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    copy = aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
-
-
 class Memory:
     """Where a kernel's arrays are. This is the CPU's."""
 
@@ -65,12 +55,3 @@ class Memory:
         array = self.empty(values.shape, values.dtype)
         self.write(array, values)
         return array
-
-
-def slots_format(workload: Workload, prepared: int) -> struct.Struct:
-    """The cells of a call: inputs, outputs, sizes, and the addresses of prepared constants."""
-    cells = [
-        "d" if isinstance(info, ScalarInfo) and is_float(info.dtype) else "q"
-        for info in workload.args_info
-    ]
-    return struct.Struct("".join(cells) + "q" * (len(workload.size_names) + prepared))

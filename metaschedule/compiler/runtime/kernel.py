@@ -19,24 +19,11 @@ from metaschedule.compiler.ir.arg_info import ArgInfo, TensorInfo
 from metaschedule.compiler.ir.signature import as_array, as_scalar, check_array
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime import pool
-from metaschedule.compiler.runtime.arrays import (
-    Memory,
-    address,
-    aligned_copy,
-    aligned_empty,
-    require_memory,
-    slots_format,
-)
+from metaschedule.compiler.runtime.arrays import Memory, address, aligned_empty, require_memory
 from metaschedule.compiler.target import Target, require_features
 from metaschedule.core import affinity
 from metaschedule.core.checks import whole
-from metaschedule.core.errors import (
-    ArgumentError,
-    BuildError,
-    DeviceError,
-    MetaScheduleError,
-    suggest,
-)
+from metaschedule.core.errors import ArgumentError, BuildError, DeviceError, suggest
 from metaschedule.core.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -126,7 +113,7 @@ class Kernel:
         self.records, self.rule = tuple(records), rule
         self._code = code
         self._signature = workload._signature
-        self._format = slots_format(workload, len(code.prepared))
+        self._format = pool.slots_format(workload, len(code.prepared))
         self._options = pool.Options.of(runtime)
         self._options_at = ctypes.addressof(self._options)
         self._hold({}, [None] * len(code.prepared))
@@ -263,7 +250,7 @@ class Kernel:
             flags = value.flags
             if not (flags.c_contiguous and flags.aligned):
                 copied.append((info.name, value))
-                value = aligned_copy(value)
+                value = Memory().copy(value)
             cells[position] = start = address(value)
             arrays.append(value)
             spans.append((start, start + value.nbytes, info.name))
@@ -323,7 +310,7 @@ class Kernel:
             require_features(self._code.features)
         affinity.reclaim()  # the pool's threads start with the cores of their first caller
 
-    def _failure(self, status: int) -> MetaScheduleError:
+    def _failure(self, status: int) -> Exception:
         return failure(self.workload, status, self._code.report)
 
     def __copy__(self) -> Kernel:
@@ -346,7 +333,7 @@ def delivered(outputs: Sequence[Any], out: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def failure(workload: Workload, status: int, report: int = 0) -> MetaScheduleError:
+def failure(workload: Workload, status: int, report: int = 0) -> Exception:
     if status == EMULATOR_FAULT:
         return DeviceError(
             f"the emulator found {ctypes.string_at(report).decode(errors='replace')}"
@@ -378,7 +365,7 @@ def _freeze(info: ArgInfo, value: Any) -> _Frozen:
     if array.ndim == len(shape):
         shape = [own if isinstance(each, str) else each for each, own in zip(shape, array.shape)]
     check_array(TensorInfo(info.dtype, shape, info.name), array, {}, {})
-    array = array if _is_plain(array) else aligned_copy(array)
+    array = array if _is_plain(array) else Memory().copy(array)
     return _Frozen(address(array), np.broadcast_to(np.zeros((), array.dtype), array.shape), array)
 
 

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaschedule.compiler.codegen.objects import object_code
+from metaschedule.compiler.ir.arg_info import ScalarInfo
+from metaschedule.compiler.ir.nodes import is_float
+from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.target import ISAS, Target
 from metaschedule.core import host
@@ -48,6 +51,15 @@ class Native(NamedTuple):
     time: Callable[[int, bytes, int, int], int]
     run: Callable[[int, int], int]
     repeat: Callable[..., int]
+
+
+def slots_format(workload: Workload, prepared: int) -> struct.Struct:
+    """The cells of a call: inputs, outputs, sizes, and the addresses of prepared constants."""
+    cells = [
+        "d" if isinstance(info, ScalarInfo) and is_float(info.dtype) else "q"
+        for info in workload.args_info
+    ]
+    return struct.Struct("".join(cells) + "q" * (len(workload.size_names) + prepared))
 
 
 def form(

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.ir.arg_info import TensorInfo
 from metaschedule.compiler.ir.dtypes import DTYPES
 from metaschedule.compiler.ir.signature import as_array
-from metaschedule.compiler.runtime.gpu.launcher import Launcher
+from metaschedule.compiler.runtime.gpu import launcher
 from metaschedule.compiler.runtime.gpu.memory import GpuMemory
 from metaschedule.compiler.runtime.gpu.tensors import Caller, is_on_gpu
 from metaschedule.compiler.runtime.kernel import CallList, Kernel, delivered
@@ -42,22 +40,19 @@ class GpuKernel(Kernel):
     Arrays on the CPU are copied there. If all are, so are the results, and the call waits.
     """
 
-    _memory = GpuMemory()
+    _memory: GpuMemory = GpuMemory()
     _call_list = GpuCallList
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        staged = _Staged(self, inputs, out)
-        self._launcher.run(self._code.entry, staged.slots, staged.memory.stream)
-        return delivered(staged.results(), out)
+        return delivered(_Started(self, inputs, out).results(), out)
 
     def time(
         self, *inputs: Any, out: Any = None, seconds: float = 0.05, number: int | None = None
     ) -> float:
         """The seconds of a call on the GPU, without the copies to it."""
-        staged = _Staged(self, inputs, out)
-        self._launcher.run(self._code.entry, staged.slots, staged.memory.stream)
-        staged.wait()
-        return self._sampled(staged.slots, seconds, number)
+        call = _Started(self, inputs, out)
+        call.memory.wait()
+        return self._sampled(call.slots, seconds, number)
 
     def freeze(self, /, **constants: Any) -> Kernel:
         self._get_ready()
@@ -67,29 +62,25 @@ class GpuKernel(Kernel):
             if is_on_gpu(value):
                 caller = Caller(value)
                 constants[name] = caller.view(value, name, True)
-                _wait(caller.stream)
+                GpuMemory(caller.stream).wait()
             else:
                 constants[name] = _uploaded(self._memory, value, name)
         frozen = super().freeze(**constants)
-        _wait(0)
+        self._memory.wait()
         return frozen
 
-    @functools.cached_property
-    def _launcher(self) -> Launcher:
-        return Launcher(self.workload)
-
     def _run(self, entry: int, slots: bytes) -> None:
-        self._launcher.run(entry, slots)
+        launcher.run(self.workload, entry, slots)
 
     def _mean(self, slots: bytes, count: int) -> float:
-        return self._launcher.time(self._code.entry, slots, count)
+        return launcher.time(self.workload, self._code.entry, slots, count)
 
     def _get_ready(self) -> None:
         self.target._require_runnable()
 
 
-class _Staged:
-    """The arguments of one call, on the GPU."""
+class _Started:
+    """A call that has been started, with its arguments on the GPU."""
 
     def __init__(self, kernel: GpuKernel, inputs: Sequence[Any], out: Any) -> None:
         kernel._get_ready()
@@ -105,6 +96,7 @@ class _Staged:
                 views[place] = self._input(value, info.name)
         outputs = None if out is None else list(map(self._output, given))
         self.slots, self._held = kernel._arrange(views, outputs, self._new_output)
+        launcher.run(kernel.workload, kernel._code.entry, self.slots, self.memory.stream)
 
     def _input(self, value: Any, name: str) -> np.ndarray:
         if self._caller and is_on_gpu(value):
@@ -128,22 +120,14 @@ class _Staged:
         for array, there in self._downloads:
             array[...] = self.memory.read(there)
         if self._caller and self._caller.must_wait:
-            self.wait()
+            self.memory.wait()
         return self._outputs
-
-    def wait(self) -> None:
-        _wait(self.memory.stream)
 
 
 def _uploaded(memory: GpuMemory, value: Any, name: str) -> np.ndarray:
     """An array of a type that no kernel takes is left for the checks to refuse."""
     array = as_array(value, name)
     return memory.copy(array) if array.dtype.name in DTYPES else array
-
-
-def _wait(stream: int) -> None:
-    with driver.context():
-        driver.call("cuStreamSynchronize", stream)
 
 
 def kernel_class(target: Target, runtime: Runtime) -> type[Kernel]:

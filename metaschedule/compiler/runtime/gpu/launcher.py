@@ -21,44 +21,40 @@ _MOST_CAPTURED = 200
 _timing = threading.Lock()
 
 
-class Launcher:
-    def __init__(self, workload: Workload) -> None:
-        self._workload = workload
-        # A call that checks its indices waits for the answer, which a CUDA graph cannot do.
-        self._waits = any(nodes.can_fail(stage.body) for stage in workload._checked.stages)
+def run(workload: Workload, entry: int, slots: bytes, stream: int = 0) -> None:
+    """Start the work, without waiting for it."""
+    with driver.context():
+        if status := _ENTRY(entry)(stream, slots):
+            raise failure(workload, status)
 
-    def run(self, entry: int, slots: bytes, stream: int = 0) -> None:
-        """Start the work, without waiting for it."""
-        with driver.context():
-            if status := _ENTRY(entry)(stream, slots):
-                raise failure(self._workload, status)
 
-    def time(self, entry: int, slots: bytes, number: int) -> float:
-        """The mean seconds of calls that follow each other on the GPU, with its caches warm.
+def time(workload: Workload, entry: int, slots: bytes, number: int) -> float:
+    """The mean seconds of calls that follow each other on the GPU, with its caches warm.
 
-        The entry point must have run before. In a graph, launches do not wait for the host.
-        """
-        with _timing, driver.context():
-            stream, began, ended = _tools()
-            driver.call("cuStreamSynchronize", 0)
-            count = min(number, _MOST_CAPTURED)
-            turns = -(-number // count)
+    The entry point must have run before. In a graph, launches do not wait for the host.
+    """
+    # A call that checks its indices waits for the answer, which a CUDA graph cannot do.
+    waits = any(nodes.can_fail(stage.body) for stage in workload._checked.stages)
+    with _timing, driver.context():
+        stream, began, ended = _tools()
+        driver.call("cuStreamSynchronize", 0)
+        count = min(number, _MOST_CAPTURED)
+        turns = -(-number // count)
 
-            def calls() -> None:
-                for _ in range(count):
-                    self.run(entry, slots, stream)
+        def calls() -> None:
+            for _ in range(count):
+                run(workload, entry, slots, stream)
 
-            direct = contextlib.nullcontext(calls)
-            with direct if self._waits else _captured(calls, stream) as batch:
-                if count > 1:  # the GPU is then busy while the host starts the next
-                    batch()
-                driver.call("cuEventRecord", began, stream)
-                for _ in range(turns):
-                    batch()
-                driver.call("cuEventRecord", ended, stream)
-                driver.call("cuStreamSynchronize", stream)
-            milliseconds: float = driver.call("cuEventElapsedTime", began, ended)
-            return max(milliseconds * 1e-3 / (count * turns), 1e-9)
+        with contextlib.nullcontext(calls) if waits else _captured(calls, stream) as batch:
+            if count > 1:  # the GPU is then busy while the host starts the next
+                batch()
+            driver.call("cuEventRecord", began, stream)
+            for _ in range(turns):
+                batch()
+            driver.call("cuEventRecord", ended, stream)
+            driver.call("cuStreamSynchronize", stream)
+        milliseconds: float = driver.call("cuEventElapsedTime", began, ended)
+        return max(milliseconds * 1e-3 / (count * turns), 1e-9)
 
 
 @functools.cache

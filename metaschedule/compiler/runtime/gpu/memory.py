@@ -8,20 +8,13 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.runtime.arrays import Memory, address
-
-
-class _Span:
-    def __init__(self, start: int, nbytes: int, owner: object) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "version": 3, "data": (start, False), "shape": (nbytes,), "typestr": "|u1",
-        }  # fmt: skip
 
 
 class View(np.ndarray):
@@ -34,7 +27,9 @@ class View(np.ndarray):
 def view(start: int, shape: Sequence[int], dtype: Any, owner: object) -> np.ndarray:
     """It keeps `owner` alive."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.asarray(_Span(start, nbytes, owner)) if nbytes else np.empty(0, "uint8")
+    interface = {"version": 3, "data": (start, False), "shape": (nbytes,), "typestr": "|u1"}
+    span = SimpleNamespace(__array_interface__=interface, owner=owner)
+    memory = np.asarray(span) if nbytes else np.empty(0, "uint8")
     array: np.ndarray = memory.view(dtype).reshape(shape)
     return array.view(View)
 
@@ -62,11 +57,14 @@ class GpuMemory(Memory):
         values = np.ascontiguousarray(values)
         assert values.nbytes == array.nbytes
         if values.nbytes:
+            ends = address(array), address(values)
             with driver.context():
-                driver.call(
-                    "cuMemcpyAsync", address(array), address(values), values.nbytes, self.stream
-                )
-                driver.call("cuStreamSynchronize", self.stream)
+                driver.call("cuMemcpyAsync", *ends, values.nbytes, self.stream)
+            self.wait()
+
+    def wait(self) -> None:
+        with driver.context():
+            driver.call("cuStreamSynchronize", self.stream)
 
     def read(self, array: np.ndarray) -> np.ndarray:
         values = Memory().empty(array.shape, array.dtype)

@@ -19,7 +19,7 @@ from metaschedule.compiler.codegen.function import constant
 from metaschedule.compiler.codegen.gpu.host import GpuWriter
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.measurement.builder import measurable
-from metaschedule.compiler.runtime.gpu.launcher import Launcher
+from metaschedule.compiler.runtime.gpu import launcher
 from metaschedule.compiler.runtime.gpu.memory import GpuMemory
 
 try:
@@ -122,7 +122,7 @@ def test_pytorch_tensors_are_used_in_place_on_the_current_stream():
 
 
 def test_a_kernel_dropped_during_a_capture_is_freed_after_it(monkeypatch):
-    kernel, dropped, run = product(), [product(2).freeze(b=B)], Launcher.run
+    kernel, dropped, run = product(), [product(2).freeze(b=B)], launcher.run
     dropped[0](A[:2])
     if not IS_REAL:
         import fake_cuda
@@ -136,15 +136,15 @@ def test_a_kernel_dropped_during_a_capture_is_freed_after_it(monkeypatch):
         ready.set()
         GpuMemory().empty((1,), "uint8")  # an allocation frees what has been dropped
 
-    def run_and_drop(launcher, entry, slots, stream=0):
+    def run_and_drop(workload, entry, slots, stream=0):
         if stream and dropped:  # only a capture has a stream of its own
             other.start()
             ready.wait()
             other.join(0.3)
-        run(launcher, entry, slots, stream)
+        run(workload, entry, slots, stream)
 
     handles, ready, other = [], threading.Event(), threading.Thread(target=drop)
-    monkeypatch.setattr(Launcher, "run", run_and_drop)
+    monkeypatch.setattr(launcher, "run", run_and_drop)
     assert kernel.time(A, B, number=2) > 0
     other.join()
     assert len(handles) >= 2  # its weights and its code
