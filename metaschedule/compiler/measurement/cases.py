@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from metaschedule.compiler.measurement.checking import POISON, Expected
+from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.measurement.checking import POISON, consult_oracle
+from metaschedule.compiler.measurement.inputs import inputs_with
 from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.runtime.arrays import address, require_memory
-from metaschedule.core.errors import MetaScheduleError
+from metaschedule.core.errors import ArgumentError, MetaScheduleError
 
+Named = Mapping[str, Any]
 GUARD = 4096
 _HUGE_PAGES_FROM = 4 << 20  # as NumPy does, and so as users' arrays are
 _libc = ctypes.CDLL(None)
@@ -29,10 +33,9 @@ class Guarded:
 
     def __init__(self, nbytes: int) -> None:
         self.capacity = self.nbytes = nbytes
-        mapping = mmap.mmap(-1, nbytes + 2 * GUARD, mmap.MAP_PRIVATE)
+        self.whole = np.frombuffer(mmap.mmap(-1, nbytes + 2 * GUARD, mmap.MAP_PRIVATE), "uint8")
         if nbytes >= _HUGE_PAGES_FROM:
-            _libc.madvise(*_span(np.frombuffer(mapping, "uint8")), mmap.MADV_HUGEPAGE)
-        self.whole = np.frombuffer(mapping, "uint8")
+            _libc.madvise(*_span(self.whole), mmap.MADV_HUGEPAGE)
         self.address = address(self.whole) + GUARD
         self.poison(nbytes)
 
@@ -69,14 +72,68 @@ def reused(spare: dict[Any, Guarded], key: Any, nbytes: int) -> Guarded:
     return spare[key]
 
 
-class Case(NamedTuple):
-    """A workload's arguments at one tuple of sizes. `constants` tells which memory those are in."""
+class Case:
+    """A workload's arguments at one tuple of sizes, and what the oracle makes of them in `seconds`.
 
-    cells: list[Any]
-    constants: tuple[Any, ...]
-    inputs: list[Any]
-    outputs: list[tuple[Guarded, np.ndarray]]
-    expected: list[Expected]
+    `cells` are the start of a call's slots, and `constants` the address and bytes of each weight.
+    Inputs that equal those of the `previous` case share its memory.
+    """
+
+    def __init__(
+        self, workload: Workload, sizes: Named, given: Named, seconds: float, previous: Case | None
+    ) -> None:
+        try:
+            self.inputs = inputs_with(workload, sizes, given)
+            for place, value in enumerate(self.inputs):
+                if isinstance(value, np.ndarray):
+                    self.inputs[place] = _protected(value, previous and previous.inputs[place])
+            self.expected = consult_oracle(workload, self.inputs, set(given), seconds)
+        except ArgumentError as error:
+            raise ArgumentError(
+                f"cannot make inputs for {workload.name}: {error}. "
+                "Give fitting ones with ms.Workload(..., samples={name: value})."
+            ) from None
+        self.outputs: list[tuple[Guarded, np.ndarray]] = []
+        for info in workload._signature.outputs:
+            shape = info.shape_at(sizes)
+            memory = Guarded(math.prod(shape) * np.dtype(info.dtype).itemsize)
+            self.outputs.append((memory, memory.array(shape, info.dtype)))
+        inputs, outputs = self._in_device_memory()
+        self.cells = [address(each) if isinstance(each, np.ndarray) else each for each in inputs]
+        named, constant = zip(workload.args_info, inputs), workload._program.constants
+        self.constants = tuple((address(e), e.nbytes) for info, e in named if info.name in constant)
+        self.cells += [*(address(each) + GUARD for each in outputs), *sizes.values()]
+
+    def _in_device_memory(self) -> tuple[list[Any], list[np.ndarray]]:
+        """The inputs, and the outputs with the poison around them, where kernels reach them."""
+        return self.inputs, [memory.whole for memory, _ in self.outputs]
+
+    def poison(self) -> None:
+        for (_, output), expected in zip(self.outputs, self.expected):
+            expected.poison(output)
+
+    def verify(self, examine: bool = False) -> None:
+        """An output that needs the oracle raises `Unexamined`, and waits for `examine_doubtful`."""
+        for (memory, output), expected in zip(self.outputs, self.expected):
+            memory.check(expected.name)
+            try:
+                fault = expected.fault(output, examine)
+            except Unexamined:
+                _doubtful[:] = [self]
+                raise
+            if fault:
+                raise WrongResult(fault)
+
+
+def _protected(value: np.ndarray, earlier: Any) -> Any:
+    """A read-only copy; or `earlier`, if that is one already."""
+    if earlier is not None and np.array_equal(earlier, value):
+        return earlier
+    memory = Guarded(value.nbytes)
+    array = memory.array(value.shape, value.dtype)
+    array[...] = value
+    memory.protect()
+    return array
 
 
 class Run(NamedTuple):
@@ -87,24 +144,6 @@ class Run(NamedTuple):
     cut: bool = False
 
 
-def poison(case: Case) -> None:
-    for (_, output), expected in zip(case.outputs, case.expected):
-        expected.poison(output)
-
-
-def verify(case: Case, examine: bool = False) -> None:
-    """An output that needs the oracle raises `Unexamined`, and is left to `examine_doubtful`."""
-    for (memory, output), expected in zip(case.outputs, case.expected):
-        memory.check(expected.name)
-        try:
-            fault = expected.fault(output, examine)
-        except Unexamined:
-            _doubtful[:] = [case]
-            raise
-        if fault:
-            raise WrongResult(fault)
-
-
 def examine_doubtful() -> None:
     """A job of its own, since the oracle's time must not count toward the kernel's timeout."""
-    verify(_doubtful.pop(), examine=True)
+    _doubtful.pop().verify(examine=True)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
-import weakref
 from typing import Any
 
 import numpy as np
 
 from metaschedule.compiler.gpu import driver
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement import cases
 from metaschedule.compiler.measurement.builder import prepared_sizes
-from metaschedule.compiler.measurement.cases import GUARD, Case, Guarded, Run, WrongResult
+from metaschedule.compiler.measurement.cases import Case, Run, WrongResult
 from metaschedule.compiler.measurement.checking import POISON
 from metaschedule.compiler.runtime.arrays import address
 from metaschedule.compiler.runtime.gpu import launcher
@@ -25,27 +23,23 @@ from metaschedule.core.errors import ArgumentError
 _memory = GpuMemory()
 
 
-class _Mirror:
-    """A case's arguments on the GPU. Outputs come with the poison around them."""
+class GpuCase(Case):
+    """Kernels work on copies of its memory, which are read back to be checked."""
 
-    def __init__(self, case: Case) -> None:
-        arrays = [each for each in case.inputs if isinstance(each, np.ndarray)]
-        self.inputs = [_memory.copy(each) for each in arrays]
-        self.outputs = [_memory.empty(each.whole.shape, "uint8") for each, _ in case.outputs]
-        there = iter(self.inputs)
-        self.cells = [address(next(there)) if isinstance(e, np.ndarray) else e for e in case.inputs]
-        self.cells += [address(each) + GUARD for each in self.outputs]
-        self.cells += case.cells[len(self.cells) :]
+    def _in_device_memory(self) -> tuple[list[Any], list[np.ndarray]]:
+        self._inputs = [_memory.copy(e) if isinstance(e, np.ndarray) else e for e in self.inputs]
+        self._outputs = [_memory.empty(each.whole.shape, "uint8") for each, _ in self.outputs]
+        return self._inputs, self._outputs
 
+    def poison(self) -> None:
+        super().poison()
+        for (memory, _), there in zip(self.outputs, self._outputs):
+            _memory.write(there, memory.whole)
 
-_mirrors: weakref.WeakKeyDictionary[Guarded, _Mirror] = weakref.WeakKeyDictionary()
-
-
-def _mirror(case: Case) -> _Mirror:
-    key = case.outputs[0][0]
-    if key not in _mirrors:
-        _mirrors[key] = _Mirror(case)
-    return _mirrors[key]
+    def verify(self, examine: bool = False) -> None:
+        for (memory, _), there in zip(self.outputs, self._outputs):
+            _memory.write(memory.whole, there)
+        super().verify(examine)
 
 
 class GpuLoaded:
@@ -58,12 +52,12 @@ class GpuLoaded:
         addresses, sizes = self._library.addresses, prepared_sizes(self._library)
         pack = slots_format(workload, len(sizes)).pack
         self.entry, self.prepares = addresses["kernel"], bool(sizes)
-        self.unprepared = [pack(*_mirror(case).cells, *[0] * len(sizes)) for case in all_cases]
+        self.unprepared = [pack(*case.cells, *[0] * len(sizes)) for case in all_cases]
         self.slots: list[bytes] = []
         self._has_run = False
         self._buffers = [[_poisoned(nbytes) for nbytes in sizes] for _ in all_cases]
         for case, buffers in zip(all_cases, self._buffers):
-            self.slots.append(pack(*_mirror(case).cells, *map(address, buffers)))
+            self.slots.append(pack(*case.cells, *map(address, buffers)))
             if buffers:
                 self._run(addresses["kernel_prepare"], self.slots[-1])
 
@@ -74,23 +68,13 @@ class GpuLoaded:
 
     def check(self, case: Case, slots: bytes, limit: float = math.inf) -> Run:
         """The first run also assembles the code, so a second one gives the time."""
-        self.poison(case)
+        case.poison()
         poisons = ctypes.c_bool.from_address(self._library.addresses["kernel_poisons"])
         poisons.value = True  # or its scratch may still hold another candidate's right values
         self._run(self.entry, slots)
         poisons.value = False
-        self.verify(case)
+        case.verify()
         return Run(self.time(slots, 1), True)
-
-    def poison(self, case: Case) -> None:
-        cases.poison(case)
-        for (memory, _), there in zip(case.outputs, _mirror(case).outputs):
-            _memory.write(there, memory.whole)
-
-    def verify(self, case: Case) -> None:
-        for (memory, _), there in zip(case.outputs, _mirror(case).outputs):
-            _memory.write(memory.whole, there)
-        cases.verify(case)
 
     def _run(self, entry: int, slots: bytes) -> None:
         self._has_run |= entry == self.entry

@@ -7,24 +7,20 @@ import functools
 import hashlib
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from metaschedule.compiler.codegen.entry import lower
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement import cases
 from metaschedule.compiler.measurement.builder import measurable, prepared_sizes
-from metaschedule.compiler.measurement.cases import Case, Guarded, Run, WrongResult, reused
-from metaschedule.compiler.measurement.checking import consult_oracle
+from metaschedule.compiler.measurement.cases import Case, Guarded, Named, Run, WrongResult, reused
 from metaschedule.compiler.measurement.eviction import evict
-from metaschedule.compiler.measurement.gpu_harness import GpuLoaded
-from metaschedule.compiler.measurement.inputs import inputs_with, require_room
+from metaschedule.compiler.measurement.gpu_harness import GpuCase, GpuLoaded
+from metaschedule.compiler.measurement.inputs import require_room, tuning_points
 from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.measurement.watchdog import watchdog
 from metaschedule.compiler.runtime import pool
-from metaschedule.compiler.runtime.arrays import address
 from metaschedule.compiler.runtime.kernel import failure
 from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.space.design import default_candidate
@@ -65,16 +61,12 @@ class Loaded:
                 ]
             buffers = self._buffers[case.constants]
             self.slots.append(pack(*case.cells, *(each.address for each in buffers)))
-            self._constants[self.slots[-1]] = [
-                *((each.address, each.nbytes) for each in buffers),
-                *((address(e), e.nbytes) for e in case.inputs if _is_among(e, case.constants)),
-            ]
+            prepared = [(each.address, each.nbytes) for each in buffers]
+            self._constants[self.slots[-1]] = [*prepared, *case.constants]
             if fresh and buffers:
                 self._watched(addresses["kernel_prepare"], self.slots[-1])
                 for each in buffers:
                     each.check("a prepared constant")
-
-    poison, verify = staticmethod(cases.poison), staticmethod(cases.verify)
 
     def time(self, slots: bytes, number: int) -> float:
         if not _cold:
@@ -90,10 +82,10 @@ class Loaded:
         if self._report:  # the timer cannot jump out of the stacks of the emulator's fibers
             limit = math.inf
         for allowed in (limit, retry_limit(limit)):
-            self.poison(case)
+            case.poison()
             run = self._watched(self.entry, slots, allowed)
             if not run.cut:
-                self.verify(case)
+                case.verify()
                 return run
             for (memory, _), expected in zip(case.outputs, case.expected):
                 memory.check(expected.name)
@@ -155,33 +147,20 @@ def retry_limit(limit: float) -> float:
     return _RETRY_FACTOR * limit + _RETRY_SECONDS
 
 
-def _is_among(value: Any, cells: Sequence[Any]) -> bool:
-    return isinstance(value, np.ndarray) and address(value) in cells
-
-
 class Harness:
     """A workload's cases, and with `trust_untuned` its untuned kernel, which the oracle checks."""
 
     def __init__(
-        self,
-        workload: Workload,
-        target: Target,
-        samples: Sequence[Mapping[str, Any]],
-        trust_untuned: bool,
+        self, workload: Workload, target: Target, samples: Sequence[Named], trust_untuned: bool
     ) -> None:
         self.workload, self._loaded = workload, GpuLoaded if target._has_own_memory else Loaded
-        points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+        kind = GpuCase if target._has_own_memory else Case
         self.nbytes = require_room(workload)
         self.cases: list[Case] = []
         seconds = _ORACLE_SECONDS if trust_untuned else math.inf
-        for sizes, given in zip(points, samples):
-            try:
-                self._add_case(sizes, given, seconds)
-            except ArgumentError as error:
-                raise ArgumentError(
-                    f"cannot make inputs for {workload.name}: {error}. "
-                    "Give fitting ones with ms.Workload(..., samples={name: value})."
-                ) from None
+        for sizes, given in zip(tuning_points(workload), samples):
+            previous = self.cases[-1] if self.cases else None
+            self.cases.append(kind(workload, sizes, given, seconds, previous))
         self.passed: dict[bytes, list[Run]] = {}  # by the hash of the code
         self.untuned: Loaded | GpuLoaded | None = None
         self.untuned_seconds: list[float] = []
@@ -198,33 +177,6 @@ class Harness:
 
     def load(self, code: bytes, spare: dict[Any, Guarded]) -> Loaded | GpuLoaded:
         return self._loaded(code, self.workload, self.cases, spare)
-
-    def _add_case(self, sizes: dict[str, int], given: Mapping[str, Any], seconds: float) -> None:
-        inputs = inputs_with(self.workload, sizes, given)
-        for position, value in enumerate(inputs):
-            if isinstance(value, np.ndarray):
-                inputs[position] = self._protected(position, value)
-        outputs = []
-        for info in self.workload._signature.outputs:
-            shape = info.shape_at(sizes)
-            memory = Guarded(math.prod(shape) * np.dtype(info.dtype).itemsize)
-            outputs.append((memory, memory.array(shape, info.dtype)))
-        cells = [address(each) if isinstance(each, np.ndarray) else each for each in inputs]
-        named = zip(self.workload.args_info, cells)
-        constants = [cell for info, cell in named if info.name in self.workload._program.constants]
-        cells += [*(memory.address for memory, _ in outputs), *sizes.values()]
-        expected = consult_oracle(self.workload, inputs, set(given), seconds)
-        self.cases.append(Case(cells, tuple(constants), inputs, outputs, expected))
-
-    def _protected(self, position: int, value: np.ndarray) -> np.ndarray:
-        """A read-only copy. Sizes share an input that is the same for them, such as a weight."""
-        if self.cases and np.array_equal(earlier := self.cases[-1].inputs[position], value):
-            return earlier  # type: ignore[no-any-return]
-        memory = Guarded(value.nbytes)
-        array = memory.array(value.shape, value.dtype)
-        array[...] = value
-        memory.protect()
-        return array
 
 
 def _examined(kernel: Loaded | GpuLoaded, case: Case, slots: bytes) -> Run:
@@ -299,7 +251,7 @@ def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[floa
     results: list[tuple[float, ...]] = []
     for index, (case, first, best) in enumerate(zip(harness.cases, firsts, bests)):
         if again:  # its checked run was long ago, and is no part of this measurement
-            kernel.poison(case)
+            case.poison()
         elif repeats is None and sampling.is_settled(first.seconds, first.undisturbed, best):
             results.append((first.seconds,))
             continue
@@ -310,7 +262,7 @@ def time_checked(bests: Sequence[float], repeats: int | None) -> list[tuple[floa
         else:
             results.append(sampling.fixed(run, first.seconds, repeats))
         # The pool may have slept through the checked run, which would hide a race.
-        kernel.verify(case)
+        case.verify()
         if kernel.prepares and min(results[-1]) < best:
             kernel.check(case, kernel.unprepared[index])
     if len(harness.passed) < _REMEMBERED:

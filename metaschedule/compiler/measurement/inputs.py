@@ -85,10 +85,14 @@ def argument_bytes(workload: Workload, sizes: Mapping[str, int]) -> int:
     )
 
 
+def tuning_points(workload: Workload) -> list[dict[str, int]]:
+    """Each tuple of tuning sizes, by name."""
+    return [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+
+
 def require_room(workload: Workload) -> int:
     """The bytes that measuring takes at all tuning sizes, if this machine has them free."""
-    points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
-    nbytes = 2 * sum(argument_bytes(workload, sizes) for sizes in points)
+    nbytes = 2 * sum(argument_bytes(workload, sizes) for sizes in tuning_points(workload))
     require_memory(nbytes, f"measuring {workload.name}")
     return nbytes
 

@@ -16,7 +16,7 @@ from metaschedule.compiler import host
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement import harness, untuned_failures
 from metaschedule.compiler.measurement.cases import Run, WrongResult, examine_doubtful
-from metaschedule.compiler.measurement.inputs import samples_at
+from metaschedule.compiler.measurement.inputs import samples_at, tuning_points
 from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.runtime.pool import pinned_cores
 from metaschedule.compiler.space.design import default_candidate
@@ -59,7 +59,7 @@ class KernelSession:
         self.environment, self._cold = {**target._describe(), "runtime": options}, "cold" in options
         if runtime.pin:
             self.environment["runtime"]["pinned_cores"] = pinned_cores(runtime, target)
-        points = [dict(zip(workload.size_names, at)) for at in workload.tuning_sizes]
+        points = tuning_points(workload)
         self._samples = [samples_at(workload, sizes) for sizes in points]
         described = pickle.dumps((workload._text, target.as_json(), self._samples))
         self._key = hashlib.sha256(described).hexdigest()
