@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 import pickle
 import statistics
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaschedule.compiler import host
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.measurement import harness, untuned_failures
-from metaschedule.compiler.measurement.cases import Run, WrongResult, examine_doubtful
+from metaschedule.compiler.measurement.cases import WrongResult, examine_doubtful
 from metaschedule.compiler.measurement.inputs import samples_at, tuning_points
 from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.runtime.pool import pinned_cores
@@ -64,16 +65,15 @@ class KernelSession:
         described = pickle.dumps((workload._text, target.as_json(), self._samples))
         self._key = hashlib.sha256(described).hexdigest()
         self._trust_untuned = True
-        self.can_cut = target.kind == "llvm"
         self.untuned_key = ""
-        self.untuned_firsts = [0.0] * len(points)  # the seconds of its checked runs
+        self._untuned_firsts = [0.0] * len(points)  # the seconds of its checked runs
         self._untuned_latest = [math.inf] * len(points)
         self.reference: float | None = None
         self._history: deque[tuple[float, float]] = deque(maxlen=_REFERENCE_SAMPLES)
         self._cost = self._due = 0.0
         self._quickest = math.inf  # of the references so far
         self._bests = [math.inf] * len(points)  # in units of the reference, so they follow drift
-        self.leaders = [math.inf] * len(points)  # in seconds, and of candidates alone
+        self._leaders = [math.inf] * len(points)  # in seconds, and of candidates alone
 
     def measure(self, build: Build) -> Measurement:
         if self._target.kind == "llvm" and not self._target.features <= host.features():
@@ -87,21 +87,26 @@ class KernelSession:
     def _measure(self, worker: Worker, build: Build) -> tuple[Any, str, str | None]:
         self._select(worker)
         self._follow_drift(worker)
+        points = self.workload.tuning_sizes
         cutoff = build.cutoff if self.repeats is None else math.inf
-        paces = self.paces(build.candidate._rivals_untuned)
-        limits = self.limits(paces, cutoff)
-        patience = self.timeout + 2 * sum(self.untuned_firsts)
-        if self.can_cut:  # let the watchdog stop a slow kernel, so that the worker need not end
+        paces = self._leaders  # the best times known, which a hopeless candidate is far behind
+        if build.candidate._rivals_untuned:
+            paces = list(map(min, paces, self._untuned_latest))
+        limits = self._limits(paces, cutoff)
+        patience = self.timeout + 2 * sum(self._untuned_firsts)
+        if self._target.kind == "llvm":  # the watchdog can stop a slow kernel, and spare the worker
             patience += sum(each + harness.retry_limit(each) for each in limits if each < math.inf)
         try:
             runs = _checked_call(worker, patience, harness.check, build.code, limits)
             if any(run.cut for run in runs.values()):
-                return self.bounds(runs, paces, cutoff, limits), "slow", _CUT_SHORT
+                # At the sizes where it never ran, it is taken to trail as far.
+                bounds = {i: min(cutoff * pace, limits[i]) for i, pace in enumerate(paces)}
+                bounds |= {i: run.seconds for i, run in runs.items()}
+                return {at: (bounds[i],) for i, at in enumerate(points)}, "slow", _CUT_SHORT
             once = sum(run.seconds for run in runs.values())
             patience = self.timeout + 3 * once * (self.repeats or 8)
-            times = _checked_call(
-                worker, patience, harness.time_checked, self.times_to_beat(), self.repeats
-            )
+            bests = self._times_to_beat()
+            times = _checked_call(worker, patience, harness.time_checked, bests, self.repeats)
         except Failure as failure:
             return {}, failure.status, str(failure)
         except WrongResult as error:
@@ -112,11 +117,13 @@ class KernelSession:
             return {}, "crash", str(error)
         except MetaScheduleError as error:
             return {}, "build_error", str(error)
-        if self.is_beaten_by(times):  # or the machine has sped up since the last reference
-            self._follow_drift(worker, at_once=True)
-        self.note(times)
-        self.leaders = list(map(min, self.leaders, map(statistics.median, times)))
-        return dict(zip(self.workload.tuning_sizes, times)), "ok", None
+        medians = list(map(statistics.median, times))
+        if any(map(operator.lt, medians, bests)):
+            self._due = 0.0  # it may only seem better, if the machine has sped up meanwhile
+            self._follow_drift(worker)
+        self._note(medians)
+        self._leaders = list(map(min, self._leaders, medians))
+        return dict(zip(points, times)), "ok", None
 
     def _select(self, worker: Worker) -> None:
         """Have the worker hold this task. If the untuned kernel fails, the oracle alone judges."""
@@ -137,28 +144,25 @@ class KernelSession:
                     raise TuningError(f"cannot measure {self.workload.name}: {error}") from None
                 self._distrust(worker, error)
             else:
-                worker.state, self.untuned_firsts = self, firsts or self.untuned_firsts
+                worker.state, self._untuned_firsts = self, firsts or self._untuned_firsts
 
-    def _follow_drift(self, worker: Worker, at_once: bool = False) -> None:
+    def _follow_drift(self, worker: Worker) -> None:
         """Time the untuned kernel when that is due, and set the reference from its recent times.
 
         Too slow a reference makes candidates look fast, so it falls at once and rises slowly.
         """
-        if at_once:
-            self._due = 0.0
         fresh = max(_REFERENCE_FRESH_SECONDS, 5 * self._cost / _REFERENCE_SHARE)
         while self._history and self._history[0][0] < time.perf_counter() - fresh:
             self._history.popleft()
         settled = time.perf_counter() + (_SETTLING_SECONDS if self.reference is None else 0)
+        patience = self.timeout + 10 * sum(self._untuned_firsts)
         while self._trust_untuned and (
             not settled <= time.perf_counter() < self._due
             or (len(self._history) < 5 and self._cost < _REFERENCE_CHEAP_SECONDS)
         ):
             began = time.perf_counter()
             try:
-                times = worker.call(
-                    self.timeout + 10 * sum(self.untuned_firsts), harness.time_untuned
-                )
+                times = worker.call(patience, harness.time_untuned)
             except (Failure, MetaScheduleError):
                 # It has passed before, so the process was killed or starved: skip this sample.
                 worker.stop()
@@ -174,43 +178,23 @@ class KernelSession:
             self.reference = min(recent, self._history[-1][1], _GREATEST_DRIFT * self._quickest)
             if math.inf in self._bests:
                 # Until a candidate is timed, the time to beat is twice the untuned kernel's.
-                self.note([(2 * each,) for each in times])
+                self._note([2 * each for each in times])
 
-    def times_to_beat(self) -> list[float]:
+    def _times_to_beat(self) -> list[float]:
         return [each * (self.reference or 1.0) for each in self._bests]
 
-    def is_beaten_by(self, times: Sequence[Sequence[float]]) -> bool:
-        return any(statistics.median(e) < best for e, best in zip(times, self.times_to_beat()))
+    def _note(self, times: Sequence[float]) -> None:
+        relative = [each / (self.reference or 1.0) for each in times]
+        self._bests = list(map(min, self._bests, relative))
 
-    def note(self, times: Sequence[Sequence[float]]) -> None:
-        medians = [statistics.median(each) / (self.reference or 1.0) for each in times]
-        self._bests = list(map(min, self._bests, medians))
-
-    def paces(self, with_untuned: bool) -> list[float]:
-        """The best time known at each size, which a hopeless candidate is far behind."""
-        return list(map(min, self.leaders, self._untuned_latest)) if with_untuned else self.leaders
-
-    def limits(self, paces: Sequence[float], cutoff: float) -> list[float]:
+    def _limits(self, paces: Sequence[float], cutoff: float) -> list[float]:
         """The seconds after which a checked run is cut short at each size."""
         if cutoff == math.inf:
             return [math.inf] * len(paces)
         return [
             min(cutoff * (pace + _NEGLIGIBLE_SECONDS), self.timeout + 2 * untuned)
-            for pace, untuned in zip(paces, self.untuned_firsts)
+            for pace, untuned in zip(paces, self._untuned_firsts)
         ]
-
-    def bounds(
-        self,
-        runs: Mapping[int, Run],
-        paces: Sequence[float],
-        cutoff: float,
-        limits: Sequence[float],
-    ) -> dict[Any, tuple[float]]:
-        """The timings of a candidate that was cut short. It trails as far where it never ran."""
-        return {
-            sizes: (runs[i].seconds if i in runs else min(cutoff * paces[i], limits[i]),)
-            for i, sizes in enumerate(self.workload.tuning_sizes)
-        }
 
     def _distrust(self, worker: Worker, error: Exception) -> None:
         worker.stop()
