@@ -1,6 +1,6 @@
 """ONNX operators as tensor expressions. To add one, write a function under `@converts`."""
 
-from metaschedule.models.onnx.operators import (
+from metaschedule.models.onnx.operators import (  # noqa: F401
     elementwise,
     indexing,
     layers,
@@ -10,6 +10,4 @@ from metaschedule.models.onnx.operators import (
 )
 from metaschedule.models.onnx.operators.context import CONVERTERS
 
-__all__ = [
-    "CONVERTERS", "elementwise", "indexing", "layers", "movement", "quantization", "reductions",
-]  # fmt: skip
+__all__ = ["CONVERTERS"]

@@ -11,13 +11,7 @@ from typing import Any
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.nodes import is_float
-from metaschedule.models.onnx.operators.context import (
-    CONVERTERS,
-    OnnxContext,
-    converts,
-    dtype_of,
-    single,
-)
+from metaschedule.models.onnx.operators.context import OnnxContext, converts, dtype_of, single
 from metaschedule.models.stages import accurate, elementwise
 from metaschedule.models.stages.context import Context, Unsupported, scalar
 
@@ -109,14 +103,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _converter(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    def convert(context: Context, *operands: Tensor, **attributes: Any) -> Tensor:
-        return context.map(functools.partial(function, **attributes), *operands)
-
-    return convert
-
-
-CONVERTERS.update({name: _converter(function) for name, function in _FUNCTIONS.items()})
+@converts(*_FUNCTIONS)
+def apply(context: Context, *operands: Tensor, **attributes: Any) -> Tensor:
+    return context.map(functools.partial(_FUNCTIONS[context.operator], **attributes), *operands)
 
 
 @converts("CastLike")
