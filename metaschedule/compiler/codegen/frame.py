@@ -30,6 +30,7 @@ OUT_OF_MEMORY, NEGATIVE_SIZE = 1, 2
 # On a GPU. The driver's own code is added to the first.
 DRIVER_ERROR, EMULATOR_FAULT, TOO_MANY_BLOCKS = 0x1000000, 0x2000000, 0x2000001
 Counters: TypeAlias = dict[Var, Value | int]
+_Task: TypeAlias = Callable[["Frame", Value, Counters], None]
 _SPARE_BYTES = 512  # the widest vector
 _SLOTS, _SCRATCH, _STATUS, _CAPTURED = range(4)  # the cells of a task's frame
 ZEROS, NULL = Value("@zeros", "ptr"), Value("null", "ptr")
@@ -152,13 +153,7 @@ class Frame:
         function = self.fn.here("load ptr, ptr %pool", "ptr")
         return self.fn.here(f"call ptr {function.text}(ptr %pool, {as_value(size)})", "ptr")
 
-    def launch(
-        self,
-        count: Value | int,
-        threads: int,
-        counters: Counters,
-        body: Callable[[Frame, Value, Counters], None],
-    ) -> None:
+    def launch(self, count: Value | int, threads: int, counters: Counters, body: _Task) -> None:
         """Run `body(frame, index, counters)` for each index below `count`, on the pool."""
         captured = [var for var, value in counters.items() if isinstance(value, Value)]
         self.module.tasks += 1

@@ -7,7 +7,7 @@ neighbours into vectors from that.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from metaschedule.compiler.codegen import arithmetic
 from metaschedule.compiler.codegen.expressions import Expressions, form_of, layout
@@ -22,16 +22,30 @@ from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Load, Node
 from metaschedule.compiler.plan.nest import Level
 
+Guards = Sequence[Linear]
+Values = list[Value]
+Body = Callable[[bool], Values]
+
 
 class ThreadExpressions(Expressions):
     frame: DeviceFrame
 
-    def hold_throughout(self, guards: Sequence[Linear], levels: Sequence[Level]) -> Value:
-        """Whether the guards hold at every step of these levels. False if that cannot be told."""
-        worst = [extreme(guard, levels, best=False) for guard in guards]
-        return FALSE if None in worst else self.all_hold(filter(None, worst))
+    def by_guards(
+        self, settled: Guards, cutting: Guards, levels: Sequence[Level], body: Body, idle: Values
+    ) -> Values:
+        """`body(at_edge)`, or `idle` where a guard fails that is `settled` outside the `levels`.
 
-    def may_hold(self, guards: Sequence[Linear], levels: Sequence[Level]) -> Value:
+        The code is at an edge unless the `cutting` guards are sure to hold at all of their steps.
+        """
+
+        def versions() -> Values:
+            worst = [extreme(guard, levels, best=False) for guard in cutting]
+            inside = FALSE if None in worst else self.all_hold(filter(None, worst))
+            return self.fn.branch(inside, lambda: body(False), lambda: body(True))
+
+        return self.fn.branch(self.all_hold(settled), versions, lambda: idle)
+
+    def may_hold(self, guards: Guards, levels: Sequence[Level]) -> Value:
         return self.all_hold(filter(None, [extreme(each, levels, best=True) for each in guards]))
 
     def store(self, access: Load, value: Value) -> None:

@@ -135,16 +135,17 @@ class NestWriter(BoundNest):
         """Carry the accumulators through `body` over a level. For `inner`, see `blocked.loop`."""
         frame, fn, var, (low, high, _) = self.frame, self.fn, self.nest.levels[depth].var, limits
         group = self.nest.before.get(depth + 1, ())
-        pipeline = Pipeline(frame, [self._children[each] for each in group], counters, var, limits)
+        copies = [self._children[each] for each in group]
+        pipeline = Pipeline(frame, copies, lambda step: counters | {var: step}, limits)
 
         def turn(step: Value, carried: list[Value]) -> list[Value]:
             with pipeline.turn(step):
-                return body(counters | {var: step}, carried)
+                return body(pipeline.at(step), carried)
 
         with pipeline.running(), frame.repeating():
             if unrolled and isinstance(low, int) and isinstance(high, int):
                 for step in range(low, high):
-                    accumulators = body(counters | {var: step}, accumulators)
+                    accumulators = body(pipeline.at(step), accumulators)
                 return accumulators
             if inner is None:
                 return fn.loop(low, high, turn, accumulators)
@@ -217,13 +218,11 @@ class _Reduction:
         accumulators = self._reduce(_Place(nest.kernel, counters, guards, wide), starts)
 
         guards = self.spatial
-        if crossing := frame.launched.crossings.get(nest):
+        if nest in frame.launched.crossings:
             levels = across(nest.levels)
             guards = [*guards, Linear(0, {level.var: -1 for level in levels if level.reduces})]
             is_first = ThreadExpressions(frame, counters).may_hold(guards, self.tile.levels)
-            accumulators = threads.combine_across(
-                frame, self.reducer, levels, crossing, accumulators, is_first
-            )
+            accumulators = threads.combine_across(frame, nest, accumulators, is_first)
         accumulators = [
             arithmetic.cast(fn, fn.unpack(each)[self.reducer.pick], body.dtype)
             for each in accumulators
@@ -246,24 +245,17 @@ class _Reduction:
             return blocked.add_block(fn, accumulators, narrow)
         if depth < self.nest.floor:
             return self._level(place, accumulators)
-
-        def go_on(guards: list[Linear], at_edge: bool) -> list[Value]:
-            return self._level(place._replace(guards=guards, rare=rare or at_edge), accumulators)
-
         e, levels = ThreadExpressions(self.frame, counters), [*steps, *self.tile.levels]
         looping = {level.var for level in steps if level.kind not in UNROLLED}
         closed = [g for g in guards if {each.var for each in levels}.isdisjoint(g.variables())]
         left = [guard for guard in guards if guard not in closed]
         cutting = [] if rare else [guard for guard in left if looping.isdisjoint(guard.variables())]
-        return fn.branch(
-            e.all_hold(closed),
-            lambda: fn.branch(
-                e.hold_throughout(cutting, levels),
-                lambda: go_on([guard for guard in left if guard not in cutting], at_edge=False),
-                lambda: go_on(left, at_edge=True),
-            ),
-            lambda: accumulators,
-        )
+
+        def go_on(at_edge: bool) -> list[Value]:
+            own = left if at_edge else [guard for guard in left if guard not in cutting]
+            return self._level(place._replace(guards=own, rare=rare or at_edge), accumulators)
+
+        return e.by_guards(closed, cutting, levels, go_on, accumulators)
 
     def _level(self, place: _Place, accumulators: list[Value]) -> list[Value]:
         depth, counters, guards, wide, rare = place
@@ -272,7 +264,7 @@ class _Reduction:
             return self._update(place, accumulators)
         level, rest = nest.levels[depth], launches.steps_of(nest.levels[depth + 1 :])
         if self.product and level.kind == "mma.steps":
-            return products.update(writer, self.product, counters, guards, accumulators)
+            return products.update(writer, counters, guards, accumulators)
         in_blocks, hosts = wide and blocked.is_block(rest), depth < nest.floor
         if not launches.steps_of([level]):
             writer.run_before(depth + 1, counters)

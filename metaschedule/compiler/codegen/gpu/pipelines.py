@@ -13,28 +13,24 @@ as many turns ahead as it has further stages.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import Value, as_value
 from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.limits import Limits
-from metaschedule.compiler.ir.nodes import Var
+
+_AtStep = Callable[[Value | int], Counters]
 
 
 class Pipeline:
-    """For a loop over `var`, with `children` at the start of each turn."""
+    """For a loop with `children` at the start of each turn. `at(step)` gives their counters."""
 
     def __init__(
-        self,
-        frame: DeviceFrame,
-        children: Sequence[BoundNest],
-        counters: Counters,
-        var: Var,
-        limits: Limits,
+        self, frame: DeviceFrame, children: Sequence[BoundNest], at: _AtStep, limits: Limits
     ) -> None:
-        self.frame, self.fn, self.counters, self.var = frame, frame.fn, counters, var
+        self.frame, self.fn, self.at = frame, frame.fn, at
         self.low, self.high, launch = limits.low, as_value(limits.high), frame.launched
         self.doubled = [each for each in children if each.nest in launch.doubled]
         self.staged = [each for each in children if each.nest in launch.stages]
@@ -55,7 +51,7 @@ class Pipeline:
             return
         following = self.fn.binary("add", step, 1)
         more = self._exists(following)
-        ahead = [copy.fetch(self._at(following), more) for copy in self.doubled]
+        ahead = [copy.fetch(self.at(following), more) for copy in self.doubled]
         self._start(step, self.stages - 1)
         self._use([*self.doubled, *self.staged], step)
         yield
@@ -67,7 +63,7 @@ class Pipeline:
             self.frame.barrier()
         for distance in range(self.stages - 1):
             self._start(as_value(self.low), distance)
-        self._fill(as_value(self.low), [copy.fetch(self._at(self.low)) for copy in self.doubled])
+        self._fill(as_value(self.low), [copy.fetch(self.at(self.low)) for copy in self.doubled])
         self._meet()
 
     def _start(self, step: Value, distance: int) -> None:
@@ -76,13 +72,13 @@ class Pipeline:
             later = self.fn.binary("add", step, distance)
             self._use(self.staged, later)
             for copy in self.staged:
-                copy.start(self._at(later), self._exists(later))
+                copy.start(self.at(later), self._exists(later))
             self.frame.commit()
 
     def _fill(self, step: Value, values: list[list[Value]]) -> None:
         for copy, own in zip(self.doubled, values):
             self._use([copy], step)
-            copy.put(self._at(step), own)
+            copy.put(self.at(step), own)
 
     def _meet(self) -> None:
         if self.staged:
@@ -96,6 +92,3 @@ class Pipeline:
 
     def _exists(self, step: Value) -> Value:
         return self.fn.compare("lt", step, self.high)
-
-    def _at(self, step: Value | int) -> Counters:
-        return self.counters | {self.var: step}

@@ -26,13 +26,10 @@ _WORD = "uint32"
 
 
 def update(
-    writer: BoundNest,
-    product: Product,
-    counters: Counters,
-    guards: list[Linear],
-    accumulators: list[Value],
+    writer: BoundNest, counters: Counters, guards: list[Linear], accumulators: list[Value]
 ) -> list[Value]:
     """The steps at which one of the `guards` fails add nothing."""
+    product = writer.frame.launched.products[writer.nest]
     frame, fn, points, levels = writer.frame, writer.fn, writer.tile.points, product.levels
     row, column = levels["mma.rows"][0].var, levels["mma.columns"][0].var
     corners = [point for point in points if not point[row] and not point[column]]

@@ -12,9 +12,8 @@ from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import Function, Value, as_value, constant
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, is_float
-from metaschedule.compiler.ir.reducers import Reducer
-from metaschedule.compiler.plan.gpu.launches import Crossing
-from metaschedule.compiler.plan.nest import Level
+from metaschedule.compiler.plan.gpu.thread_groups import across
+from metaschedule.compiler.plan.nest import Level, Nest
 
 
 def digits(
@@ -44,15 +43,12 @@ def digits(
 
 
 def combine_across(
-    frame: DeviceFrame,
-    reducer: Reducer,
-    levels: Sequence[Level],
-    crossing: Crossing,
-    accumulators: list[Value],
-    is_first: Value,
+    frame: DeviceFrame, nest: Nest, accumulators: list[Value], is_first: Value
 ) -> list[Value]:
-    """Among threads that differ only in the reducing `levels`. The first gets the result."""
-    fn, (group, partners, exchange) = frame.fn, crossing
+    """Among threads that differ only in the nest's reducing loops. The first gets the result."""
+    fn, reducer, levels = frame.fn, nest.block.reducer, across(nest.levels)
+    assert reducer is not None
+    group, partners, exchange = frame.launched.crossings[nest]
     for shift in reversed(range(group.bit_length() - 1)):
         others = [
             each_part(fn, functools.partial(_shuffled, frame, 1 << shift), each)
