@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from metaschedule.compiler.codegen.arithmetic import cast
 from metaschedule.compiler.codegen.entry import Lowered
-from metaschedule.compiler.codegen.frame import DRIVER_ERROR, TOO_MANY_BLOCKS
+from metaschedule.compiler.codegen.frame import DRIVER_ERROR, NULL, TOO_MANY_BLOCKS
+from metaschedule.compiler.codegen.function import Function, Value, constant
+from metaschedule.compiler.codegen.templates import render
 from metaschedule.compiler.ir.arg_info import ArgInfo, ScalarInfo, TensorInfo
-from metaschedule.compiler.ir.dtypes import DTYPES
+from metaschedule.compiler.ir.dtypes import DTYPES, in_memory
+from metaschedule.compiler.ir.nodes import INDEX, is_float
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.kernel import status_messages
 from metaschedule.compiler.runtime.pool import Options
-from metaschedule.compiler.target import ISAS, Target
+from metaschedule.compiler.target import Target
 from metaschedule.core.digest import digest
 from metaschedule.core.runtime import Runtime
-from metaschedule.models.deploy.cpu_check import PLAIN, cpu_check
+from metaschedule.models.deploy.cpu_check import cpu_check
 
 HEADER_START = "/* Written by metaschedule"
-_ON_GPU = f"""
-
-   Arrays are in the GPU's memory, aligned to 16 bytes. A function starts its work on `stream`, a
-   CUstream or cudaStream_t, in the current context. A status from {DRIVER_ERROR:#x} on is that plus
-   the driver's CUresult, and {TOO_MANY_BLOCKS:#x} means more blocks than a GPU can launch."""
 _LONGEST_NAME = 60
 _UNSUPPORTED_CPU = -1
 
@@ -46,30 +45,17 @@ def identifiers(prefix: str, names: Iterable[str]) -> list[str]:
 
 def header(functions: Mapping[str, Workload], target: Target, streams: bool) -> str:
     """With `streams`, the functions run on a GPU."""
-    guard = f"METASCHEDULE_{digest([[name, each.key] for name, each in functions.items()]).upper()}"
-    declarations = "\n".join(_declaration(name, each, streams) for name, each in functions.items())
-    return f"""{HEADER_START} for {_comment(str(target))}.
-
-   Arrays are contiguous and row-major, and an output must overlap no other argument.
-   A float16 or bfloat16 is its 16 bits, and a bool is a byte that holds 0 or 1.
-   Each function gives 0 on success, and {_UNSUPPORTED_CPU} on a CPU that lacks its instructions.
-   It may be called from several threads.{_ON_GPU * streams} */
-#ifndef {guard}
-#define {guard}
-
-#include <stdint.h>
-
-#ifdef __cplusplus
-extern "C" {{
-#endif
-
-{declarations}
-#ifdef __cplusplus
-}}
-#endif
-
-#endif
-"""
+    return render(
+        __package__,
+        "header.h",
+        start=f"{HEADER_START} for {_comment(str(target))}",
+        guard=digest([[name, each.key] for name, each in functions.items()]).upper(),
+        functions=[(name, _notes(each), _in_c(each)) for name, each in functions.items()],
+        streams=streams,
+        unsupported_cpu=_UNSUPPORTED_CPU,
+        driver_error=hex(DRIVER_ERROR),
+        too_many_blocks=hex(TOO_MANY_BLOCKS),
+    )
 
 
 def wrapper(
@@ -79,44 +65,32 @@ def wrapper(
 
     With `streams` it passes on a last argument of its own, and else it goes through the pool.
     """
-    parameters = _parameters(workload)
-    names = [info.name for info in parameters]
-    lines, cells = [], []
-    for position, info in enumerate(parameters):
-        kind, value = _llvm_type(info), f"%a{position}"
-        wide = {"ptr": "ptr", "float": "double", "double": "double"}.get(kind, "i64")
-        if kind != wide:
-            signed = DTYPES[info.dtype].kind == "signed"
-            widen = "fpext" if kind == "float" else "sext" if signed else "zext"
-            lines.append(f"%w{position} = {widen} {kind} {value} to {wide}")
-            value = f"%w{position}"
-        cells.append(f"{wide} {value}")
-    sizes = [cells[names.index(name)] for name in workload.size_names]
-    cells = [*cells[: len(workload.args_info)], *sizes, *["ptr null"] * len(code.prepared)]
-    for index, cell in enumerate(cells):
-        lines += [f"%c{index} = getelementptr i64, ptr %slots, i64 {index}"]
-        lines += [f"store {cell}, ptr %c{index}"]
-    listed = ", ".join(f"{_llvm_type(info)} %a{i}" for i, info in enumerate(parameters))
-    call = f"@metaschedule_call(ptr @{symbol}, ptr %slots, ptr @options)"
-    if streams:
-        listed, call = f"{listed}, ptr %stream", f"@{symbol}(ptr %stream, ptr %slots)"
-    options, body = Options.of(runtime), "\n  ".join(lines)
+    fn, options = Function({}), Options.of(runtime)
+    given = {
+        info.name: Value(f"%a{n}", "ptr" if isinstance(info, TensorInfo) else in_memory(info.dtype))
+        for n, info in enumerate(_parameters(workload))
+    }
+
+    def cell(name: str) -> Value:
+        value = given[name]
+        wide = "float64" if is_float(value.dtype) else INDEX
+        return value if value.dtype == "ptr" else cast(fn, value, wide)
+
+    def run() -> Value:
+        names = [*(info.name for info in workload.args_info), *workload.size_names]
+        slots = fn.table([*map(cell, names), *[NULL] * len(code.prepared)])
+        direct = f"@{symbol}(ptr %stream, {slots})"
+        pooled = f"@metaschedule_call(ptr @{symbol}, {slots}, ptr @options)"
+        return fn.here(f"call i32 {direct if streams else pooled}", "int32")
+
+    suffices = fn.here("call i1 @cpu_suffices()", "bool")
+    status = fn.choose(suffices, run, constant(_UNSUPPORTED_CPU, "int32"))
+    listed = ", ".join([*map(str, given.values()), *["ptr %stream"] * streams])
     return f"""{cpu_check(code.host.isa, code.features)}
 @options = private constant [3 x i64] [i64 {options.pin}, i64 {options.spin_us}, i64 0]
 declare i32 @{symbol}(ptr, ptr)
 declare i32 @metaschedule_call(ptr, ptr, ptr)
-define i32 @{function}({listed}) {PLAIN[ISAS[code.host.isa].arch]} {{
-  %slots = alloca [{len(cells)} x i64]
-  %suffices = call i1 @cpu_suffices()
-  br i1 %suffices, label %run, label %refuse
-refuse:
-  ret i32 {_UNSUPPORTED_CPU}
-run:
-  {body}
-  %status = call i32 {call}
-  ret i32 %status
-}}
-"""
+{fn.finish(f"i32 @{function}({listed})", f"ret {status}")}"""
 
 
 def _parameters(workload: Workload) -> list[ArgInfo]:
@@ -126,26 +100,20 @@ def _parameters(workload: Workload) -> list[ArgInfo]:
     return [*workload.args_info, *sizes]
 
 
-def _declaration(function: str, workload: Workload, streams: bool) -> str:
+def _in_c(workload: Workload) -> Iterator[str]:
+    """The declarations of the parameters."""
     parameters, inputs = _parameters(workload), len(workload._signature.inputs)
-    listed = []
-    for position, name in enumerate(identifiers("arg_", [info.name for info in parameters])):
-        info = parameters[position]
-        kind = DTYPES[info.dtype].c
-        if isinstance(info, TensorInfo):
-            listed.append(f"{'const ' * (position < inputs)}{kind} *{name}")
-        else:
-            listed.append(f"{kind} {name}")
-    listed += ["void *stream"] * streams
-    notes = [repr(workload), *(f"{k}: {text}" for k, text in status_messages(workload).items())]
-    comment = "\n   ".join(map(_comment, notes))
-    return f"/* {comment} */\nint32_t {function}({', '.join(listed)});\n"
+    names = identifiers("arg_", [info.name for info in parameters])
+    for position, (info, name) in enumerate(zip(parameters, names)):
+        kind, const = DTYPES[info.dtype].c, "const " if position < inputs else ""
+        yield f"{const}{kind} *{name}" if isinstance(info, TensorInfo) else f"{kind} {name}"
+
+
+def _notes(workload: Workload) -> list[str]:
+    statuses = [f"{status}: {text}" for status, text in status_messages(workload).items()]
+    return [_comment(each) for each in (repr(workload), *statuses)]
 
 
 def _comment(text: str) -> str:
     """Text that can neither end a comment nor join lines."""
     return re.sub(r"[^\w ()\[\],:.=+*/%<>'-]|(?<=\*)/|(?<=/)\*", "_", text, flags=re.ASCII)
-
-
-def _llvm_type(info: ArgInfo) -> str:
-    return "ptr" if isinstance(info, TensorInfo) else DTYPES[info.dtype].llvm
