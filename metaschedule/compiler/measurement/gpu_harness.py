@@ -66,14 +66,16 @@ class GpuLoaded:
             self._run(self.entry, slots)
         return launcher.time(self._workload, self.entry, slots, number)
 
-    def check(self, case: Case, slots: bytes, limit: float = math.inf) -> Run:
+    def check(
+        self, case: Case, slots: bytes, limit: float = math.inf, examine: bool = False
+    ) -> Run:
         """The first run also assembles the code, so a second one gives the time."""
         case.poison()
         poisons = ctypes.c_bool.from_address(self._library.addresses["kernel_poisons"])
         poisons.value = True  # or its scratch may still hold another candidate's right values
         self._run(self.entry, slots)
         poisons.value = False
-        case.verify()
+        case.verify(examine)
         return Run(self.time(slots, 1), True)
 
     def _run(self, entry: int, slots: bytes) -> None:

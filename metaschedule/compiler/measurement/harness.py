@@ -12,13 +12,11 @@ from typing import Any
 
 from metaschedule.compiler.codegen.entry import lower
 from metaschedule.compiler.ir.workload import Workload
-from metaschedule.compiler.measurement import cases
 from metaschedule.compiler.measurement.builder import measurable, prepared_sizes
 from metaschedule.compiler.measurement.cases import Case, Guarded, Named, Run, WrongResult, reused
 from metaschedule.compiler.measurement.eviction import evict
 from metaschedule.compiler.measurement.gpu_harness import GpuCase, GpuLoaded
 from metaschedule.compiler.measurement.inputs import require_room, tuning_points
-from metaschedule.compiler.measurement.tolerance import Unexamined
 from metaschedule.compiler.measurement.watchdog import watchdog
 from metaschedule.compiler.runtime import pool
 from metaschedule.compiler.runtime.kernel import failure
@@ -77,7 +75,9 @@ class Loaded:
             total += self._run(self.entry, slots, awake, 1)
         return total / number
 
-    def check(self, case: Case, slots: bytes, limit: float = math.inf) -> Run:
+    def check(
+        self, case: Case, slots: bytes, limit: float = math.inf, examine: bool = False
+    ) -> Run:
         """Run on poisoned outputs and scratch, and cut the run short after `limit` seconds."""
         if self._report:  # the timer cannot jump out of the stacks of the emulator's fibers
             limit = math.inf
@@ -85,7 +85,7 @@ class Loaded:
             case.poison()
             run = self._watched(self.entry, slots, allowed)
             if not run.cut:
-                case.verify()
+                case.verify(examine)
                 return run
             for (memory, _), expected in zip(case.outputs, case.expected):
                 memory.check(expected.name)
@@ -171,20 +171,12 @@ class Harness:
             require_features(lowered.features)
             self.untuned = self.load(measurable(lowered), {})
             for case, slots in zip(self.cases, self.untuned.slots):
-                self.untuned_seconds.append(_examined(self.untuned, case, slots).seconds)
+                self.untuned_seconds.append(self.untuned.check(case, slots, examine=True).seconds)
                 pairs = zip(case.expected, case.outputs)
                 case.expected[:] = [each.completed(output) for each, (_, output) in pairs]
 
     def load(self, code: bytes, spare: dict[Any, Guarded]) -> Loaded | GpuLoaded:
         return self._loaded(code, self.workload, self.cases, spare)
-
-
-def _examined(kernel: Loaded | GpuLoaded, case: Case, slots: bytes) -> Run:
-    while True:
-        try:
-            return kernel.check(case, slots)
-        except Unexamined:
-            cases.examine_doubtful()
 
 
 _RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

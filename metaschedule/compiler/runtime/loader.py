@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import struct
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from metaschedule.compiler.codegen.objects import machine
 from metaschedule.compiler.llvm import llvm
@@ -22,7 +22,7 @@ _SYMBOL_TABLE = 2
 class Library:
     """Loaded code. `addresses` has its exported symbols, which last as long as this object.
 
-    The functions in `on_close` are called just before that.
+    What is pushed on the stack `on_close` is called just before it is unloaded.
     """
 
     def __init__(self, code: bytes) -> None:
@@ -44,15 +44,10 @@ class Library:
         except RuntimeError as error:
             raise BuildError(f"cannot load a kernel: {error}") from None
         self.addresses: dict[str, int] = {name: tracker[name] for name in symbols if symbols[name]}
-        self.on_close: list[Callable[[], None]] = []
-        weakref.finalize(self, _unload, tracker, linker, self.on_close).atexit = False
-
-
-def _unload(tracker: Any, linker: Any, first: list[Callable[[], None]]) -> None:
-    for each in first:
-        each()
-    tracker.close()
-    linker.close()
+        self.on_close = contextlib.ExitStack()
+        self.on_close.callback(linker.close)
+        self.on_close.callback(tracker.close)
+        weakref.finalize(self, self.on_close.close).atexit = False
 
 
 @functools.cache

@@ -82,7 +82,7 @@ def _captured(calls: Callable[[], None], stream: int) -> Iterator[Callable[[], N
 
 def unload_with(library: Library, symbol: str) -> None:
     """Have the GPU's code leave with the host's."""
-    library.on_close.append(functools.partial(_unload, library.addresses[f"{symbol}_library"]))
+    library.on_close.callback(_unload, library.addresses[f"{symbol}_library"])
 
 
 def _unload(cell: int) -> None:
