@@ -15,6 +15,7 @@ from metaschedule.compiler.codegen.function import Function, Value, constant, ty
 from metaschedule.compiler.codegen.gpu import frame
 from metaschedule.compiler.codegen.gpu.frame import DeviceFunction
 from metaschedule.compiler.codegen.objects import text_constant
+from metaschedule.compiler.codegen.templates import render
 from metaschedule.compiler.intrinsics.nvidia import MMA, Mma
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, is_float
 from metaschedule.compiler.plan.kinds import LOCAL, SHARED
@@ -32,7 +33,7 @@ _UNWATCHED, _IN_BLOCK, _IN_GRID = range(3)  # who could race on a buffer
 
 
 def definitions(functions: Sequence[DeviceFunction]) -> str:
-    lines = [line for each in functions for line in (_watched(each.text), *_record(each))]
+    lines = [line for each in functions for line in (_watched(each.text), _record(each))]
     launches = [each.launch for each in functions]
     if any(each.products or each.stages for each in launches):
         used = dict.fromkeys(e.instruction for each in launches for e in each.products.values())
@@ -76,33 +77,16 @@ def _watched(text: str) -> str:
     return re.sub(r" addrspace\(\d\)", "", text).replace("addrspacecast", "bitcast")
 
 
-def _record(function: DeviceFunction) -> list[str]:
-    name, launch = function.name, function.launch
-    lines, buffers = [f"define internal void @{name}.start(ptr %given) {{"], []
-    for place, value in enumerate(function.parameters.values()):
-        lines.append(f"%at{place} = getelementptr ptr, ptr %given, i64 {place}")
-        lines.append(f"%cell{place} = load ptr, ptr %at{place}")
-        lines.append(f"{value.text} = load {value.type}, ptr %cell{place}")
-    arguments = ", ".join(map(str, function.parameters.values()))
-    lines += f"call void @{name}({arguments})", "ret void }"
-    for number, (storage, written) in enumerate(function.buffers.items()):
+def _record(function: DeviceFunction) -> str:
+    """What the emulator needs to launch a function, and to watch its buffers."""
+    buffers = []
+    for storage, written in function.buffers.items():
         rivals = _IN_GRID if written and storage.scope is not LOCAL else _UNWATCHED
         rivals = _IN_BLOCK if storage.scope is SHARED else rivals
-        lines.append(text_constant(f"@{name}.{number}", storage.name))
-        item = ITEM_BYTES[storage.dtype]
-        buffers.append(f"%Buffer {{ ptr @{name}.{number}, i64 {item}, i64 {rivals} }}")
-    table = f"[{len(buffers)} x %Buffer] [{', '.join(buffers)}]"
-    stack = _STACK_BYTES + launch.local_bytes + len(function.text) // 64 * 16
-    fields = (
-        f"ptr @{name}.start, i64 {launch.threads}, i64 {launch.shared_bytes}, i64 {stack}, "
-        f"i64 {len(buffers)}, ptr @{name}.buffers, ptr @{name}.name"
-    )
-    return [
-        *lines,
-        text_constant(f"@{name}.name", launch.root.block.name),
-        f"@{name}.buffers = private constant {table}",
-        f"@{name}.record = private constant %Record {{ {fields} }}",
-    ]
+        buffers.append((storage.name, ITEM_BYTES[storage.dtype], rivals))
+    stack = _STACK_BYTES + function.launch.local_bytes + len(function.text) // 64 * 16
+    values = {"function": function, "buffers": buffers, "stack": stack, "c_string": text_constant}
+    return render(__package__, "emulator_record.ll", **values)
 
 
 def _instruction(mma: Mma) -> str:
