@@ -214,7 +214,7 @@ class Expressions:
 
     def _compute(self, node: Node) -> Value:
         if isinstance(node, Load):
-            return arithmetic.cast(self.fn, self._load(node), node.dtype)
+            return arithmetic.cast(self.fn, self._fetch(node, self._mask_for(node)), node.dtype)
         assert isinstance(node, Op)
         if node.name == "select":
             return self._select(*node.args)
@@ -252,9 +252,6 @@ class Expressions:
         dtype = f"uint{8 * count * nodes.ITEM_BYTES[address.dtype]}"
         whole = Address(address.pointer, dtype, address.step // count)
         return memory.load(self.frame, whole, self._mask_for(loads[0]), self.lanes)
-
-    def _load(self, access: Load) -> Value:
-        return self._fetch(access, self._mask_for(access))
 
     def _mask_for(self, access: Load) -> Mask:
         mask = self._path or (None if self.guards else self.everywhere)

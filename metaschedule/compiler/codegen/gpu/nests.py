@@ -16,7 +16,7 @@ from metaschedule.compiler.codegen.frame import Counters
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value
 from metaschedule.compiler.codegen.gpu import products, threads
 from metaschedule.compiler.codegen.gpu.bound_nest import BoundNest
-from metaschedule.compiler.codegen.gpu.expressions import ThreadExpressions, is_safe
+from metaschedule.compiler.codegen.gpu.expressions import Guards, ThreadExpressions, Values, is_safe
 from metaschedule.compiler.codegen.gpu.frame import DeviceFrame
 from metaschedule.compiler.codegen.gpu.pipelines import Pipeline
 from metaschedule.compiler.codegen.limits import Limits, axes_of, loop_limits
@@ -31,7 +31,7 @@ from metaschedule.compiler.plan.nest import Level, Nest
 from metaschedule.compiler.plan.state import total
 from metaschedule.compiler.plan.text import resolve
 
-Body: TypeAlias = Callable[[Counters, list[Value]], list[Value]]
+Body: TypeAlias = Callable[[Counters, Values], Values]
 
 
 class NestWriter(BoundNest):
@@ -46,7 +46,7 @@ class NestWriter(BoundNest):
             for child in group
         }
 
-    def emit(self, counters: Counters, active: Sequence[Linear] = ()) -> None:
+    def emit(self, counters: Counters, active: Guards = ()) -> None:
         """`active` fails in the threads that have no part in the nests around this one."""
         if launches.fetched(self.nest, self.frame.launched.threads):
             return self.put(counters, self.fetch(counters))
@@ -73,9 +73,7 @@ class NestWriter(BoundNest):
         fn.loop(0, turns if whole.terms else -(-whole.offset // count), take)
         self._run_children(self.nest.after.get(0, ()), counters, after=True)
 
-    def _inside(
-        self, depth: int, counters: Counters, guards: list[Linear], active: Sequence[Linear]
-    ) -> None:
+    def _inside(self, depth: int, counters: Counters, guards: list[Linear], active: Guards) -> None:
         """All that runs inside the first `depth` levels, where `guards` are still undecided."""
         nest, e = self.nest, ThreadExpressions(self.frame, counters)
         self.run_before(depth, counters)
@@ -91,9 +89,7 @@ class NestWriter(BoundNest):
         nest, launch = self.nest, self.frame.launched
         return depth < nest.floor or nest in launch.crossings or nest in launch.products
 
-    def _level(
-        self, depth: int, counters: Counters, guards: list[Linear], active: Sequence[Linear]
-    ) -> None:
+    def _level(self, depth: int, counters: Counters, guards: list[Linear], active: Guards) -> None:
         nest = self.nest
         if depth == nest.kernel:
             guards = [*guards, *active]
@@ -107,7 +103,7 @@ class NestWriter(BoundNest):
             return self._inside(depth + 1, counters, guards, active)
         limits = self.limits(depth, counters, guards, self._is_uniform(depth))
 
-        def body(inside: Counters, _: object) -> list[Value]:
+        def body(inside: Counters, _: object) -> Values:
             self._inside(depth + 1, inside, limits.guards, active)
             return []
 
@@ -128,17 +124,17 @@ class NestWriter(BoundNest):
         limits: Limits,
         counters: Counters,
         body: Body,
-        accumulators: list[Value],
+        accumulators: Values,
         unrolled: bool,
         inner: Sequence[Level] | None = None,
-    ) -> list[Value]:
+    ) -> Values:
         """Carry the accumulators through `body` over a level. For `inner`, see `blocked.loop`."""
         frame, fn, var, (low, high, _) = self.frame, self.fn, self.nest.levels[depth].var, limits
         group = self.nest.before.get(depth + 1, ())
         copies = [self._children[each] for each in group]
         pipeline = Pipeline(frame, copies, lambda step: counters | {var: step}, limits)
 
-        def turn(step: Value, carried: list[Value]) -> list[Value]:
+        def turn(step: Value, carried: Values) -> Values:
             with pipeline.turn(step):
                 return body(pipeline.at(step), carried)
 
@@ -157,11 +153,7 @@ class NestWriter(BoundNest):
         self._run_children(due, counters)
 
     def _run_children(
-        self,
-        group: Sequence[Nest],
-        counters: Counters,
-        active: Sequence[Linear] = (),
-        after: bool = False,
+        self, group: Sequence[Nest], counters: Counters, active: Guards = (), after: bool = False
     ) -> None:
         """Barriers keep shared writes after the earlier reads, and ahead of the later ones."""
         frame = self.frame
@@ -206,7 +198,7 @@ class _Reduction:
         self.reducer = self.nest.block.reducer
         self.product = self.frame.launched.products.get(self.nest)
 
-    def run(self, counters: Counters) -> tuple[list[Value], list[Linear]]:
+    def run(self, counters: Counters) -> tuple[Values, list[Linear]]:
         """The finished values, and the guards on storing them."""
         frame, fn, nest, body = self.frame, self.fn, self.nest, self.writer.body
         wide = self.writer.wide and launches.excess(nest) is not None
@@ -237,7 +229,7 @@ class _Reduction:
 
         return self.tile.map(counters, guards, finished, finish.dtype), guards
 
-    def _reduce(self, place: _Place, accumulators: list[Value]) -> list[Value]:
+    def _reduce(self, place: _Place, accumulators: Values) -> Values:
         depth, counters, guards, wide, rare = place
         fn, steps = self.fn, launches.steps_of(self.nest.levels[depth:])
         if wide and blocked.is_block(steps):
@@ -251,13 +243,13 @@ class _Reduction:
         left = [guard for guard in guards if guard not in closed]
         cutting = [] if rare else [guard for guard in left if looping.isdisjoint(guard.variables())]
 
-        def go_on(at_edge: bool) -> list[Value]:
+        def go_on(at_edge: bool) -> Values:
             own = left if at_edge else [guard for guard in left if guard not in cutting]
             return self._level(place._replace(guards=own, rare=rare or at_edge), accumulators)
 
         return e.by_guards(closed, cutting, levels, go_on, accumulators)
 
-    def _level(self, place: _Place, accumulators: list[Value]) -> list[Value]:
+    def _level(self, place: _Place, accumulators: Values) -> Values:
         depth, counters, guards, wide, rare = place
         nest, writer = self.nest, self.writer
         if depth == len(nest.levels):
@@ -273,7 +265,7 @@ class _Reduction:
         if hosts and limits.high != level.steps:  # the finish may read what is computed inside
             limits = Limits(0, self.fn.intrinsic("smax", as_value(limits.high), 1), guards)
 
-        def body(inside: Counters, carried: list[Value]) -> list[Value]:
+        def body(inside: Counters, carried: Values) -> Values:
             writer.run_before(depth + 1, inside)
             inner = _Place(depth + 1, inside, limits.guards, wide and not in_blocks, rare)
             return self._reduce(inner, carried)
@@ -282,7 +274,7 @@ class _Reduction:
         inner = rest if in_blocks else None
         return writer.loop(depth, limits, counters, body, accumulators, unrolled, inner)
 
-    def _update(self, place: _Place, accumulators: list[Value]) -> list[Value]:
+    def _update(self, place: _Place, accumulators: Values) -> Values:
         e, levels = ThreadExpressions(self.frame, place.counters), self.tile.levels
         e.guards = [(guard, axes_of(guard, levels)) for guard in place.guards]
         masked = any(guard in self.writer.reducing for guard in place.guards)
