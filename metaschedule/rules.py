@@ -84,12 +84,20 @@ class Rule(ScheduleRule):
     """A rule for both the default and the wide space, which gives each option a weight.
 
     The default space draws by the weights, and lacks the options of weight 0. The wide one has
-    all options, with equal odds.
+    all options, with equal odds. A subclass defines `edit`, or `apply` to give several schedules.
     """
 
     def __init__(self, options: RuleOptions | None = None, wide: bool = False) -> None:
         self.options, self.wide = options or RuleOptions(), wide
         self.branches = self.branches or wide
+
+    def apply(self, sch: Schedule, block: Block) -> Sequence[Schedule]:
+        self.edit(sch, block, sch.get(block))
+        return [sch]
+
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        """Change `sch` in place. `info` is `sch.get(block)`."""
+        raise NotImplementedError(f"the rule {self.name} defines neither edit nor apply")
 
     def choose(self, sch: Schedule, name: str, weights: Mapping[_T, float]) -> _T:
         """An option, as a value to branch on."""

@@ -11,13 +11,11 @@ from metaschedule.core import host
 
 @functools.cache
 def cpu_name() -> str:
-
     return str(llvm().get_host_cpu_name())
 
 
 @functools.cache
 def features() -> frozenset[str]:
-
     return frozenset(name for name, present in llvm().get_host_cpu_features().items() if present)
 
 

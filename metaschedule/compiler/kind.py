@@ -17,7 +17,7 @@ from metaschedule.compiler.measurement.runner import KernelSession, runtime_opti
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.schedule.kinds import is_sampler
 from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import _PLUGIN, Instruction, Trace, missing_plugins, needs
+from metaschedule.compiler.schedule.trace import _PLUGIN, Instruction, Trace, missing_plugins
 from metaschedule.compiler.space.trace_space import named_decisions
 from metaschedule.compiler.target import Target, as_target, supported_isas
 from metaschedule.core.candidate import Candidate
@@ -65,8 +65,8 @@ class TensorPrograms(Kind):
     def require_plugins(self, stored: StoredTrace) -> None:
         """Only a sketch that names a plug-in is parsed for this."""
         named = any(mark in stored.sketch for mark in (f'["{_PLUGIN}', '["tensorize"'))
-        if named and (missing := missing_plugins(_instructions(stored.sketch))):
-            raise FormatError(f"it {needs(missing)}")
+        if named and (need := missing_plugins(_instructions(stored.sketch))):
+            raise FormatError(f"it {need}")
 
     def plan(self, candidate: Candidate) -> Plan:
         sch = Schedule(candidate.workload, candidate.target)
@@ -123,9 +123,8 @@ class _Cpu(NamedTuple):
             return "" if target._is_emulated else None
         own = self.target
         alike = (own.mcpu, own.core_kind) == (target.mcpu, target.core_kind)
-        return (
-            "" if alike and target.isa in self.isas and target.num_cores <= own.num_cores else None
-        )
+        fits = alike and target.isa in self.isas and target.num_cores <= own.num_cores
+        return "" if fits else None
 
 
 class _Gpu(NamedTuple):

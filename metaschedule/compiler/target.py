@@ -97,6 +97,7 @@ _LIMITS = dict.fromkeys(_NUMBERS, 2**40) | {"num-cores": MAX_CORES}
 _NAMES = ("kind", "mcpu", "mtriple", "mattr", "isa", "core-kind", "features")
 _STORED_KEYS = ("mcpu", "isa", "core-kind", *_NUMBERS)
 _CPU_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
+_PLAIN_NAME = re.compile(r"[\w+,.-]*", re.ASCII)
 _RUNTIME_KEYS = ("pin", "pinning", "affinity", "spin", "spin-us", "spin-time", "emulate")
 
 
@@ -134,8 +135,7 @@ class Target:
         options = checked_options(split_spec(spec), _NAMES, _LIMITS)
         is_stored = options.keys() - {"kind", "features"} == {*_STORED_KEYS}
         values = _as_stored(options) if is_stored else _completed(options)
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(values)
         for key, fixed in (("vector-bytes", self.vector_bytes), ("registers", self.registers)):
             if options.get(key, fixed) != fixed:
                 raise TargetError(f"{self.isa} has {key}={fixed}. Choose another -isa for that.")
@@ -168,7 +168,7 @@ class Target:
 
     @property
     def _has_own_memory(self) -> bool:
-        return False
+        return self.kind == "cuda" and not self._is_emulated
 
     def _runs_cold(self, weight_bytes: int) -> bool:
         """Whether a model's other layers push each layer's weights out of the caches."""
@@ -212,11 +212,8 @@ def as_target(spec: TargetLike) -> Target:
 
 def supported_isas() -> list[str]:
     """The instruction sets that this machine runs, best first."""
-    return [
-        name
-        for name, isa in ISAS.items()
-        if isa.arch == platform.machine() and host.features().issuperset(isa.features)
-    ]
+    own = {name: isa for name, isa in ISAS.items() if isa.arch == platform.machine()}
+    return [name for name, isa in own.items() if host.features().issuperset(isa.features)]
 
 
 def require_features(features: Collection[str]) -> None:
@@ -337,8 +334,6 @@ def checked_options(
             options[key] = int(value)
             continue
         options[key] = ",".join(map(str, value)) if isinstance(value, list) else value
-        if not isinstance(options[key], str) or not re.fullmatch(
-            r"[\w+,.-]*", options[key], re.ASCII
-        ):
+        if not isinstance(options[key], str) or not _PLAIN_NAME.fullmatch(options[key]):
             raise TargetError(f"{key} must be a plain name, not {value!r:.60}")
     return options

@@ -1,6 +1,6 @@
 """Tensor expressions, spelled as in TVM."""
 
-from metaschedule.compiler.ir.expr import Expr, Tensor
+from metaschedule.compiler.ir.expr import Expr, Tensor, power
 from metaschedule.te.contraction import einsum
 from metaschedule.te.core import (
     abs,
@@ -33,7 +33,6 @@ from metaschedule.te.functions import (
     floor,
     log,
     log1p,
-    power,
     round,
     rsqrt,
     sigmoid,

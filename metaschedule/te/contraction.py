@@ -35,14 +35,13 @@ def einsum(subscripts: str, *operands: Tensor, name: str = "einsum") -> Tensor:
     counts = Counter(label for each in parts for label in each.labels)
     batch = sorted((label for label in counts if label[1:]), key=lambda label: -int(label[1:]))
     result = batch + sorted(label for label, n in counts.items() if n == 1 and label not in batch)
+    what = f"the result of {subscripts!r:.60}"
     if arrow and batch and "..." not in wanted:
-        raise WorkloadError(f"the result of {subscripts!r:.60} needs '...', as its inputs have")
+        raise WorkloadError(f"{what} needs '...', as its inputs have")
     if arrow:
         result = _labels(wanted, len(wanted.replace("...", "")) + len(batch))
     if len(set(result)) < len(result) or not counts.keys() >= set(result):
-        raise WorkloadError(
-            f"the result of {subscripts!r:.60} must name distinct axes of the inputs"
-        )
+        raise WorkloadError(f"{what} must name distinct axes of the inputs")
 
     extents = _extents(parts)
     while others[1:]:

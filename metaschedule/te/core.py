@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import inspect
 import math
 import numbers
@@ -156,21 +155,16 @@ def _stored(
             value = Expr(nodes.cast(value._node, result.stored), Unrounded(value._node))
         if init is not None:
             init = init._substitute(dict(zip(axes, own))) if isinstance(init, Expr) else init
-            value = expr.binary(
-                "add" if result.reducer == "sum" else str(result.reducer), value, init
-            )
+            step = "add" if result.reducer == "sum" else str(result.reducer)
+            value = expr.binary(step, value, init)
         axes, result = own, value
     return _stage(name, dimensions, axes, result)
 
 
 def create_prim_func(arguments: Sequence[Tensor | Expr]) -> Workload:
     """The workload whose outputs are the computed `arguments`, and whose inputs are the others."""
-    inputs, outputs = [], []
-    for each in arguments:
-        if isinstance(each, Tensor) and each._body is not None:
-            outputs.append(each)
-        else:
-            inputs.append(each)
+    outputs = [each for each in arguments if isinstance(each, Tensor) and each._body is not None]
+    inputs = [each for each in arguments if not isinstance(each, Tensor) or each._body is None]
     return Workload(inputs, outputs)
 
 
@@ -224,12 +218,12 @@ def if_then_else(condition: Value, then: Value, otherwise: Value) -> Expr:
 
 def all(*conditions: Value) -> Expr:
     """Whether every condition holds. All of them are evaluated."""
-    return _connect("and", conditions or (True,))
+    return Expr(nodes.joined("and", map(expr.as_condition, conditions or (True,))))
 
 
 def any(*conditions: Value) -> Expr:
     """Whether some condition holds. All of them are evaluated."""
-    return _connect("or", conditions or (False,))
+    return Expr(nodes.joined("or", map(expr.as_condition, conditions or (False,))))
 
 
 def abs(value: Value) -> Expr:
@@ -258,12 +252,6 @@ def _shape(shape: Size | Sequence[Size]) -> tuple[nodes.Node, ...]:
     return dimensions
 
 
-def _connect(name: str, conditions: Sequence[Value]) -> Expr:
-    return Expr(
-        functools.reduce(functools.partial(nodes.op, name), map(expr.as_condition, conditions))
-    )
-
-
 def _stage(
     name: str, shape: tuple[nodes.Node, ...], axes: tuple[nodes.Var, ...], result: Any
 ) -> Tensor:
@@ -287,13 +275,10 @@ def _stage(
 def _extreme(name: str, value: Value, other: Any, axis: Any, where: Any, init: Any) -> Any:
     if (other is None) == (axis is None):
         raise WorkloadError(f"te.{name} takes either a second value or axis=")
-    if axis is not None:
-        return _reduce(name, value, axis, where, init)
     second = other._node if isinstance(other, Expr) else None
-    if isinstance(other, Sequence) or (
-        isinstance(second, expr.ReduceAxis) and second in nodes.variables(expr.as_node(value))
-    ):
-        return _reduce(name, value, other, where, init)  # TVM's positional axis
+    varies = isinstance(second, expr.ReduceAxis) and second in nodes.variables(expr.as_node(value))
+    if axis is not None or varies or isinstance(other, Sequence):  # TVM gives the axis by position
+        return _reduce(name, value, other if axis is None else axis, where, init)
     if where is not None or init is not None:
         raise WorkloadError(
             f"te.{name} takes two values, or axis= with where= and init=. Nest it for more values."

@@ -20,16 +20,10 @@ def _function(name: str) -> Callable[[Value], Expr]:
 
 
 exp, expm1, log, log1p = map(_function, ("exp", "expm1", "log", "log1p"))
-sqrt, tanh, erf, sigmoid, sin, cos = map(
-    _function, ("sqrt", "tanh", "erf", "sigmoid", "sin", "cos")
-)
+sqrt, tanh, erf, sigmoid = map(_function, ("sqrt", "tanh", "erf", "sigmoid"))
+sin, cos = map(_function, ("sin", "cos"))
 floor, ceil, round = map(_function, ROUNDINGS)
 
 
 def rsqrt(value: Value) -> Expr:
     return expr.binary("div", 1, sqrt(value))
-
-
-def power(base: Value, exponent: Value) -> Expr:
-    """`base ** exponent`. A small whole exponent multiplies, and keeps an integer's type."""
-    return expr.power(base, exponent)

@@ -55,10 +55,12 @@ def _scan(x: Tensor, axis: int, blocks: tuple[int, ...], name: str, stored: str 
 
     if not size:
         return stage(length, within, name)
+
+    def whole_block(index: tuple[Expr, ...], block: Any) -> Any:
+        return core.sum(at(x, index, block * size + r), r)
+
     inside = stage(length, within, f"{name}_inside")
-    sums = stage(
-        length // size, lambda at_, b: core.sum(at(x, at_, b * size + r), r), f"{name}_sums"
-    )
+    sums = stage(length // size, whole_block, f"{name}_sums")
     before = _scan(sums, axis, blocks[1:], f"{name}_of_{size}", None)
 
     def total(index: tuple[Expr, ...], i: Any) -> Any:

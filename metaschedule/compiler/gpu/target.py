@@ -9,13 +9,7 @@ from typing import Any, ClassVar
 
 from metaschedule.compiler.gpu import architectures as limits
 from metaschedule.compiler.gpu import driver
-from metaschedule.compiler.gpu.architectures import (
-    ARCHITECTURES,
-    FEATURES,
-    TAGS,
-    Architecture,
-    capability,
-)
+from metaschedule.compiler.gpu.architectures import ARCHITECTURES, FEATURES, TAGS, capability
 from metaschedule.compiler.target import Target, TargetLike, checked_options, split_spec
 from metaschedule.core.errors import TargetError, suggest
 from metaschedule.core.runtime import Runtime
@@ -41,6 +35,8 @@ class CudaTarget(Target):
     """
 
     kind: ClassVar[str] = "cuda"
+    vector_bytes = limits.VECTOR_BYTES
+    registers = limits.REGISTERS_PER_THREAD
     gpu: str
     max_threads_per_block: int
     max_shared_memory_per_block: int
@@ -87,20 +83,12 @@ class CudaTarget(Target):
         return self.mcpu
 
     @property
-    def architecture(self) -> Architecture:
+    def architecture(self) -> limits.Architecture:
         return ARCHITECTURES[self.arch]
 
     @property
     def num_sms(self) -> int:
         return self.num_cores
-
-    @property
-    def vector_bytes(self) -> int:
-        return limits.VECTOR_BYTES
-
-    @property
-    def registers(self) -> int:
-        return limits.REGISTERS_PER_THREAD
 
     @functools.cached_property
     def key(self) -> str:
@@ -116,10 +104,6 @@ class CudaTarget(Target):
     @property
     def _is_emulated(self) -> bool:
         return self.gpu == _EMULATOR
-
-    @property
-    def _has_own_memory(self) -> bool:
-        return not self._is_emulated
 
     def _has(self, feature: str) -> bool:
         return feature in self.features

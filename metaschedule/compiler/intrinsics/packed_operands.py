@@ -47,9 +47,8 @@ def neighbours(parts: Sequence[Node]) -> list[Load] | None:
     first = loads[0]
     if not isinstance(first, Load) or not first.args or len(nodes.loads(first)) > 1:
         return None
-    if first.dtype not in (parts[0].dtype, "int8", "uint8") or (
-        first.dtype != parts[0].dtype and nodes.is_float(parts[0].dtype)
-    ):
+    widens_bytes = first.dtype in ("int8", "uint8") and not nodes.is_float(parts[0].dtype)
+    if first.dtype != parts[0].dtype and not widens_bytes:
         return None
     for distance, each in enumerate(loads):
         if not (isinstance(each, Load) and each.buffer == first.buffer):
@@ -60,26 +59,22 @@ def neighbours(parts: Sequence[Node]) -> list[Load] | None:
     return loads  # type: ignore[return-value]
 
 
+@nodes.cached
 def runs(body: Node) -> dict[Node, int]:
     """For each load that is read together with neighbours: how many it takes in, or 0."""
-    if "runs" not in body.cache:
-        found: dict[Node, int] = {}
-        waiting = [each for each in nodes.walk(body) if nodes.is_op(each, "word")]
-        while waiting:
-            parts = waiting.pop().args
-            if choice := under_one_condition(parts):
-                waiting += [each for each in choice.args[1:] if each.args]
-            elif loads := neighbours(parts):
-                found |= dict.fromkeys(loads, 0) | {loads[0]: len(loads)}
-        body.cache["runs"] = found
-    return body.cache["runs"]  # type: ignore[no-any-return]
+    found: dict[Node, int] = {}
+    waiting = [each for each in nodes.walk(body) if nodes.is_op(each, "word")]
+    while waiting:
+        parts = waiting.pop().args
+        if choice := under_one_condition(parts):
+            waiting += [each for each in choice.args[1:] if each.args]
+        elif loads := neighbours(parts):
+            found |= dict.fromkeys(loads, 0) | {loads[0]: len(loads)}
+    return found
 
 
+@nodes.cached
 def assembling(body: Node) -> int:
     """The instructions that packing takes beyond the one that `nodes.work` counts for each."""
-    if "assembling" not in body.cache:
-        packed = [each for each in nodes.walk(body) if nodes.is_op(each, "word")]
-        body.cache["assembling"] = sum(
-            -1 if runs(each) else 3 * len(each.args) - 3 for each in packed
-        )
-    return body.cache["assembling"]  # type: ignore[no-any-return]
+    packed = [each for each in nodes.walk(body) if nodes.is_op(each, "word")]
+    return sum(-1 if runs(each) else 3 * len(each.args) - 3 for each in packed)

@@ -30,17 +30,15 @@ class ArgInfo(ABC):
 
     @staticmethod
     def from_json(data: Any) -> ArgInfo:
-        match data:
-            case ["TENSOR", str(dtype), [*shape]]:
-                make: Any = functools.partial(TensorInfo, dtype, shape)
-            case ["SCALAR", str(dtype), str(name)]:
-                make = functools.partial(ScalarInfo, dtype, name)
-            case _:
-                raise FormatError(f"not an argument's description: {data!r:.100}")
         try:
-            return make()  # type: ignore[no-any-return]
+            match data:
+                case ["TENSOR", str(dtype), [*shape]]:
+                    return TensorInfo(dtype, shape)
+                case ["SCALAR", str(dtype), str(name)]:
+                    return ScalarInfo(dtype, name)
         except WorkloadError as error:
             raise FormatError(f"not an argument's description: {error}") from None
+        raise FormatError(f"not an argument's description: {data!r:.100}")
 
 
 @dataclass(frozen=True, init=False)
@@ -104,8 +102,7 @@ def _size_node(tree: ast.expr) -> nodes.Node:
             return nodes.named(name)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             node = _size_node(operand)
-            is_number = isinstance(node, nodes.Const)
-            return nodes.const(-linear(node).offset) if is_number else nodes.op("neg", node)
+            return nodes.const(-node.value) if type(node) is nodes.Const else nodes.op("neg", node)
         case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _SIGNS:
             return nodes.op(_SIGNS[type(sign)], _size_node(left), _size_node(right))
         case ast.Call(func=ast.Name(id="min" | "max" as name), args=[left, right], keywords=[]):

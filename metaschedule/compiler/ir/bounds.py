@@ -10,17 +10,15 @@ Each index of each access ends in one of four ways:
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from metaschedule.compiler.ir import nodes, oracle
+from metaschedule.compiler.ir import nodes, oracle, prove
 from metaschedule.compiler.ir.linear import Linear, inequalities, linear
-from metaschedule.compiler.ir.nodes import Load, Node, Var, const, op
+from metaschedule.compiler.ir.nodes import Conditions, Load, Node, Var, const, op
 from metaschedule.compiler.ir.program import Program, Stage
-from metaschedule.compiler.ir.prove import contradictory
 from metaschedule.core.errors import WorkloadError
 
 FIRST_FAULT = 3  # lower statuses are taken by the calling convention
@@ -50,37 +48,29 @@ class _Checker:
         self.program = program
         self.requirements: dict[int, Node] = {}
         self.messages: dict[int, str] = {}
-        self.done: dict[tuple[str, Node, tuple[Node, ...]], Node] = {}
+        self.done: dict[tuple[str, Node, Conditions], Node] = {}
 
-    def guard(self, stage: Stage, node: Node, path: tuple[Node, ...]) -> Node:
+    def guard(self, stage: Stage, node: Node, path: Conditions) -> Node:
         """`node` with the checks that it needs where the conditions on `path` hold."""
         if not nodes.loads(node):
             return node
         key = (stage.buffer.name, node, path)
         if key not in self.done:
-            paths = [path] * len(node.args)
-            if nodes.is_op(node, "select"):
-                paths[1:] = (*path, node.args[0]), (*path, op("not", node.args[0]))
-            args = tuple(self.guard(stage, arg, at) for arg, at in zip(node.args, paths))
-            result = nodes.with_args(node, args)
-            self.done[key] = (
-                self._access(stage, node, result, path) if isinstance(node, Load) else result
-            )
+            args = tuple(self.guard(stage, *each) for each in nodes.guarded_args(node, path))
+            self.done[key] = nodes.with_args(node, args)
+            if isinstance(node, Load):
+                self.done[key] = self._access(stage, node, self.done[key], path)
         return self.done[key]
 
-    def _access(self, stage: Stage, access: Load, guarded: Node, path: tuple[Node, ...]) -> Node:
+    def _access(self, stage: Stage, access: Load, guarded: Node, path: Conditions) -> Node:
         facts = [linear(nodes.cast(size, nodes.INDEX)) for size in self.program.sizes]
-        for axis, extent in stage.extents.items():
-            facts += [linear(axis), extent - linear(axis) - 1]
+        facts += prove.axis_facts(stage.extents)
         bounded = {*stage.extents, *self.program.sizes}
         facts += [fact for each in path for fact in inequalities(_opaque(each, bounded))]
         result = guarded
         for index, safe_index, extent in zip(access.args, guarded.args, access.buffer.shape):
-            form = linear(index)
-            if any(
-                contradictory([*facts, each * -1 - 1]) and contradictory([*facts, each - extent])
-                for each in {linear(_opaque(index, bounded, summed)) for summed in (True, False)}
-            ):
+            forms = {linear(_opaque(index, bounded, summed)) for summed in (True, False)}
+            if any(prove.is_inside(form, extent, facts) for form in forms):
                 continue
             shape = ", ".join(map(str, access.buffer.shape))
             message = (
@@ -91,7 +81,7 @@ class _Checker:
                 continue
             status = FIRST_FAULT + len(self.messages)
             self.messages[status] = message
-            requirement = None if path else _requirement(stage, form, extent)
+            requirement = None if path else _requirement(stage, linear(index), extent)
             if requirement is not None:
                 self.requirements[status] = requirement
             else:
@@ -100,17 +90,12 @@ class _Checker:
         return result
 
     def _settled_by_trying(
-        self, stage: Stage, index: Node, extent: Linear, path: tuple[Node, ...], message: str
+        self, stage: Stage, index: Node, extent: Linear, path: Conditions, message: str
     ) -> bool:
         """Evaluate an index that depends on axes and sizes alone. True if it is always inside."""
-        outside = functools.reduce(
-            functools.partial(op, "and"), path, op("not", _inside(index, extent))
-        )
-        used = nodes.variables(outside)
-        extents = stage.extents
-        if nodes.loads(outside) or any(
-            v not in extents and v not in self.program.sizes for v in used
-        ):
+        outside = nodes.joined("and", [op("not", _inside(index, extent)), *path])
+        used, extents = nodes.variables(outside), stage.extents
+        if nodes.loads(outside) or not {*extents, *self.program.sizes}.issuperset(used):
             return False
         axes = [axis for axis in extents if axis in used]
         example = None
@@ -123,9 +108,8 @@ class _Checker:
             ends = max(int(_MAX_POINTS ** (1 / max(len(axes), 1))) // 2, 1)
             ranges = [_ends(counts[axis], counts[axis] if whole else ends) for axis in axes]
             values = sizes | {axis.name: grid for axis, grid in zip(axes, np.ix_(*ranges))}
-            hits = np.argwhere(
-                np.broadcast_to(oracle.value_of(outside, values), list(map(len, ranges)))
-            )
+            is_outside = oracle.value_of(outside, values)
+            hits = np.argwhere(np.broadcast_to(is_outside, list(map(len, ranges))))
             if not len(hits):
                 fixed = len(axes) == len(used) and not any(extents[axis].terms for axis in axes)
                 return whole and fixed
@@ -168,6 +152,5 @@ def _requirement(stage: Stage, index: Linear, extent: Linear) -> Node | None:
         lowest = lowest.plus(count - 1, min(coefficient, 0))
         highest = highest.plus(count - 1, max(coefficient, 0))
     holds = op("and", _inside(lowest.node(), extent), _inside(highest.node(), extent))
-    for count in extents.values():
-        holds = op("or", holds, op("le", count.node(), const(0)))
-    return holds
+    empty = [op("le", count.node(), const(0)) for count in extents.values()]
+    return nodes.joined("or", [holds, *empty])

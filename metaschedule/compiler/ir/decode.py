@@ -25,27 +25,22 @@ from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS
 from metaschedule.compiler.ir.encode import MAX_STAGES
 from metaschedule.compiler.ir.expr import check_dtype, check_scalar_dtype
 from metaschedule.compiler.ir.linear import SIZE_OPERATIONS, Linear, linear
-from metaschedule.compiler.ir.nodes import INDEX, Load, Node, Var, is_float
+from metaschedule.compiler.ir.nodes import INDEX, Node, Var, is_float
 from metaschedule.compiler.ir.program import MAX_EXTENT, Buffer, Domain, Program, Stage
 from metaschedule.compiler.ir.reducers import REDUCERS, Reducer, operands
 from metaschedule.core.errors import FormatError, WorkloadError
 
 MAX_AXES = 24
 MAX_SIZES = 8
+# What reading raises where the data does not follow the grammar.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _T = TypeVar("_T")
 
 
 def decode(definition: Any, names: Any) -> Program:
     try:
         return _Decoder(definition, names).program
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _MALFORMED as error:
         raise FormatError(f"not a workload definition: {error}") from None
 
 
@@ -56,9 +51,7 @@ def _at(items: Sequence[_T], position: Any) -> _T:
 
 
 def _distinct(names: list[Any], identifiers: bool) -> None:
-    valid = all(
-        isinstance(name, str) and (name.isidentifier() or not identifiers) for name in names
-    )
+    valid = all(isinstance(e, str) and (e.isidentifier() or not identifiers) for e in names)
     if not valid or len(set(names)) != len(names):
         raise ValueError(f"the names {names} are not distinct identifiers")
 
@@ -82,9 +75,8 @@ class _Decoder:
         entries = zip(names["tensors"], names["axes"], definition["tensors"], strict=True)
         for name, axes, entry in entries:
             _distinct(axes + names["symbols"], identifiers=True)
-            buffer = Buffer(
-                name, tuple(map(self._size, entry["shape"])), check_dtype(entry["dtype"])
-            )
+            shape = tuple(map(self._size, entry["shape"]))
+            buffer = Buffer(name, shape, check_dtype(entry["dtype"]))
             if max(len(axes), len(buffer.shape)) > MAX_AXES or len(stages) > MAX_STAGES:
                 raise WorkloadError(f"the limits are {MAX_AXES} axes and {MAX_STAGES} stages")
             if math.prod(dimension.static or 1 for dimension in buffer.shape) > MAX_EXTENT:
@@ -104,11 +96,8 @@ class _Decoder:
         given = {each for each in inputs if isinstance(each, Buffer)}
         if len(set(inputs)) != len(inputs) or given != set(self.buffers) - computed:
             raise WorkloadError("a workload lists each of its inputs once")
-        if (
-            computed
-            - {e.buffer for stage in stages for e in nodes.loads(stage.body)}
-            - set(outputs)
-        ):
+        read = {each.buffer for stage in stages for each in nodes.loads(stage.body)}
+        if computed - read - set(outputs):
             raise ValueError("a stage is never used")
         for symbol in self.symbols:
             if symbol not in self.sizes and symbol not in inputs:
@@ -135,9 +124,8 @@ class _Decoder:
         dtypes = [each.dtype for each in constants]
         earlier, later = operands(dtypes)
         steps = tuple(nodes.limited(self._node(each, (*earlier, *later))) for each in own["steps"])
-        parts = [
-            self._node(e, axes) for e in (data[1:] if starts[1:] and data[0] == "tuple" else [data])
-        ]
+        is_tuple = len(starts) > 1 and data[0] == "tuple"
+        parts = [self._node(each, axes) for each in (data[1:] if is_tuple else [data])]
         if (
             any([each.dtype for each in group] != dtypes for group in (starts, steps, parts))
             or _at(dtypes, own["pick"]) != buffer.dtype
@@ -172,17 +160,14 @@ class _Decoder:
             dtype, operand = rest
             return nodes.cast(self._node(operand, axes), check_dtype(dtype))
         if name == "load":
-            return self._load(_at(self.buffers, rest[0]), [self._node(i, axes) for i in rest[1:]])
+            buffer, indices = _at(self.buffers, rest[0]), [self._node(i, axes) for i in rest[1:]]
+            if [index.dtype for index in indices] != [INDEX] * len(buffer.shape):
+                raise ValueError(f"wrong indices for {buffer.name!r}")
+            return nodes.load(buffer, tuple(indices))
         args = [self._node(arg, axes) for arg in rest]
         if not _well_typed(name, [arg.dtype for arg in args]):
             raise ValueError(f"no operation {name!r} on {[arg.dtype for arg in args]}")
         return nodes.op(name, *args)
-
-    @staticmethod
-    def _load(buffer: Buffer, indices: list[Node]) -> Load:
-        if [index.dtype for index in indices] != [INDEX] * len(buffer.shape):
-            raise ValueError(f"wrong indices for {buffer.name!r}")
-        return nodes.load(buffer, tuple(indices))
 
 
 def _well_typed(name: str, types: list[str]) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.expr import Expr, ReduceAxis, Reduction, Symbol, Tensor
+from metaschedule.compiler.ir.expr import Expr, Symbol, Tensor
 from metaschedule.compiler.ir.linear import linear
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Op, Var
 from metaschedule.compiler.ir.program import Domain
@@ -31,6 +31,14 @@ def unique_name(name: str, taken: Iterable[str]) -> str:
         count += 1
         result = f"{name}_{count}"
     return result
+
+
+def unique_identifiers(names: Iterable[object], taken: Sequence[str] = ()) -> list[str]:
+    """Names for variables, which differ from each other and from those `taken`."""
+    found: list[str] = []
+    for name in names:
+        found.append(unique_name(_identifier(name), [*taken, *found]))
+    return found
 
 
 def _identifier(name: object) -> str:
@@ -55,9 +63,7 @@ def encode(inputs: Sequence[Tensor | Expr], outputs: Sequence[Tensor]) -> tuple[
         "inputs": encoder.inputs,
         "outputs": [encoder.positions[tensor] for tensor in outputs],
     }
-    symbols: list[str] = []
-    for symbol in encoder.symbols:
-        symbols.append(unique_name(_identifier(symbol.name), symbols))
+    symbols = unique_identifiers(symbol.name for symbol in encoder.symbols)
     # An untyped stage keeps its name where its float64 twin is needed too.
     reals = [each._untyped for each in encoder.positions if isinstance(each._untyped, Real)]
     twins = {nodes.loads(each.wide)[0].buffer for each in reals}
@@ -65,11 +71,7 @@ def encode(inputs: Sequence[Tensor | Expr], outputs: Sequence[Tensor]) -> tuple[
     for tensor in sorted(encoder.positions, key=twins.__contains__):
         named[tensor] = unique_name(str(tensor.name), [*named.values(), *symbols])
     tensors = [named[tensor] for tensor in encoder.positions]
-    axes: list[list[str]] = []
-    for variables in encoder.axes:
-        axes.append([])
-        for axis in variables:
-            axes[-1].append(unique_name(_identifier(axis.name), axes[-1] + symbols))
+    axes = [unique_identifiers([axis.name for axis in own], symbols) for own in encoder.axes]
     return definition, {"symbols": symbols, "tensors": tensors, "axes": axes}
 
 
@@ -82,8 +84,7 @@ def _in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
             return
         if max(len(done), depth) >= MAX_STAGES:
             raise WorkloadError(f"a workload holds at most {MAX_STAGES} stages")
-        body = tensor._body.body if isinstance(tensor._body, Reduction) else tensor._body
-        for each in nodes.loads(body):
+        for each in nodes.loads(tensor._parts()[0]):
             visit(each.buffer, depth + 1)
         done[tensor] = None
 
@@ -116,12 +117,7 @@ class _Encoder:
             )
 
     def add_stage(self, tensor: Tensor) -> None:
-        body, reducer = tensor._body, None
-        reduced: tuple[ReduceAxis, ...] = ()
-        if isinstance(body, Reduction):
-            reducer, reduced = body.reducer if body.axes else None, body.axes
-            body = body.body
-        assert body is not None
+        body, reducer, reduced = tensor._parts()
         axes = (*tensor._axes, *reduced)
         extents = [self._size(axis.extent, tensor) for axis in reduced]
         entry = {
@@ -168,13 +164,8 @@ class _Encoder:
 
     def _node(self, node: Node, axes: tuple[Var, ...], stage: Tensor) -> Any:
         if isinstance(node, Const):
-            if node.dtype == nodes.INDEX:
-                return node.value
-            return [
-                "const",
-                node.dtype,
-                repr(node.value) if nodes.is_float(node.dtype) else node.value,
-            ]
+            value = repr(node.value) if nodes.is_float(node.dtype) else node.value
+            return value if node.dtype == nodes.INDEX else ["const", node.dtype, value]
         if isinstance(node, Symbol):
             return ["symbol", self._symbol(node)]
         if isinstance(node, Var):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from metaschedule.compiler.ir import bits, nodes
 from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS, UNSIGNED, numpy_type
-from metaschedule.compiler.ir.linear import SIZE_OPERATIONS, linear
+from metaschedule.compiler.ir.linear import SIZE_OPERATIONS, Linear, linear
 from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, Node, Var, cast, const, is_float, op
 from metaschedule.compiler.ir.program import Domain
 from metaschedule.compiler.ir.reducers import Reducer
@@ -100,6 +101,11 @@ def as_size(value: Any) -> Node:
         return cast(node, INDEX)
 
     return widen(as_index(value))
+
+
+def size_of(form: Linear) -> Size:
+    """An extent as users see it: an int, or an expression if it is symbolic."""
+    return Expr(form.node()) if form.terms else form.offset
 
 
 def as_expr(value: Any) -> Expr:
@@ -218,7 +224,8 @@ def binary(name: str, left: Any, right: Any) -> Expr:
     return operate(name, left, right)
 
 
-def power(base: Any, exponent: Any) -> Expr:
+def power(base: Value, exponent: Value) -> Expr:
+    """`base ** exponent`. A small whole exponent multiplies, and keeps an integer's type."""
     if isinstance(exponent, numbers.Integral) and 0 <= int(exponent) <= _MOST_FACTORS:
         result = as_expr(base) if exponent else Expr(const(1, as_expr(base).dtype))
         for _ in range(int(exponent) - 1):
@@ -304,12 +311,10 @@ class Expr:
     __le__, __ge__ = _operator("le"), _operator("le", True)
     __eq__ = equal = _operator("eq")
     __ne__ = _operator("ne")
+    __pow__ = power
 
     def __hash__(self) -> int:
         return hash(self._node)
-
-    def __pow__(self, exponent: Value) -> Expr:
-        return power(self, exponent)
 
     def __rpow__(self, base: Value) -> Expr:
         return power(base, self)
@@ -348,6 +353,7 @@ def _from_zero(node: Node) -> Node:
     return nodes.substitute(node, starts) if starts else node
 
 
+@dataclass(eq=False, repr=False)
 class Reduction:
     """What `te.sum` and other reducers give: only good as the whole body of a stage.
 
@@ -355,17 +361,15 @@ class Reduction:
     to the half-precision type that it is `stored` in.
     """
 
-    def __init__(
-        self,
-        reducer: str | Reducer,
-        body: Node,
-        axes: tuple[ReduceAxis, ...],
-        untyped: Untyped = None,
-        init: Value | None = None,
-        stored: str | None = None,
-    ) -> None:
-        self.reducer, self.body, self.axes = reducer, _from_zero(body), axes
-        self.untyped, self.init, self.stored = untyped, init, stored
+    reducer: str | Reducer
+    body: Node
+    axes: tuple[ReduceAxis, ...]
+    untyped: Untyped = None
+    init: Value | None = None
+    stored: str | None = None
+
+    def __post_init__(self) -> None:
+        self.body = _from_zero(self.body)
 
     def _refuse(self, *_: object) -> Any:
         return as_node(self)
@@ -394,12 +398,18 @@ class Tensor:
     @property
     def shape(self) -> tuple[Size, ...]:
         """Each dimension as an int, or as an expression if it is symbolic."""
-        forms = map(linear, self._shape)
-        return tuple(Expr(form.node()) if form.terms else form.offset for form in forms)
+        return tuple(size_of(linear(each)) for each in self._shape)
 
     @property
     def ndim(self) -> int:
         return len(self._shape)
+
+    def _parts(self) -> tuple[Node, str | Reducer | None, tuple[ReduceAxis, ...]]:
+        """Of a computed tensor: its term, the reducer of that if any, and the reduced axes."""
+        if isinstance(body := self._body, Reduction):
+            return body.body, body.reducer if body.axes else None, body.axes
+        assert body is not None
+        return body, None, ()
 
     def __getitem__(self, indices: Any) -> Expr:
         return _Slice(self, ())[indices]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from metaschedule.compiler.ir import nodes
@@ -17,14 +18,12 @@ _LARGEST = 2**40
 _MAX_DIVIDEND = 1000  # terms
 
 
+@dataclass(slots=True)
 class Linear:
     """`offset + sum(coefficient * atom)`. Never changed once made."""
 
-    __slots__ = ("offset", "terms")
-
-    def __init__(self, offset: int = 0, terms: dict[Node, int] | None = None) -> None:
-        self.offset = offset
-        self.terms = terms or {}
+    offset: int = 0
+    terms: dict[Node, int] = field(default_factory=dict)
 
     def plus(self, other: Linear, scale: int = 1) -> Linear:
         terms = dict(self.terms)
@@ -73,12 +72,6 @@ class Linear:
     def __mod__(self, divisor: int) -> Linear:
         return self.plus(self // divisor, -divisor)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Linear) and (self.offset, self.terms) == (
-            other.offset,
-            other.terms,
-        )
-
     def __hash__(self) -> int:
         return hash((self.offset, frozenset(self.terms.items()))) if self.terms else self.offset
 
@@ -91,6 +84,11 @@ class Linear:
     def static(self) -> int | None:
         """The value, if it is a plain number."""
         return None if self.terms else self.offset
+
+    @property
+    def wraps(self) -> bool:
+        """Whether a term has arithmetic that may overflow, as in a hash of an index."""
+        return any("wraps" in e.cache for each in self.terms if each.args for e in nodes.walk(each))
 
     def ceildiv(self, divisor: int) -> Linear:
         if not self.terms:
@@ -155,9 +153,8 @@ class Linear:
             result, offset = const(offset), 0
         for each, coefficient in ordered:
             term = each if abs(coefficient) == 1 else op("mul", const(abs(coefficient)), each)
-            result = (
-                term if result is None else op("add" if coefficient > 0 else "sub", result, term)
-            )
+            sign = "add" if coefficient > 0 else "sub"
+            result = term if result is None else op(sign, result, term)
         assert result is not None
         return op("add" if offset > 0 else "sub", result, const(abs(offset))) if offset else result
 
@@ -206,10 +203,7 @@ def _unless_it_wraps(node: Node, form: Linear) -> Linear:
     """Huge numbers, as in a hash of an index, overflow. Such arithmetic stays as it is written."""
     if not form.terms:
         return form if abs(form.offset) <= _LARGEST else Linear(const(form.offset).value)
-    huge = max(map(abs, (form.offset, *form.terms.values()))) > _LARGEST
-    if huge or any(
-        "wraps" in e.cache for each in form.terms if each.args for e in nodes.walk(each)
-    ):
+    if max(map(abs, (form.offset, *form.terms.values()))) > _LARGEST or form.wraps:
         node.cache["wraps"] = True
         return atom(node)
     return form

@@ -17,8 +17,9 @@ Nodes are immutable and interned, so equal trees are one object, and `is` compar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -39,6 +40,7 @@ MAX_DEPTH = 150
 MAX_NODES = 20_000
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_T = TypeVar("_T")
 
 
 def is_float(dtype: str) -> bool:
@@ -95,6 +97,18 @@ class Op(Node):
         self.name = name
 
 
+def cached(analysis: Callable[[Node], _T]) -> Callable[[Node], _T]:
+    """Keep the result of an analysis in the node, for as long as that exists."""
+    name = analysis.__name__
+
+    def look_up(node: Node) -> Any:
+        if name not in node.cache:
+            node.cache[name] = analysis(node)
+        return node.cache[name]
+
+    return functools.update_wrapper(look_up, analysis)
+
+
 def fits(node: Node) -> bool:
     """The limits are on what a program says, and on inlining. Lowering may add to that."""
     return node.depth <= MAX_DEPTH and node.size <= MAX_NODES
@@ -143,6 +157,15 @@ def op(name: str, *args: Node, dtype: str | None = None) -> Op:
     return _interned.get(key) or _interned.setdefault(key, Op(name, args, dtype))  # type: ignore[no-any-return]
 
 
+def joined(name: str, operands: Iterable[Node]) -> Node:
+    """One operation on many operands, from the left: `(a and b) and c`."""
+    return functools.reduce(functools.partial(op, name), operands)
+
+
+def or_zero(condition: Node, value: Node) -> Node:
+    return op("select", condition, value, const(0, value.dtype))
+
+
 def cast(node: Node, dtype: str) -> Node:
     if isinstance(node, Const) and not is_float(node.dtype) and not is_float(dtype):
         return const(node.value, dtype)
@@ -182,19 +205,17 @@ def variables(node: Node) -> tuple[Var, ...]:
     return node.cache["variables"]  # type: ignore[no-any-return]
 
 
+@cached
 def loads(node: Node) -> tuple[Load, ...]:
     """The distinct loads in `node`, in order of first use."""
-    if "loads" not in node.cache:
-        found = dict.fromkeys(each for arg in node.args for each in loads(arg))
-        node.cache["loads"] = (node, *found) if isinstance(node, Load) else tuple(found)
-    return node.cache["loads"]  # type: ignore[no-any-return]
+    found = dict.fromkeys(each for arg in node.args for each in loads(arg))
+    return (node, *found) if isinstance(node, Load) else tuple(found)
 
 
+@cached
 def can_fail(node: Node) -> bool:
     """Whether it checks an index that comes from data."""
-    if "can_fail" not in node.cache:
-        node.cache["can_fail"] = is_op(node, "fault") or any(map(can_fail, node.args))
-    return node.cache["can_fail"]  # type: ignore[no-any-return]
+    return is_op(node, "fault") or any(map(can_fail, node.args))
 
 
 _WORK = {
@@ -203,25 +224,20 @@ _WORK = {
 }  # fmt: skip
 
 
+@cached
 def work(node: Node) -> int:
     """Roughly how many vector instructions the arithmetic on data takes."""
     if not isinstance(node, Op) or not (is_float(node.dtype) or loads(node)):
         return 0
-    if "work" not in node.cache:
-        node.cache["work"] = _WORK.get(node.name, 1) + sum(map(work, dict.fromkeys(node.args)))
-    return node.cache["work"]  # type: ignore[no-any-return]
+    return _WORK.get(node.name, 1) + sum(map(work, dict.fromkeys(node.args)))
 
 
+@cached
 def widest(node: Node) -> int:
     """The bytes in the widest value on the way from the loads to `node`, conditions apart."""
-    if "widest" not in node.cache:
-        inner = (
-            []
-            if isinstance(node, Load)
-            else [a for a in node.args if (a.dtype != "bool" or node.dtype == "bool") and loads(a)]
-        )
-        node.cache["widest"] = max([ITEM_BYTES[DTYPES[node.dtype].compute], *map(widest, inner)])
-    return node.cache["widest"]  # type: ignore[no-any-return]
+    operands = () if isinstance(node, Load) else node.args
+    data = [a for a in operands if (a.dtype != "bool" or node.dtype == "bool") and loads(a)]
+    return max([ITEM_BYTES[DTYPES[node.dtype].compute], *map(widest, data)])
 
 
 def with_args(node: Node, args: tuple[Node, ...]) -> Node:
@@ -246,27 +262,24 @@ def _rewrite(node: Node, change: Callable[[Node], Node], done: dict[Node, Node])
 
 def substitute(node: Node, values: Mapping[Any, Node]) -> Node:
     """Replace whole subtrees, all at once."""
-    return _substitute(node, dict(values))
+    return _rewrite(node, lambda part: part, dict(values))
 
 
-def _substitute(node: Node, done: dict[Any, Node]) -> Node:
-    if node not in done:
-        done[node] = with_args(node, tuple([_substitute(arg, done) for arg in node.args]))
-    return done[node]
+Conditions = tuple[Node, ...]
 
 
-def guarded_loads(
-    node: Node, path: tuple[Node, ...] = ()
-) -> Iterator[tuple[Load, tuple[Node, ...]]]:
+def guarded_args(node: Node, path: Conditions) -> list[tuple[Node, Conditions]]:
+    """Each operand, with the conditions under which it is evaluated. `path` has the node's own."""
+    if not is_op(node, "select"):
+        return [(arg, path) for arg in node.args]
+    test, then, otherwise = node.args
+    return [(test, path), (then, (*path, test)), (otherwise, (*path, op("not", test)))]
+
+
+def guarded_loads(node: Node, path: Conditions = ()) -> Iterator[tuple[Load, Conditions]]:
     """Each load, with the conditions that hold whenever it is read."""
-    if is_op(node, "select"):
-        condition, then, otherwise = node.args
-        yield from guarded_loads(condition, path)
-        yield from guarded_loads(then, (*path, condition))
-        yield from guarded_loads(otherwise, (*path, op("not", condition)))
-        return
-    for arg in node.args:
-        yield from guarded_loads(arg, path)
+    for arg, conditions in guarded_args(node, path):
+        yield from guarded_loads(arg, conditions)
     if isinstance(node, Load):
         yield node, path
 

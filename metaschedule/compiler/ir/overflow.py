@@ -7,7 +7,7 @@ becomes `b - a - 1 >= 0`. That is exact as long as whatever is divided or compar
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from metaschedule.compiler.ir import nodes, ranges
 from metaschedule.compiler.ir.dtypes import limits
@@ -18,23 +18,17 @@ from metaschedule.compiler.ir.ranges import Range
 from metaschedule.core.errors import ArgumentError
 
 
-class _MustFit(NamedTuple):
-    stage: Stage
-    node: Node
-    forms: list[Linear]
-
-
 class OverflowCheck:
     """`scalars` names the int64 arguments that it depends on."""
 
     def __init__(self, program: Program) -> None:
         self._parts = [
-            _MustFit(stage, node, forms)
+            (stage, node, forms)
             for stage in program.stages
             for node in nodes.walk(stage.body)
             if (forms := _forms(stage, node))
         ]
-        used = {var for each in self._parts for var in nodes.variables(each.node)}
+        used = {var for _, node, _ in self._parts for var in nodes.variables(node)}
         self.scalars = {e.name for e in program.inputs if e in used and e.dtype == INDEX}
 
     def __call__(self, values: Mapping[str, Any]) -> None:

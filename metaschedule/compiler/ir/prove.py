@@ -6,15 +6,25 @@ The answer "no solution" is certain. The other answer only means that none was r
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from metaschedule.compiler.ir import bits, nodes
 from metaschedule.compiler.ir.linear import Linear, atom, inequalities, linear
-from metaschedule.compiler.ir.nodes import Node, Op
+from metaschedule.compiler.ir.nodes import Node, Op, Var
 from metaschedule.compiler.ir.ranges import value_range
 
 _MAX_FACTS = 400
 _MAX_CASES = 4
+
+
+def axis_facts(extents: Mapping[Var, Linear]) -> list[Linear]:
+    """That each axis lies within its extent. A fact is a form that is not negative."""
+    return [e for axis, extent in extents.items() for e in (atom(axis), extent - atom(axis) - 1)]
+
+
+def is_inside(index: Linear, extent: Linear, facts: Sequence[Linear]) -> bool:
+    """Whether the `facts` prove that `0 <= index < extent`."""
+    return contradictory([*facts, index * -1 - 1]) and contradictory([*facts, index - extent])
 
 
 def contradictory(facts: Iterable[Linear]) -> bool:

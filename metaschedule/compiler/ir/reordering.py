@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from metaschedule.compiler.ir.reducers import operands
 
 _CHOICES = ("select", "min", "max", "and", "or", "not", "abs", "neg", *nodes.COMPARISONS)
 _BITS = ("bitand", "bitor", "bitxor")
+_ALGEBRA = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 _MOST_CASES = 1 << 20
 # Larger or smaller constants are there to round, as in `x + 2**23 - 2**23`, or to underflow.
 _LARGEST_CONSTANT = 16
@@ -118,9 +120,8 @@ def _representatives(dtype: str, parts: Sequence[_Part], inside: set[Node]) -> n
     runs = [np.array([*marks, -np.inf], dtype)]
     for _ in range(count):
         runs.append(np.nextafter(runs[-1], np.array(np.inf, dtype)))
-    return np.unique(
-        np.array([*(s * e for e in np.concatenate(runs) for s in signs), np.nan], dtype)
-    )
+    signed = [sign * each for each in np.concatenate(runs) for sign in signs]
+    return np.unique(np.array([*signed, np.nan], dtype))
 
 
 def _holds_in_algebra(parts: Sequence[_Part]) -> bool:
@@ -141,10 +142,9 @@ def _accumulators(parts: Sequence[_Part], name: str) -> Iterator[list[Ratio]]:
     starts = [Ratio.number(part.start.value) for part in parts]
     if any(part.unit for part in parts):
         yield starts
+    count = Ratio.count(name)
     yield [
-        Ratio.count(name) * Ratio.number(part.unit)
-        if part.unit
-        else Ratio.unknown(f"{name}{place}")
+        count * Ratio.number(part.unit) if part.unit else Ratio.unknown(f"{name}{place}")
         for place, part in enumerate(parts)
     ]
 
@@ -164,17 +164,11 @@ def _expand(node: Node, known: dict[Node, Any]) -> Any:
 
 def _operate(node: Op, args: Sequence[Any]) -> Any:
     x, y = args[0], args[-1]
-    if node.name in ("add", "sub", "mul", "div") and any(map(_is_extreme, node.args)):
-        raise Undecided
     match node.name:
-        case "add":
-            return x + y
-        case "sub":
-            return x - y
-        case "mul":
-            return x * y
-        case "div":
-            return x / y
+        case name if name in _ALGEBRA:
+            if any(map(_is_extreme, node.args)):
+                raise Undecided
+            return _ALGEBRA[name](x, y)
         case "neg":
             return Ratio.number(0) - x
         case "cast" if node.dtype in ("float32", "float64") and _is_count(node.args[0], x):
@@ -188,10 +182,10 @@ def _operate(node: Op, args: Sequence[Any]) -> Any:
     match node.name:
         case "min" | "max":
             return x if (x - y).is_at_least_zero() == (node.name == "max") else y
-        case "lt" | "le":
-            return (
-                (y - x).is_at_least_zero() if node.name == "le" else not (x - y).is_at_least_zero()
-            )
+        case "lt":
+            return not (x - y).is_at_least_zero()
+        case "le":
+            return (y - x).is_at_least_zero()
         case "eq" | "ne":
             equal = (x - y).is_at_least_zero() and (y - x).is_at_least_zero()
             return equal == (node.name == "eq")

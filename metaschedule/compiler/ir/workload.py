@@ -50,9 +50,8 @@ class Workload(Tunable):
         known = [info.name for info in self._signature.inputs]
         for given in self.samples:
             if given not in known:
-                raise WorkloadError(
-                    f"samples: no input is named {given!r}. {suggest(given, known)}"
-                )
+                hint = suggest(given, known)
+                raise WorkloadError(f"samples: no input is named {given!r}. {hint}")
 
     def _define(self, name: str, definition: Any, names: Any) -> None:
         self.name = name
@@ -92,13 +91,11 @@ class Workload(Tunable):
                 return [node[1], len(node)]
             return [node[0], *map(outline, node[1:])] if "load" in json.dumps(node) else None
 
-        tensors = self._definition["tensors"]
-        return digest(
-            [
-                [t["dtype"], len(t["shape"]), t.get("reducer"), outline(t.get("body"))]
-                for t in tensors
-            ]
-        )
+        def summary(tensor: Any) -> list[Any]:
+            body = outline(tensor.get("body"))
+            return [tensor["dtype"], len(tensor["shape"]), tensor.get("reducer"), body]
+
+        return digest(list(map(summary, self._definition["tensors"])))
 
     def flops(self, **sizes: int) -> float:
         """Arithmetic operations on data; without `sizes`, the weighted geometric mean."""

@@ -1,51 +1,39 @@
-"""The kinds of loop and the scopes of storage that a plan can have."""
+"""The kinds of loop and the scopes of storage that a plan can have.
+
+A loop is "serial", "parallel", or of a kind in the sets below.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-
-class LoopKind(NamedTuple):
-    """`head` is what a printed plan calls it. The code has a `copied` loop's body once for each
-    step. A `spread` loop moves innermost, and each step has a register or a lane of its own.
-    On a GPU, the steps of a loop may run `across` the "blocks" or the "threads" of a block.
-    A loop of a `matrix` instruction takes all its steps, even where its axis is shorter.
-    """
-
-    head: str
-    copied: bool = False
-    spread: bool = False
-    across: str = ""
-    matrix: bool = False
-
-
-# Over as many threads as the block has, in turns. The spelling is a part of stored keys.
+# On a GPU, over as many threads as the block has, in turns. The spelling is a part of stored keys.
 DISTRIBUTED = "dealt"
-LOOP_KINDS = {
-    "serial": LoopKind("range"),
-    "parallel": LoopKind("parallel"),
-    "unrolled": LoopKind("unroll", copied=True),
-    "striped": LoopKind("unroll", copied=True, spread=True),
-    "vectorized": LoopKind("vector", spread=True),
-    **{f"blockIdx.{axis}": LoopKind(f"blockIdx.{axis}", across="blocks") for axis in "zyx"},
-    **{f"threadIdx.{axis}": LoopKind(f"threadIdx.{axis}", across="threads") for axis in "zyx"},
-    "vthread": LoopKind("vthread", copied=True, spread=True),
-    DISTRIBUTED: LoopKind("deal", across="threads"),
-    "warp.rows": LoopKind("warp.rows", across="threads", matrix=True),
-    "warp.columns": LoopKind("warp.columns", across="threads", matrix=True),
-    **{
-        f"mma.{part}": LoopKind(f"mma.{part}", spread=True, matrix=True)
-        for part in ("steps", "rows", "columns")
-    },
-}
 TOGETHER = "together"  # a loop across threads, as a nest sees it that serves all its steps at once
-BLOCKS = frozenset(name for name, kind in LOOP_KINDS.items() if kind.across == "blocks")
-THREADS = frozenset(name for name, kind in LOOP_KINDS.items() if kind.across == "threads")
+_WARP = frozenset(["warp.rows", "warp.columns"])
+_MMA = frozenset(["mma.steps", "mma.rows", "mma.columns"])
+# The loops of a matrix instruction. Each takes all its steps, even where its axis is shorter.
+MATRIX = _WARP | _MMA
+
+# The steps run across a GPU's blocks, or across the threads of a block.
+BLOCKS = frozenset(["blockIdx.x", "blockIdx.y", "blockIdx.z"])
+THREADS = _WARP | {"threadIdx.x", "threadIdx.y", "threadIdx.z", DISTRIBUTED}
 BOUND = BLOCKS | THREADS
-COPIED = frozenset(name for name, kind in LOOP_KINDS.items() if kind.copied)
-SPREAD = frozenset(name for name, kind in LOOP_KINDS.items() if kind.spread)
+
+# The code has the loop's body once for each step.
+COPIED = frozenset(["unrolled", "striped", "vthread"])
+# The loop moves innermost, and each step has a register or a lane of its own.
+SPREAD = _MMA | {"vectorized", "striped", "vthread"}
 UNROLLED = COPIED | SPREAD  # no loop is left in the code: it is unrolled or vectorised
-MATRIX = frozenset(name for name, kind in LOOP_KINDS.items() if kind.matrix)
+
+# What a printed plan calls a loop, where that is not the name of its kind.
+PRINTED = {
+    "serial": "range",
+    "unrolled": "unroll",
+    "striped": "unroll",
+    "vectorized": "vector",
+    DISTRIBUTED: "deal",
+}
 
 
 class Scope(NamedTuple):

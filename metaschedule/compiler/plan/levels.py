@@ -81,24 +81,18 @@ def _steps(nest: Nest, digit: Digit) -> int:
     return span if span == UNBOUNDED else -(-span // digit.stride)
 
 
-def _cut(digit: Digit, size: int) -> tuple[Digit, Digit]:
-    axis, path, stride, span = digit
-    wide = stride * size
-    return Digit(axis, (*path, 0), wide, span), Digit(axis, (*path, 1), stride, wide)
-
-
 def _vector_digits(nest: Nest, digits: tuple[Digit, ...], lanes: int) -> _Loop:
     """The last digit that moves goes into the lanes, a register's worth at a time."""
     loop = [(digit, "serial") for digit in digits]
     for place in reversed(range(len(digits))):
         steps = _steps(nest, digits[place])
         if steps > lanes:
-            outer, inner = _cut(digits[place], lanes)
+            outer, inner = digits[place].cut(lanes)
             kind = "striped" if steps <= _MAX_STRIPES * lanes else "serial"
             loop[place : place + 1] = (outer, kind), (inner, "vectorized")
-        elif steps > 1:
-            loop[place] = digits[place], "vectorized"
+            break
         if steps > 1:
+            loop[place] = digits[place], "vectorized"
             break
     return loop
 
@@ -120,7 +114,7 @@ def _unroll_steps(nest: Nest, loops: list[_Loop], budget: int, hosts: set[LoopId
                 budget //= steps
                 continue
             even = [size for size in range(budget // 2 + 1, budget + 1) if steps % size == 0]
-            outer, inner = _cut(digit, max(even, default=budget))
+            outer, inner = digit.cut(max(even, default=budget))
             loop[place : place + 1] = (outer, "serial"), (inner, "unrolled")
             return
 
@@ -189,11 +183,8 @@ def tile_start(nest: Nest) -> int:
     """Where the innermost levels begin that are unrolled or vectorised. Refuses too many copies."""
     copies = [e.steps for e in nest.outer + nest.levels if e.kind in COPIED]
     if math.prod(copies) > MAX_UNROLLED:
-        why = (
-            "its extent is symbolic"
-            if UNBOUNDED in copies
-            else f"the limit is {MAX_UNROLLED} copies"
-        )
+        symbolic = UNBOUNDED in copies
+        why = "its extent is symbolic" if symbolic else f"the limit is {MAX_UNROLLED} copies"
         raise ScheduleError(f"cannot unroll a loop of {nest.block.name!r}: {why}. Split it first.")
     depth = len(nest.levels)
     while depth > nest.floor and nest.levels[depth - 1].kind in UNROLLED:

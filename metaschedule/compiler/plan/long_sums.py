@@ -27,9 +27,7 @@ def excess(nest: Nest) -> Linear | None:
     """Positive at the sizes where a nest needs wide accumulators. None if it never does."""
     inner = nest.levels[nest.kernel :]
     chain = math.prod(e.steps for e in inner if e.reduces and e.kind not in SPREAD)
-    if chain <= BLOCK and _passes(nest) <= _PASSES:
-        return None
-    return surplus(nest.block)
+    return surplus(nest.block) if chain > BLOCK or _passes(nest) > _PASSES else None
 
 
 def surplus(block: BlockState) -> Linear | None:
@@ -51,10 +49,8 @@ def wide_storages(nests: Iterable[Nest], storages: dict[str, Storage]) -> dict[s
         if _passes(nest) > _PASSES and (over := excess(nest)) is not None:
             result = storages[nest.block.buffer.name]
             needed = linear(nodes.op("min", over.node(), nodes.const(1)))
-            name, scope = (
-                accumulators_name(result.name),
-                THREAD if result.scope is THREAD else SCRATCH,
-            )
+            name = accumulators_name(result.name)
+            scope = THREAD if result.scope is THREAD else SCRATCH
             found[name] = Storage(name, WIDE, (needed, *result.shape), scope)
     return found
 

@@ -26,7 +26,7 @@ def needs(state: State) -> dict[str, list[Linear]]:
 
 
 def _can_fail(block: BlockState) -> bool:
-    return any(map(nodes.can_fail, filter(None, (block.body, block.finish))))
+    return any(map(nodes.can_fail, block.parts))
 
 
 def _used_where(

@@ -6,7 +6,7 @@ import math
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import ZERO, Linear, atom, linear
-from metaschedule.compiler.ir.nodes import Node, Var
+from metaschedule.compiler.ir.nodes import INDEX, Node, Var
 from metaschedule.compiler.plan.kinds import SPREAD
 from metaschedule.compiler.plan.levels import limit_of, settle_kinds
 from metaschedule.compiler.plan.nest import TRANSPOSED, UNBOUNDED, Coarse, Level, Nest
@@ -87,16 +87,14 @@ def _without_repeats(nest: Nest, levels: list[Level], consumer: Nest) -> list[Le
     return kept[::-1]
 
 
+@nodes.cached
 def _indices(body: Node) -> tuple[list[Linear], set[int]]:
     """The integers that an expression computes from its axes, and what they divide by."""
-    if "indices" not in body.cache:
-        data = [e for e in nodes.walk(body) if e.dtype != nodes.INDEX or nodes.loads(e)]
-        own = [a for e in data for a in e.args if a.dtype == nodes.INDEX and not nodes.loads(a)]
-        forms = list(map(linear, own))
-        parts = [part for form in forms for term in form.terms for part in nodes.walk(term)]
-        divisors = [linear(e.args[1]).static for e in parts if nodes.is_op(e, "floordiv")]
-        body.cache["indices"] = forms, {each for each in divisors if each and each > 1}
-    return body.cache["indices"]  # type: ignore[no-any-return]
+    data = [e for e in nodes.walk(body) if e.dtype != INDEX or nodes.loads(e)]
+    forms = [linear(a) for e in data for a in e.args if a.dtype == INDEX and not nodes.loads(a)]
+    parts = [part for form in forms for term in form.terms for part in nodes.walk(term)]
+    divisors = [linear(e.args[1]).static for e in parts if nodes.is_op(e, "floordiv")]
+    return forms, {each for each in divisors if each and each > 1}
 
 
 def _change(nest: Nest, change: dict[Var, Linear]) -> None:
@@ -140,9 +138,8 @@ def _inherit_guards(nest: Nest, consumer: Nest, skipped: dict[Var, Linear]) -> N
     block = nest.block
     shapes = [block.buffer.shape, *(each.buffer.shape for each in block.loads)]
     # An access may be inside its tensor only because the consumer's other axes are not empty.
-    fixed = all(var in block.axes for var in nodes.variables(block.body)) and not any(
-        size.terms for shape in shapes for size in shape
-    )
+    static = not any(size.terms for shape in shapes for size in shape)
+    fixed = static and all(var in block.axes for var in nodes.variables(block.body))
     for axis, extent in consumer.block.extents.items():
         if axis in block.axes:
             own = consumer.guards[axis]

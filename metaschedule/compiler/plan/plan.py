@@ -120,10 +120,8 @@ class Plan:
     @property
     def buffers(self) -> list[PlanBuffer]:
         return [
-            PlanBuffer(
-                each.name, each.dtype, tuple(map(self._number, each.shape)), each.scope.label
-            )
-            for each in dict.fromkeys(self._storages.values())
+            PlanBuffer(e.name, e.dtype, tuple(map(self._number, e.shape)), e.scope.label)
+            for e in dict.fromkeys(self._storages.values())
         ]
 
     @property
@@ -163,22 +161,16 @@ class Plan:
         """
         buffers = {name: place for place, name in enumerate(self._storages)}
         symbols = self.workload._names["symbols"]
+        symbol_numbers = {name: -1 - place for place, name in enumerate(symbols)}
         described: list[Any] = _own_annotations(self._root_annotations)
         for nest in self._nests.values():
             block = nest.block
             axes = {axis: place for place, axis in enumerate(block.extents)}
-            parts = [
-                (
-                    _outline(part),
-                    [buffers[each.buffer.name] for each in nodes.loads(part)],
-                    [
-                        axes.get(var, -1 - symbols.index(var.name) if var.name in symbols else None)
-                        for var in nodes.variables(part)
-                    ],
-                )
-                for part in (block.body, block.finish)
-                if part is not None
-            ]
+            parts = []
+            for part in block.parts:
+                read = [buffers[each.buffer.name] for each in nodes.loads(part)]
+                used = [axes.get(e, symbol_numbers.get(e.name)) for e in nodes.variables(part)]
+                parts.append((_outline(part), read, used))
             levels = [(axes.get(e.axis), e.stride, e.steps, e.kind) for e in nest.levels]
             around = None if nest.host is None else self._nests[nest.host].block
             host = around and (buffers[around.buffer.name], len(nest.outer))
@@ -201,24 +193,20 @@ class Plan:
 
 def _own_annotations(annotations: dict[str, Any]) -> list[tuple[str, Any]]:
     """Ours count by what they do to the code. TVM's are notes to its own passes, and do nothing."""
-    return sorted(
-        (key, value)
-        for key, value in annotations.items()
-        if key not in _NOT_KEYED and not key.startswith("meta_schedule.")
-    )
+    own = annotations.keys() - _NOT_KEYED
+    return sorted((key, annotations[key]) for key in own if not key.startswith("meta_schedule."))
 
 
+@nodes.cached
 def _outline(node: Node) -> str:
     """A digest of an expression, with its variables and loads numbered in order of use."""
-    if "outline" not in node.cache:
-        numbers = {each: n for n, each in enumerate((*nodes.variables(node), *nodes.loads(node)))}
+    numbers = {each: n for n, each in enumerate((*nodes.variables(node), *nodes.loads(node)))}
 
-        def describe(part: Node) -> Any:
-            if isinstance(part, Const):
-                return part.dtype, part.value
-            assert isinstance(part, Var | Load | Op)
-            head = (part.name, part.dtype) if isinstance(part, Op) else numbers[part]
-            return [head, *map(describe, part.args)]
+    def describe(part: Node) -> Any:
+        if isinstance(part, Const):
+            return part.dtype, part.value
+        assert isinstance(part, Var | Load | Op)
+        head = (part.name, part.dtype) if isinstance(part, Op) else numbers[part]
+        return [head, *map(describe, part.args)]
 
-        node.cache["outline"] = hashlib.sha256(repr(describe(node)).encode()).hexdigest()[:16]
-    return node.cache["outline"]  # type: ignore[no-any-return]
+    return hashlib.sha256(repr(describe(node)).encode()).hexdigest()[:16]

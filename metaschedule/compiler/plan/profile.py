@@ -11,12 +11,12 @@ from typing import NamedTuple
 from metaschedule.compiler.intrinsics.base import intrinsic_of
 from metaschedule.compiler.intrinsics.packed_operands import assembling, runs
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Node, Var
 from metaschedule.compiler.ir.reducers import SUM
 from metaschedule.compiler.plan.kinds import PREPARED, SPREAD
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
-from metaschedule.compiler.plan.strides import term_strides
+from metaschedule.compiler.plan.state import BlockState
+from metaschedule.compiler.plan.strides import counter_strides
 from metaschedule.compiler.target import Target
 
 _LINE = 64
@@ -182,11 +182,13 @@ def _profile(
     ]
     for name, indices, conditional, run in (*touched, (block.buffer.name, block.axes, False, 1)):
         storage = storages[name]
-        forms = nest.index(indices, storage)
+        shape, item = shapes[name], ITEM_BYTES[storage.dtype]
+        strides = counter_strides(nest.index(indices, storage), shape)
+        jumps = [strides.get(level.var, 0) * item for level in levels]
         # Accumulators stay in registers, so the result takes no room inside the micro-kernel.
         crowded = kernel if name == block.buffer.name and block.reducer else len(levels)
-        strides, footprints = _walk(forms, shapes[name], storage, levels, trips, pressure, crowded)
-        item, moving, rivals = ITEM_BYTES[storage.dtype], 1.0, 1.0
+        footprints = _footprints(jumps, trips, item, math.prod(shape), pressure, crowded)
+        moving = rivals = 1.0
         for level in tile:
             if level.var in strides:
                 count = counts[level.var]
@@ -194,19 +196,8 @@ def _profile(
                 rivals *= max(count * math.gcd(strides[level.var] * item, _PAGE) / _PAGE, 1)
         lane_stride = -(-strides.get(vector.var, 0) // run) if vector else 0
         step_stride = strides.get(stepper, 0) * item if stepper else 0
-        accesses.append(
-            Access(
-                name,
-                storage.scope.label,
-                strides,
-                lane_stride,
-                step_stride,
-                moving,
-                rivals,
-                footprints,
-                conditional,
-            )
-        )
+        movement = strides, lane_stride, step_stride, moving, rivals
+        accesses.append(Access(name, storage.scope.label, *movement, footprints, conditional))
 
     # All but the most varied operand wait in registers while that one streams past.
     operands = sorted(math.ceil(each.per_step) for each in accesses[:-1])
@@ -218,19 +209,11 @@ def _profile(
     # A thread gets the same part in every call, and its own caches need to hold only that.
     first = next((level.var for level in levels if level.kind == "parallel"), None)
     others = sum([e.footprints[0] for e in accesses if first in e.strides]) * (1 - 1 / threads)
-    fitted = [
-        _traffic(accesses, trips, pressure, capacity * _USABLE, spared)
-        for capacity, spared in (
-            (target.l1_bytes, others), (target.l2_bytes, others), (target.l3_bytes / 2, 0)
-        )
-    ]  # fmt: skip
-    finish = (
-        0 if block.finish is None else nodes.work(block.finish) + len(nodes.loads(block.finish))
-    )
-    fused = block.reducer is SUM and nodes.is_op(block.body, "mul")
-    intrinsic = intrinsic_of(block.body)
-    combining = block.reducer.operations - fused if block.reducer else 0
-    if intrinsic:
+    caches = (target.l1_bytes, others), (target.l2_bytes, others), (target.l3_bytes / 2, 0)
+    traffic, resident = zip(*[_traffic(accesses, trips, pressure, *each) for each in caches])
+    finish = nodes.work(block.finish) + len(nodes.loads(block.finish)) if block.finish else 0
+    combining = reducer_operations(block)
+    if intrinsic := intrinsic_of(block.body):
         pieces = -(-vector.steps // intrinsic._lanes) if vector else 1
         combining = intrinsic._instructions * pieces - 1
     return Profile(
@@ -253,10 +236,10 @@ def _profile(
         passes=math.prod([counts[e.var] for e in nest.levels[: nest.kernel] if e.reduces]),
         registers=registers,
         spills=max(registers - target.registers, 0),
-        border=_border(nest, guarded, counts, sizes) if guarded else 0.0,
+        border=_border(nest, counts, sizes) if guarded else 0.0,
         accesses=accesses,
-        traffic=tuple([traffic for traffic, _ in fitted]),
-        resident=tuple([resident for _, resident in fitted]),
+        traffic=traffic,
+        resident=resident,
         threads=threads,
         tasks=tasks,
         launches=launches,
@@ -267,6 +250,12 @@ def _profile(
         shared=max([n for n, level in enumerate(levels, 1) if level.kind == "parallel"], default=0),
         kernel=kernel,
     )
+
+
+def reducer_operations(block: BlockState) -> int:
+    """The instructions that take a term into an accumulator. A sum fuses with a product."""
+    fused = block.reducer is SUM and nodes.is_op(block.body, "mul")
+    return block.reducer.operations - fused if block.reducer else 0
 
 
 def _slides(access: Access, steps: list[Level], tile: list[Level]) -> bool:
@@ -280,40 +269,26 @@ def _slides(access: Access, steps: list[Level], tile: list[Level]) -> bool:
     return False
 
 
-def _guarded(body: Node) -> dict[Node, tuple[Node, ...]]:
+@nodes.cached
+def _guarded(body: Node) -> dict[Node, nodes.Conditions]:
     """The loads that are read only under conditions."""
-    if "guarded" not in body.cache:
-        body.cache["guarded"] = {each: path for each, path in nodes.guarded_loads(body) if path}
-    return body.cache["guarded"]  # type: ignore[no-any-return]
+    return {each: path for each, path in nodes.guarded_loads(body) if path}
 
 
-def _walk(
-    forms: list[Linear],
-    shape: tuple[int, ...],
-    storage: Storage,
-    levels: list[Level],
-    trips: list[float],
-    pressure: list[float],
-    crowded: int,
-) -> tuple[dict[Node, int], list[float]]:
-    """An access's strides and footprints.
+def _footprints(
+    jumps: list[int], trips: list[float], item: int, size: int, pressure: list[float], crowded: int
+) -> list[float]:
+    """The bytes that an access touches inside each loop, a step of which moves it by `jumps`.
 
-    Adds the room that it takes in a cache to `pressure`, down to the depth `crowded`.
+    Its buffer has `size` elements of `item` bytes. The room that it takes in a cache is added to
+    `pressure`, down to the depth `crowded`.
     """
-    strides: dict[Node, int] = {}
-    for term, coefficient, step in term_strides(forms, shape):
-        if not term.args:
-            strides[term] = strides.get(term, 0) + abs(coefficient) * step
-        else:
-            strides.update(dict.fromkeys(nodes.variables(term), step + 1))
-
     # What is touched is `rows` runs of `run` bytes, the closest of them `gap` apart.
-    item = ITEM_BYTES[storage.dtype]
-    whole, run, rows, gap, reach = max(math.prod(shape) * item, _LINE), float(item), 1.0, 0, 0.0
+    whole, run, rows, gap, reach = max(size * item, _LINE), float(item), 1.0, 0, 0.0
     touched = room = float(_LINE)
-    footprints = [touched] * (len(levels) + 1)
-    for depth in range(len(levels) - 1, -1, -1):
-        if stride := strides.get(levels[depth].var, 0) * item:
+    footprints = [touched] * (len(jumps) + 1)
+    for depth in reversed(range(len(jumps))):
+        if stride := jumps[depth]:
             count = trips[depth]
             if stride <= run or (rows == 1 and stride <= _LINE):
                 run += stride * (count - 1)
@@ -331,13 +306,14 @@ def _walk(
             room = min(rows * max(width, math.gcd(gap, _PAGE)), whole) if gap else touched
         footprints[depth] = touched
         pressure[depth] += room if depth <= crowded else 0
-    return strides, footprints
+    return footprints
 
 
 def _traffic(
-    accesses: list[Access], trips: list[float], pressure: list[float], room: float, spared: float
+    accesses: list[Access], trips: list[float], pressure: list[float], size: float, spared: float
 ) -> tuple[float, float]:
     """The bytes that enter a cache of this size, and the footprint that stays in it."""
+    room = size * _USABLE
     if pressure[0] - spared <= room:
         return 0.0, max(pressure[0] - spared, 0)
     depth = 1
@@ -369,14 +345,10 @@ def _sharing(
     return owner.threads, tasks, launches, min(share / longest, 1.0)
 
 
-def _border(
-    nest: Nest,
-    guarded: dict[Node, tuple[Node, ...]],
-    counts: dict[Var, float],
-    sizes: Mapping[str, int],
-) -> float:
+def _border(nest: Nest, counts: dict[Var, float], sizes: Mapping[str, int]) -> float:
     """The share of micro-kernel calls that have to test their conditions: those at either end."""
-    tested = {var for path in guarded.values() for each in path for var in nodes.variables(each)}
+    paths = _guarded(nest.block.body).values()
+    tested = {var for path in paths for each in path for var in nodes.variables(each)}
     interior = 1.0
     for axis in nest.block.axes:
         if axis in tested:

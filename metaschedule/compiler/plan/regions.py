@@ -47,9 +47,7 @@ class _Placer:
         if block.name in self.started:
             raise ScheduleError(f"block {block.name!r} would be computed inside its own loops")
         self.started.add(block.name)
-        host = None
-        if block.attach is not None:
-            host = self.nest(self.state.find(block.attach)[0])
+        host = None if block.attach is None else self.nest(self.state.find(block.attach)[0])
         consumers = self.state.consumers(block) if host or block.packs else []
         if block.attach is not None and not block.after:
             self._check_encloses_consumers(block, block.attach, consumers)
@@ -80,20 +78,19 @@ class _Placer:
         )  # fmt: skip
 
     def _resolve(self, block: BlockState, host: Nest | None, readers: list[Nest]) -> Nest:
-        nest = Nest(block, [])
+        nest, target = Nest(block, []), self.state.target
         if host is not None and block.attach is not None:
             nest.host = host.block.name
             nest.outer = host.outer + host.levels[: host.depths[block.attach]]
         self.machine.join(self.state, nest, host, readers)
         if block.packs:
-            follow_consumer(nest, readers[0], self.state.target)
+            follow_consumer(nest, readers[0], target)
             return nest
         nest.region = dict(block.extents)
-        if block.after:
-            self._take_finished_tile(nest)
+        if host is not None and block.after:
+            self._take_finished_tile(nest, host)
         elif host is not None:
             _cover_consumers(nest, readers)
-        target = self.state.target
         self.machine.settle(nest, target, count_levels(nest, target, self.hosts))
         nest.needed = [each.substitute(nest.values) for each in self.needs.get(block.name, ())]
         return nest
@@ -114,18 +111,16 @@ class _Placer:
                     "Move the consumers there first."
                 )
 
-    def _take_finished_tile(self, nest: Nest) -> None:
+    def _take_finished_tile(self, nest: Nest, host: Nest) -> None:
         """The region is the tile that the producers at this loop have just finished."""
         block = nest.block
-        assert nest.host is not None and block.attach is not None
-        host = self.nests[nest.host]
         what = f"cannot compute block {block.name!r} after that loop of {host.block.name!r}"
         if host.block.attach is not None and not host.block.after:
             raise ScheduleError(f"{what}: that block is computed only in part, by compute_at")
-        tiles = []
+        tiles, whole = [], dict[Node, Linear](zip(block.axes, block.buffer.shape))
         for producer in self.state.producers(block):
             if producer is host.block:
-                tile = _finished_tile(host, host.depths[block.attach], what, nest.leads)
+                tile = _finished_tile(host, len(nest.outer) - len(host.outer), what, nest.leads)
             elif producer.after and producer.attach == block.attach:
                 tile = _finished_tile(self.nest(producer), 0, what, nest.leads)
             else:
@@ -134,10 +129,8 @@ class _Placer:
             for access in block.reads(producer.buffer):
                 cut = [(a, index) for a, index in zip(producer.axes, access.args) if a in tile]
                 mapped = {index: tile[axis] for axis, index in cut}
-                whole = dict[Node, Linear](zip(block.axes, block.buffer.shape))
-                if len(mapped) < len(cut) or any(
-                    whole.get(i) != producer.extents[a] for a, i in cut
-                ):
+                resized = any(whole.get(index) != producer.extents[a] for a, index in cut)
+                if len(mapped) < len(cut) or resized:
                     raise ScheduleError(
                         f"{what}: it reads {nodes.show(access)}, beyond the finished tile. "
                         "Use compute_at on the producer."

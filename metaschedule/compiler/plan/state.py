@@ -6,6 +6,8 @@ A loop is one or more digits. A digit is a place value of an axis: the axis is t
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,6 +37,16 @@ class Digit(NamedTuple):
     @property
     def name(self) -> str:
         return self.axis.name + "_".join(map(str, self.path))
+
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def cut(self, *inner_sizes: int) -> list[Digit]:
+        """The digits that a split by `[None, *inner_sizes]` makes, the most significant first."""
+        axis, path, stride, span = self
+        parts = []
+        for number, size in reversed(list(enumerate(inner_sizes, 1))):
+            parts.append(Digit(axis, (*path, number), stride, stride * size))
+            stride *= size
+        return [Digit(axis, (*path, 0), stride, span), *parts[::-1]]
 
 
 class LoopId(int):
@@ -102,14 +114,30 @@ class BlockState:
         own = _sources(self.body)
         return own if self.finish is None else own + _sources(self.finish)
 
+    @property
+    def inputs(self) -> list[Buffer]:
+        """The buffers that it reads, in the order that `cache_read` counts them."""
+        return list({each.buffer.name: each.buffer for each in self.loads}.values())
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        """Its expressions."""
+        return (self.body,) if self.finish is None else (self.body, self.finish)
+
+    @property
+    def reduced_axes(self) -> list[Var]:
+        return [axis for axis in self.extents if axis not in self.axes]
+
+    def map_digits(self, change: Callable[[Digit], Digit]) -> None:
+        self.loops = tuple([e._replace(digits=tuple(map(change, e.digits))) for e in self.loops])
+
     def reads(self, buffer: Buffer) -> list[Load]:
         return [each for each in self.loads if each.buffer.name == buffer.name]
 
 
+@nodes.cached
 def _sources(node: Node) -> tuple[str, ...]:
-    if "sources" not in node.cache:
-        node.cache["sources"] = tuple([each.buffer.name for each in nodes.loads(node)])
-    return node.cache["sources"]  # type: ignore[no-any-return]
+    return tuple([each.buffer.name for each in nodes.loads(node)])
 
 
 def total(dtype: str) -> Var:
@@ -147,11 +175,9 @@ class State:
 
     def copy(self) -> State:
         other = State.__new__(State)
-        other.workload, other.target, other.outputs = self.workload, self.target, self.outputs
+        vars(other).update(vars(self))
         other.blocks = {name: block.copy() for name, block in self.blocks.items()}
-        other.names, other.owners = self.names, dict(self.owners)
-        other.annotations, other.rewritten = self.annotations, self.rewritten
-        other.assumptions = self.assumptions
+        other.owners = dict(self.owners)
         return other
 
     def fresh_name(self, wish: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import Node
 
@@ -12,6 +13,17 @@ def dimension_strides(shape: Sequence[int]) -> list[int]:
     strides = [1] * len(shape)
     for place in range(len(shape) - 1, 0, -1):
         strides[place - 1] = strides[place] * shape[place]
+    return strides
+
+
+def counter_strides(indices: Sequence[Linear], shape: Sequence[int]) -> dict[Node, int]:
+    """The elements that a step of each counter moves by. For a term that is not linear, a guess."""
+    strides: dict[Node, int] = {}
+    for term, coefficient, step in term_strides(indices, shape):
+        if term.args:
+            strides.update(dict.fromkeys(nodes.variables(term), step + 1))
+        else:
+            strides[term] = strides.get(term, 0) + abs(coefficient) * step
     return strides
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.encode import unique_name
-from metaschedule.compiler.ir.linear import atom, linear
+from metaschedule.compiler.ir.linear import Linear, atom, linear
 from metaschedule.compiler.ir.nodes import Load, Node, Var
 from metaschedule.compiler.ir.reducers import SUM
-from metaschedule.compiler.plan.kinds import ARGUMENT, LOOP_KINDS
+from metaschedule.compiler.plan.kinds import ARGUMENT, PRINTED
 from metaschedule.compiler.plan.nest import Nest, Storage
 from metaschedule.compiler.plan.state import total
 
@@ -28,19 +28,16 @@ def resolve(node: Node, nest: Nest, storages: dict[str, Storage]) -> Node:
 def _resolve(node: Node, nest: Nest, storages: dict[str, Storage], done: dict[Node, Node]) -> Node:
     if isinstance(node, Var):
         return nest.values[node].node() if node in nest.values else node
-    if isinstance(node, Load) and storages[node.buffer.name].counters is not None:
-        storage = storages[node.buffer.name]
+    storage = storages[node.buffer.name] if isinstance(node, Load) else None
+    if storage and storage.counters is not None:
         return nodes.load(storage, tuple([each.node() for each in nest.index((), storage)]))
     for arg in node.args:
         if arg not in done:
             done[arg] = _resolve(arg, nest, storages, done)
     args = tuple([done[arg] for arg in node.args])
-    if not isinstance(node, Load):
-        return nodes.with_args(node, args)
-    storage = storages[node.buffer.name]
-    if storage.origin:
+    if storage and storage.origin:
         args = tuple([nodes.op("sub", a, origin.node()) for a, origin in zip(args, storage.origin)])
-    return nodes.load(storage, args)
+    return nodes.load(storage, args) if storage else nodes.with_args(node, args)
 
 
 def _nest(nest: Nest, storages: dict[str, Storage], around: _Around) -> Iterator[str]:
@@ -59,7 +56,7 @@ def _inside(nest: Nest, depth: int, storages: dict[str, Storage], around: _Aroun
         var = level.var
         name = unique_name(var.name, [each.name for each in around.values()])
         inner = around | {var: var if name == var.name else Var(name, count=var.count)}
-        yield f"for {name} in {LOOP_KINDS[level.kind].head}({level.extent}):"
+        yield f"for {name} in {PRINTED.get(level.kind, level.kind)}({level.extent}):"
         yield from (f"    {line}" for line in _inside(nest, depth + 1, storages, inner))
     else:
         yield from _statement(nest, storages, around)
@@ -79,8 +76,7 @@ def _statement(nest: Nest, storages: dict[str, Storage], around: _Around) -> Ite
     guards = [each for group in nest.split_guards() for each in group if each.interval()[0] < 0]
     conditions, renamed = [], {var: atom(new) for var, new in around.items() if new is not var}
     for guard in [each.substitute(renamed) for each in guards]:
-        left = guard.without(lambda term, guard=guard: guard.terms[term] > 0)  # type: ignore[misc]
-        left = (left - left.offset) * -1
+        left = Linear(0, {term: -scale for term, scale in guard.terms.items() if scale < 0})
         conditions.append(f"{left} < {guard + left + 1}")
     result = written(nodes.load(block.buffer, block.axes))
     sign = {None: "=", SUM: "+="}.get(block.reducer, f"{block.reducer}=")

@@ -32,11 +32,9 @@ def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str,
     storages = {}
     for each in program.inputs:
         if isinstance(each, Buffer):
-            static = each.name in program.constants and not any(e.terms for e in each.shape)
-            own = frozenset([each.name]) if static else None
-            storages[each.name] = Storage(
-                each.name, each.dtype, each.shape, ARGUMENT, (), None, own
-            )
+            storages[each.name] = Storage(each.name, each.dtype, each.shape, ARGUMENT)
+            if each.name in program.constants and not any(size.terms for size in each.shape):
+                storages[each.name].constants = frozenset([each.name])
     for nest in nests.values():
         buffer = nest.block.buffer
         _check_room_for_accumulators(nest)
@@ -46,9 +44,8 @@ def arrange(state: State, nests: dict[str, Nest]) -> tuple[list[Nest], dict[str,
         consumers = [each for each, read in producers.items() if nest in read]
         storage = _scratch(nest, consumers, MACHINES[state.target.kind])
         # What is prepared may read only what is prepared too, or computed inside its own loops.
-        if any(each.constants for each in storages.values()) and not (
-            nest.after or nest.block.after
-        ):
+        stands_alone = not nest.after and not nest.block.after
+        if stands_alone and any(each.constants for each in storages.values()):
             storage.constants = _constants(nest, storages)
         if storage.constants is not None and nest.host is None:
             storage.scope = PREPARED
@@ -159,11 +156,9 @@ def _constants(nest: Nest, storages: dict[str, Storage]) -> frozenset[str] | Non
         if constants is None:
             return None
         found |= constants
-    parts = [block.body] if block.finish is None else [block.body, block.finish]
-    guards = [each for own in nest.guards.values() for each in own]
-    forms = [*block.extents.values(), *nest.values.values(), *guards]
-    forms += [*nest.predicates, *nest.needed]
+    forms = [*block.extents.values(), *nest.values.values(), *nest.predicates, *nest.needed]
+    forms += [guard for own in nest.guards.values() for guard in own]
     forms += [level.extent for level in nest.levels]
-    free = [var for part in parts for var in nodes.variables(part) if var not in block.extents]
+    free = [v for part in block.parts for v in nodes.variables(part) if v not in block.extents]
     free += [var for form in forms for var in form.variables() if var.count is None]
     return None if any(var.name != "<total>" for var in free) else found

@@ -9,7 +9,7 @@ import functools
 from typing import Any
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.encode import unique_name
+from metaschedule.compiler.ir.encode import unique_identifiers
 from metaschedule.compiler.ir.linear import ZERO, Linear, atom
 from metaschedule.compiler.ir.nodes import MAX_DEPTH, MAX_NODES, Load, Node, Var
 from metaschedule.compiler.ir.program import Buffer
@@ -21,7 +21,6 @@ from metaschedule.compiler.plan.state import (
     BlockState,
     Digit,
     LoopId,
-    LoopState,
     State,
     total,
 )
@@ -85,9 +84,7 @@ def _scope_notes(state: State, scope: Any) -> dict[str, Any]:
 
 def _fresh_axes(state: State, names: list[str], taken: tuple[Var, ...] = ()) -> tuple[Var, ...]:
     used = [*state.workload._names["symbols"], *(axis.name for axis in taken)]
-    for name in names:
-        used.append(unique_name(name, used))
-    return tuple(map(nodes.named, used[len(used) - len(names) :]))
+    return tuple(map(nodes.named, unique_identifiers(names, used)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -113,7 +110,7 @@ def cache_read(
 ) -> list[str]:
     block = state.block(name)
     notes = _scope_notes(state, storage_scope)
-    sources = list({each.buffer.name: each.buffer for each in block.loads}.values())
+    sources = block.inputs
     if type(index) is not int or not 0 <= index < len(sources):
         listed = ", ".join(f"{i} ({each.name})" for i, each in enumerate(sources)) or "nothing"
         raise ScheduleError(f"block {name!r} has no input {index!r:.60}. It reads {listed}.")
@@ -130,12 +127,8 @@ def cache_read(
 
 def _pack(state: State, block: BlockState, source: Buffer) -> str:
     name = state.fresh_name(f"{source.name}_pack")
-    found = (
-        None
-        if block.packs
-        else _packing(block.body, source.name, name, tuple(block.extents.items()))
-    )
-    if found is None:
+    found = _packing(block.body, source.name, name, tuple(block.extents.items()))
+    if found is None or block.packs:
         raise ScheduleError(
             f"cannot pack {source.name!r} for block {block.name!r}: "
             "the block must read it at one index, under one condition, in its main body"
@@ -158,7 +151,7 @@ def _packing(
     ((access, conditions),) = uses
     value: Node = access
     for condition in reversed(conditions):
-        value = nodes.op("select", condition, value, nodes.const(0, access.dtype))
+        value = nodes.or_zero(condition, value)
     used = {axis: extent for axis, extent in extents if axis in nodes.variables(value)}
     packed = nodes.load(Buffer(name, tuple(used.values()), access.dtype), tuple(used))
     return packed, value, nodes.substitute(body, {access: packed})
@@ -173,12 +166,9 @@ def cache_write(
         raise ScheduleError(f"block {name!r} has no output {index!r:.60} to cache")
     result = block.buffer
     block.buffer = result._replace(name=state.fresh_name(f"{result.name}_local"))
-    extents = dict(zip(block.axes, result.shape))
-    copy = BlockState(
-        block.buffer.name, result, block.axes, extents, nodes.load(block.buffer, block.axes)
-    )
-    if not block.after:
-        copy.attach = block.attach
+    extents, value = dict(zip(block.axes, result.shape)), nodes.load(block.buffer, block.axes)
+    copy = BlockState(block.buffer.name, result, block.axes, extents, value)
+    copy.attach = None if block.after else block.attach
     state.add(copy, block, after=True)
     return [copy.name]
 
@@ -215,9 +205,8 @@ def _attach(state: State, block: BlockState, loop: LoopId, after: bool) -> None:
     state.find(loop)
     block.attach, block.after = loop, after
     state.enclosing(block)
-    block.loops = tuple(
-        [LoopState(e.id, e.digits) if e.kind in _OUTERMOST else e for e in block.loops]
-    )
+    loops = [e._replace(kind="serial") if e.kind in _OUTERMOST else e for e in block.loops]
+    block.loops = tuple(loops)
 
 
 def why_not_inline(state: State, block: BlockState, most: int = _WORTH_INLINING) -> str | None:
@@ -227,7 +216,7 @@ def why_not_inline(state: State, block: BlockState, most: int = _WORTH_INLINING)
     if block.buffer.name in state.outputs:
         return "it writes an output"
     for consumer in state.consumers(block):
-        for part in filter(None, (consumer.body, consumer.finish)):
+        for part in consumer.parts:
             inlined = _replace_loads(part, block.buffer.name, block.axes, block.body)
             if inlined.size > max(most, part.size) or inlined.depth > max(MAX_DEPTH, part.depth):
                 return "the expression would grow too large"
@@ -263,12 +252,8 @@ def reverse_compute_inline(state: State, name: str) -> None:
         raise ScheduleError(f"{what} {producer.name!r}: that result is needed elsewhere too")
     access, *others = block.reads(producer.buffer)
     renamed = dict(zip(access.args, producer.axes))
-    if (
-        others
-        or len(access.args) != len(block.axes)
-        or renamed.keys() != set(block.axes)
-        or any(producer.extents[renamed[axis]] != block.extents[axis] for axis in block.axes)
-    ):
+    read = {index: producer.extents[axis] for index, axis in renamed.items()}
+    if others or len(access.args) != len(block.axes) or read != block.extents:
         raise ScheduleError(
             f"{what} {producer.name!r}: it must read each element once, by its own axes, "
             f"not as {nodes.show(access)}. Use reverse_compute_at or compute_at."
@@ -321,30 +306,18 @@ def rfactor(state: State, loop: LoopId, factor_axis: Any = 0) -> list[str]:
     kept = tuple([axis_of[digit] for digit in chosen.digits])
     at = factor_axis % (rank + 1)
     axes = (*block.axes[:at], *kept, *block.axes[at:])
-    buffer = Buffer(
-        state.fresh_name(f"{block.name}_rf"), tuple([extents[a] for a in axes]), block.body.dtype
-    )
-    partial = BlockState(
-        buffer.name,
-        buffer,
-        axes,
-        {axis: extents[axis] for axis in axes} | extents,
-        nodes.substitute(block.body, {axis: value.node() for axis, value in values.items()}),
-        block.reducer,
-        predicates=(*(each.substitute(values) for each in block.predicates), *predicates),
-        loops=tuple(
-            each._replace(
-                digits=tuple([Digit(axis_of[d]) if d in axis_of else d for d in each.digits])
-            )
-            for each in block.loops
-        ),
-        attach=None if block.after else block.attach,
-        annotations=block.annotations,
-        reduced=block.reduced,
-    )
+    shape = tuple([extents[axis] for axis in axes])
+    partial = block.copy()
+    partial.name, partial.axes, partial.finish = state.fresh_name(f"{block.name}_rf"), axes, None
+    partial.buffer = Buffer(partial.name, shape, block.body.dtype)
+    partial.extents = dict(zip(axes, shape)) | extents
+    partial.body = nodes.substitute(block.body, {axis: e.node() for axis, e in values.items()})
+    partial.predicates = (*(each.substitute(values) for each in block.predicates), *predicates)
+    partial.map_digits(lambda d: Digit(axis_of[d]) if d in axis_of else d)
+    partial.attach, partial.after = None if block.after else block.attach, False
     state.owners.update(dict.fromkeys([each.id for each in block.loops], partial.name))
     state.add(partial, block)
     block.extents = {axis: extents[axis] for axis in (*block.axes, *kept)}
-    block.body, block.predicates, block.annotations = nodes.load(buffer, axes), (), {}
+    block.body, block.predicates, block.annotations = nodes.load(partial.buffer, axes), (), {}
     block.loops = state.plain_loops(block)
     return [partial.name]

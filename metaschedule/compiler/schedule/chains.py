@@ -41,7 +41,7 @@ def chain_into(state: State, last: BlockState) -> Chain | None:
 
     Two dense layers have neither, and are better off with tiles that suit their weights.
     """
-    if last.reducer is not SUM or len(_reduced(last)) != 1 or not state.producers(last):
+    if last.reducer is not SUM or len(last.reduced_axes) != 1 or not state.producers(last):
         return None
     info = describe_block(state, last.name)
     for row in sorted(info.spatial_axes, key=lambda axis: -axis.largest):
@@ -71,13 +71,9 @@ def _is_product(block: BlockState, link: Link) -> bool:
     return block.reducer is not None and _is_wide(block, link)
 
 
-def _reduced(block: BlockState) -> list[str]:
-    return [axis.name for axis in block.extents if axis not in block.axes]
-
-
 def _links(state: State, last: BlockState, row: str) -> tuple[dict[str, Link], str | None]:
     """Empty unless a row needs just that row of the blocks before it, which nothing else reads."""
-    reached = {last.name: Link(row, _reduced(last)[0])}
+    reached = {last.name: Link(row, last.reduced_axes[0].name)}
     tail = _follower(state, last)
     if tail:
         index = tail.reads(last.buffer)[0].args[last.axes.index(nodes.named(row))]
@@ -99,9 +95,8 @@ def _links(state: State, last: BlockState, row: str) -> tuple[dict[str, Link], s
             links[block.name] = link
     inner = [state.blocks[name] for name in links]
     readers = {reader for each in inner for reader in state.consumers(each)}
-    private = readers <= {*inner, last, tail} and state.outputs.isdisjoint(
-        each.buffer.name for each in inner
-    )
+    is_output = any(each.buffer.name in state.outputs for each in inner)
+    private = readers <= {*inner, last, tail} and not is_output
     if not (private and last in readers and any(_is_product(e, links[e.name]) for e in inner)):
         return {}, None
     return links | {last.name: reached[last.name]}, tail.name if tail and tail in readers else None
@@ -125,6 +120,6 @@ def _link(block: BlockState, indices: tuple[Node, ...], reader: Link) -> Link | 
     if len(rows) != 1 or rows[0][1] is not row:
         return None
     if not columns:
-        return Link(rows[0][0], next(reversed(_reduced(block)), None))
+        return Link(rows[0][0], next((axis.name for axis in reversed(block.reduced_axes)), None))
     plain = len(columns) == 1 and columns[0][1] is column
     return Link(rows[0][0], columns[0][0]) if plain else None

@@ -7,14 +7,12 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from metaschedule.compiler.schedule import blocks, loops, masks, sampling, tensorize
 
-Role = Literal["look-up", "primitive", "sampler"]
 
-
-class Kind:
+class Kind(NamedTuple):
     """`run(state, *inputs, **attrs)` gets its handles resolved: a block's name, a loop's id.
 
     A look-up or a primitive gives its results, if any, and a sampler gives a `Sample`. A `single`
@@ -22,25 +20,21 @@ class Kind:
     name nor searched for handles. A plug-in has a `definition`, to be pickled with its traces.
     """
 
-    def __init__(
-        self,
-        run: Callable[..., Any],
-        role: Role,
-        single: bool = False,
-        data: bool = False,
-        definition: object = None,
-    ) -> None:
-        self.run, self.role, self.single, self.data = run, role, single, data
-        self.signature, self.definition = inspect.signature(run), definition
-        self.misfit = functools.lru_cache(maxsize=64)(self._misfit)
+    run: Callable[..., Any]
+    role: Literal["look-up", "primitive", "sampler"]
+    single: bool = False
+    data: bool = False
+    definition: object = None
 
-    def _misfit(self, inputs: int, keys: tuple[str, ...]) -> str | None:
-        """Why `run` does not take so many inputs with these attributes."""
-        try:
-            self.signature.bind(None, *range(inputs), **dict.fromkeys(keys))
-        except TypeError as error:
-            return str(error)
-        return None
+
+@functools.lru_cache(maxsize=1024)
+def misfit(run: Callable[..., Any], inputs: int, keys: tuple[str, ...]) -> str | None:
+    """Why an instruction does not take so many inputs with these attributes."""
+    try:
+        inspect.signature(run).bind(None, *range(inputs), **dict.fromkeys(keys))
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 KINDS: dict[str, Kind] = {}

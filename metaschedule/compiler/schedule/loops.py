@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.program import MAX_EXTENT
-from metaschedule.compiler.plan.kinds import BLOCKS, BOUND, MATRIX
+from metaschedule.compiler.plan.kinds import BLOCKS, BOUND, DISTRIBUTED, MATRIX
 from metaschedule.compiler.plan.regions import place_blocks
 from metaschedule.compiler.plan.state import ROOT_BLOCK, BlockState, Digit, LoopId, LoopState, State
 from metaschedule.core.errors import ScheduleError, TargetError, suggest
@@ -19,9 +19,8 @@ _LIMITS = {
     "llvm": {"threads": 256, "unroll": 512, "prefetch": 4096},
     "cuda": {"unroll": 512, "shared_pad": 64, "double_buffer": 1, "stages": 8, "resident": 16},
 }
-_THREAD_AXES = {each: each for each in BOUND - MATRIX - {"dealt"}} | dict.fromkeys(
-    ("vthread", "vthread.x", "vthread.y", "vthread.z"), "vthread"
-)
+_THREAD_AXES = {each: each for each in BOUND - MATRIX - {DISTRIBUTED}}
+_THREAD_AXES |= dict.fromkeys(("vthread", "vthread.x", "vthread.y", "vthread.z"), "vthread")
 
 
 def count(state: State, block: BlockState, digit: Digit) -> Linear:
@@ -66,23 +65,13 @@ def split(state: State, loop: LoopId, factors: Any) -> list[LoopId]:
 
     groups: list[tuple[Digit, ...]]
     if len(old.digits) == 1:
-        groups = [(digit,) for digit in _cut(old.digits[0], *sizes[1:])]
+        groups = [(digit,) for digit in old.digits[0].cut(*sizes[1:])]
     else:
         groups = _regroup(state, block, old.digits, sizes[1:])
     new = tuple([state.new_loop(block, digits) for digits in groups])
     block.loops = block.loops[:place] + new + block.loops[place + 1 :]
     state.move_attached((old,), new[-1].id)
     return [each.id for each in new]
-
-
-@functools.lru_cache(maxsize=4096)
-def _cut(digit: Digit, *inner_sizes: int) -> list[Digit]:
-    axis, path, stride, span = digit
-    parts = []
-    for number, size in reversed(list(enumerate(inner_sizes, 1))):
-        parts.append(Digit(axis, (*path, number), stride, stride * size))
-        stride *= size
-    return [Digit(axis, (*path, 0), stride, span), *parts[::-1]]
 
 
 def _regroup(
@@ -92,23 +81,20 @@ def _regroup(
     rest, groups = list(digits), []
     for size in reversed(inner_sizes):
         group: list[Digit] = []
-        while (
-            len(rest) > 1
-            and size > 1
-            and 0 < (steps := count(state, block, rest[-1]).static or 0) <= size
-        ):
+        while len(rest) > 1 and size > 1:
+            steps = count(state, block, rest[-1]).static or 0
+            if not 0 < steps <= size:
+                break
             group.insert(0, rest.pop())
             size = -(-size // steps)
         if size > 1 or not group:
-            rest[-1], inner = _cut(rest[-1], size)
+            rest[-1], inner = rest[-1].cut(size)
             group.insert(0, inner)
         groups.append(tuple(group))
     return [tuple(rest), *groups[::-1]]
 
 
-def _of_one_block(
-    state: State, loops: tuple[LoopId, ...], verb: str
-) -> tuple[BlockState, list[int]]:
+def _of_one_block(state: State, loops: Sequence[LoopId], verb: str) -> tuple[BlockState, list[int]]:
     found = [state.find(loop) for loop in loops]
     if len({block.name for block, _ in found}) != 1 or len(set(loops)) != len(loops):
         raise ScheduleError(f"cannot {verb}: give distinct loops of one block")
@@ -178,11 +164,8 @@ def _share(block: BlockState, place: int, kind: str) -> None:
 
 def vectorize(state: State, loop: LoopId) -> None:
     block, place = state.find(loop)
-    for other in block.loops:
-        if other.kind == "vectorized" and other.id != loop:
-            raise ScheduleError(
-                f"block {block.name!r} has its one vector loop already: {other.name}"
-            )
+    if others := [e.name for e in block.loops if e.kind == "vectorized" and e.id != loop]:
+        raise ScheduleError(f"block {block.name!r} has its one vector loop already: {others[0]}")
     set_kind(block, place, "vectorized")
 
 

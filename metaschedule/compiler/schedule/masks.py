@@ -13,16 +13,16 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.linear import ZERO, Linear, atom, inequalities, linear
+from metaschedule.compiler.ir import nodes, prove
+from metaschedule.compiler.ir.linear import ZERO, Linear, inequalities, linear
 from metaschedule.compiler.ir.magnitudes import InputLimit, Operand, input_limit
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Op, Var, const, op
-from metaschedule.compiler.ir.prove import contradictory
 from metaschedule.compiler.ir.reducers import REDUCERS, SUM
 from metaschedule.compiler.plan.needs import needs
 from metaschedule.compiler.plan.state import Assumption, BlockState, State, total
 from metaschedule.core.errors import ScheduleError
 
+_REDUCERS = SUM, REDUCERS["max"]
 _MOST_TERMS = 1000  # of a reduction's term, with the blocks before it inlined
 _FORBIDDEN = {"add": (math.inf,), "sub": (-math.inf,), "mul": (-math.inf, math.inf)}
 
@@ -44,7 +44,7 @@ def skip_masked(state: State, name: str) -> None:
             f"block {name!r} has no steps to skip. It must be a sum or a maximum over one axis, "
             "whose term is 0 or minus infinity where a linear condition on that axis fails."
         )
-    (axis,), dtype = _reduced(block), block.body.dtype
+    (axis,), dtype = block.reduced_axes, block.body.dtype
     idle, extent = nodes.identity(str(block.reducer), dtype), block.extents[axis]
     result: Node = total(dtype)
     for term in dict.fromkeys(each.term for each in masks.values()):
@@ -54,8 +54,8 @@ def skip_masked(state: State, name: str) -> None:
                 for form, own in masks.items()
                 if own.term is term
             ]
-            fails: list[Node] = [op("lt", each.node(), const(0)) for each in least]
-            some = op("and", op("lt", const(0), extent.node()), functools.reduce(_either, fails))
+            fails = [op("lt", each.node(), const(0)) for each in least]
+            some = op("and", op("lt", const(0), extent.node()), nodes.joined("or", fails))
             joined = op("select", some, term, idle)
             result = op("add" if block.reducer is SUM else "max", result, joined)
     if result is not total(dtype):
@@ -72,9 +72,9 @@ def skip_masked(state: State, name: str) -> None:
 
 def masks_of(state: State, block: BlockState) -> dict[Linear, Masked]:
     """Forms that are negative at masked steps, each with the term that those steps have."""
-    if block.reducer not in (SUM, REDUCERS["max"]) or block.predicates or len(_reduced(block)) != 1:
+    if block.reducer not in _REDUCERS or block.predicates or len(block.reduced_axes) != 1:
         return {}
-    (axis,), is_idle = _reduced(block), _is_zero if block.reducer is SUM else _is_lowest
+    (axis,), is_idle = block.reduced_axes, _is_zero if block.reducer is SUM else _is_lowest
     term = _inlined(state, block.body, axis)
     found = {}
     for test, outcome, form in _tests(term):
@@ -92,14 +92,6 @@ def masks_of(state: State, block: BlockState) -> dict[Linear, Masked]:
 def _least(form: Linear, block: BlockState) -> Linear:
     ends = {a: ZERO if form.terms.get(a, 0) > 0 else n - 1 for a, n in block.extents.items()}
     return form.substitute(ends)
-
-
-def _reduced(block: BlockState) -> list[Var]:
-    return [axis for axis in block.extents if axis not in block.axes]
-
-
-def _either(first: Node, second: Node) -> Node:
-    return op("or", first, second)
 
 
 def _inlined(state: State, term: Node, axis: Var) -> Node:
@@ -121,9 +113,7 @@ def _tests(node: Node) -> Iterator[tuple[Node, bool, Linear]]:
     for test in nodes.walk(node):
         if nodes.is_op(test, "lt", "le") and not nodes.loads(test):
             for outcome in (True, False):
-                for form in inequalities(test, outcome):
-                    if not any("wraps" in e.cache for each in form.terms for e in nodes.walk(each)):
-                        yield test, outcome, form
+                yield from ((test, outcome, e) for e in inequalities(test, outcome) if not e.wraps)
 
 
 def _fold(node: Node) -> Node:
@@ -212,10 +202,8 @@ def _drop_tests(block: BlockState, holding: Sequence[Linear]) -> None:
 
 
 def _is_inside(block: BlockState, access: Load) -> bool:
-    if len(nodes.loads(access)) > 1:
-        return False
-    facts = [f for a, extent in block.extents.items() for f in (atom(a), extent - atom(a) - 1)]
-    return all(
-        contradictory([*facts, index * -1 - 1]) and contradictory([*facts, index - extent])
-        for index, extent in zip(map(linear, access.args), access.buffer.shape)
+    facts = prove.axis_facts(block.extents)
+    return len(nodes.loads(access)) == 1 and all(
+        prove.is_inside(linear(index), extent, facts)
+        for index, extent in zip(access.args, access.buffer.shape)
     )

@@ -24,30 +24,25 @@ from metaschedule.core.errors import ScheduleError
 def tensorize(state: State, loop: LoopId, mma: Mma) -> None:
     block, place = state.find(loop)
     own = block.loops[place:]
-
-    def refusal(reason: str) -> ScheduleError:
-        return ScheduleError(
-            f"cannot tensorize loop {own[0].name} of block {block.name!r}: {reason}"
-        )
-
+    what = f"cannot tensorize loop {own[0].name} of block {block.name!r}"
     reducing = [{digit.axis not in block.axes for digit in each.digits} for each in own]
     if reducing != [{True}, {False}, {False}] or any(each.kind != "serial" for each in own):
-        raise refusal(
-            "the block's last three loops must be serial: this one over steps of its sum, "
+        raise ScheduleError(
+            f"{what}: the block's last three loops must be serial: this one over steps of its sum, "
             "then one over rows, and one over columns"
         )
     if any(each.kind in MATRIX for each in block.loops):
-        raise refusal("it has a matrix instruction already")
+        raise ScheduleError(f"{what}: it has a matrix instruction already")
     if not (found := factors(block)):
-        raise refusal(
-            f"{mma.name} sums in {mma.total} the products of a load of {mma.left} and one of "
-            f"{mma.right}, and it does not"
+        raise ScheduleError(
+            f"{what}: {mma.name} sums in {mma.total} the products of a load of {mma.left} "
+            f"and one of {mma.right}, and it does not"
         )
     rows = {digit.axis for digit in own[1].digits}
     left, right = sorted(found, key=lambda each: rows.isdisjoint(nodes.variables(each)))
     if (fitting := MMA[left.dtype, right.dtype]) != mma:
-        raise refusal(
-            f"it has rows of {left.dtype} and columns of {right.dtype}. Use {fitting.name}."
+        raise ScheduleError(
+            f"{what}: it has rows of {left.dtype} and columns of {right.dtype}. Use {fitting.name}."
         )
 
     parts = (
@@ -61,9 +56,10 @@ def tensorize(state: State, loop: LoopId, mma: Mma) -> None:
         for part, (kind, size) in zip(rest, sizes.items()):
             digits = block.loops[state.find(part)[1]].digits
             if math.prod([-(-(e.span or 0) // e.stride) for e in digits]) != size:
-                raise refusal(
-                    f"the loops fused in {each.name} do not make up {math.prod(sizes.values())} "
-                    "steps. Split a power of two off each before fusing them."
+                raise ScheduleError(
+                    f"{what}: the loops fused in {each.name} do not make up "
+                    f"{math.prod(sizes.values())} steps. "
+                    "Split a power of two off each before fusing them."
                 )
             loops.set_kind(*state.find(part), kind)
         outer.append(first)

@@ -17,12 +17,13 @@ from metaschedule.compiler.plan.state import LoopId, State
 from metaschedule.compiler.schedule import kinds
 from metaschedule.compiler.schedule.rewriting import ScheduleView
 from metaschedule.compiler.schedule.sampling import MAX_OPTIONS, Sample, sample_categorical
-from metaschedule.compiler.schedule.trace import Block, Handle, Loop, frozen
+from metaschedule.compiler.schedule.trace import Block, Loop, frozen, handles_in
 from metaschedule.core.choice import Choice
 from metaschedule.core.errors import PluginError, ScheduleError
 from metaschedule.core.user_code import pickled
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_Function = Callable[..., Any]
+_F = TypeVar("_F", bound=_Function)
 
 
 def primitive(function: _F) -> _F:
@@ -53,7 +54,7 @@ def primitive(function: _F) -> _F:
 class _Definition:
     """Travels with a pickled trace, code and all: a worker may have none of the user's files."""
 
-    def __init__(self, function: Callable[..., Any], received: bytes | None = None) -> None:
+    def __init__(self, function: _Function, received: bytes | None = None) -> None:
         self.function, self.received = function, received
         file = None if received else function.__globals__.get("__file__")
         self.file = os.path.realpath(file) if file and os.path.isfile(file) else None
@@ -108,9 +109,7 @@ def _receive(name: str, code: bytes) -> None:
         _Definition(pickle.loads(code), code).register()
 
 
-def _call(
-    function: Callable[..., Any], state: State, inputs: Any, attrs: Mapping[str, Any]
-) -> tuple[ScheduleView, Any]:
+def _call(function: _Function, state: State, inputs: Any, attrs: Any) -> tuple[ScheduleView, Any]:
     view = ScheduleView(state.workload, state.target, seed=0)
 
     def refuse(choice: Choice) -> Any:
@@ -128,7 +127,7 @@ def _call(
     return view, function(view, *handle(inputs), **{k: handle(v) for k, v in attrs.items()})
 
 
-def _change(function: Callable[..., Any], state: State, inputs: Any, attrs: Any) -> list[Any]:
+def _change(function: _Function, state: State, inputs: Any, attrs: Any) -> list[Any]:
     view, returned = _call(function, state, inputs, attrs)
 
     def result(value: Any) -> Any:
@@ -150,14 +149,14 @@ def _change(function: Callable[..., Any], state: State, inputs: Any, attrs: Any)
     return results
 
 
-def _offer(function: Callable[..., Any], state: State, inputs: Any, attrs: Any) -> Sample:
+def _offer(function: _Function, state: State, inputs: Any, attrs: Any) -> Sample:
     name, (_, offered) = function.__name__, _call(function, state, inputs, attrs)
     if not isinstance(offered, Mapping | list | tuple | range):
         raise PluginError(f"{name} must return a list of options, or a dict of their weights")
     if not 0 < len(offered) <= MAX_OPTIONS:
         raise ScheduleError(f"{name} has {len(offered)} options here, not 1 to {MAX_OPTIONS}")
     options = tuple(dict.fromkeys(map(frozen, offered)))
-    if None in options or _has_handle(options):
+    if None in options or handles_in(options):
         raise PluginError(f"the options of {name} must be numbers, text, or tuples of those")
     weights = frozen(list(offered.values())) if isinstance(offered, Mapping) else None
     among = sample_categorical(state, options, weights)
@@ -168,7 +167,3 @@ def _offer(function: Callable[..., Any], state: State, inputs: Any, attrs: Any) 
         return among.outputs(options.index(decision))
 
     return Sample(options, among.prior, outputs)
-
-
-def _has_handle(value: Any) -> bool:
-    return any(map(_has_handle, value)) if isinstance(value, tuple) else isinstance(value, Handle)

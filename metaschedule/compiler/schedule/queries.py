@@ -67,12 +67,10 @@ class _SampledLoop(LoopInfo):
     """A loop whose extent follows from a sample."""
 
     @property
-    def extent(self) -> int | None:
+    def extent(self) -> int:
         raise Branches
 
-    @property
-    def largest(self) -> int:
-        raise Branches
+    largest = extent
 
 
 class Queries(Recorder):

@@ -13,16 +13,9 @@ import numpy as np
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.plan.state import LoopId, State
-from metaschedule.compiler.schedule.kinds import KINDS, SAMPLERS
+from metaschedule.compiler.schedule.kinds import KINDS, SAMPLERS, misfit
 from metaschedule.compiler.schedule.sampling import categorical_prior
-from metaschedule.compiler.schedule.trace import (
-    Block,
-    Factor,
-    Instruction,
-    Loop,
-    Trace,
-    frozen,
-)
+from metaschedule.compiler.schedule.trace import Block, Factor, Instruction, Loop, Trace, frozen
 from metaschedule.compiler.schedule.views import BlockInfo
 from metaschedule.compiler.target import Target, TargetLike, as_target
 from metaschedule.core.choice import Choice, Chooser
@@ -135,10 +128,8 @@ class Recorder:
         position = self._state.names.index(self._state.block(name).name)
         return self._block("get_block", name, position=position)
 
-    def _sample(
-        self, kind: str, subject: Any, decision: Any, name: str | None, **attrs: Any
-    ) -> list[Any]:
-        given = {key: value for key, value in (attrs | {"name": name}).items() if value is not None}
+    def _sample(self, kind: str, subject: Any, decision: Any, **attrs: Any) -> list[Any]:
+        given = {key: value for key, value in attrs.items() if value is not None}
         return self._do(kind, subject, decision=decision, **given)
 
     def _block(self, kind: str, *inputs: Any, **attrs: Any) -> Block:
@@ -158,9 +149,7 @@ class Recorder:
             decision = None if self._mode is Mode.RULE else frozen(decision)
             return self._run(kind, inputs, attrs, decision)
 
-    def _run(
-        self, kind: str, inputs: tuple[Any, ...], attrs: dict[str, Any], decision: Any
-    ) -> list[Any]:
+    def _run(self, kind: str, inputs: Any, attrs: dict[str, Any], decision: Any) -> list[Any]:
         if inputs and isinstance(inputs[0], str) and not KINDS[kind].data:
             inputs = (self._get_block(inputs[0]), *inputs[1:])
         inputs, attrs = frozen(inputs), {key: frozen(value) for key, value in attrs.items()}
@@ -181,7 +170,7 @@ class Recorder:
     def _replay(self, trace: Trace) -> None:
         for each in trace.instructions:
             keys = [key for key in each.attrs if key != "name" or each.kind not in SAMPLERS]
-            if reason := KINDS[each.kind].misfit(len(each.inputs), tuple(keys)):
+            if reason := misfit(KINDS[each.kind].run, len(each.inputs), tuple(keys)):
                 raise ScheduleError(f"wrong arguments in `{each}`: {reason}")
         with self._atomically(check=True):
             self._execute([each.renumbered(self._next_handle) for each in trace.instructions])
@@ -249,9 +238,8 @@ class Recorder:
         if type(value) not in _HANDLES:
             return value
         if value.number not in self._values:
-            raise ScheduleError(
-                NO_INIT_REASON if value == NO_INIT else f"{value} is no handle of this schedule"
-            )
+            stranger = f"{value} is no handle of this schedule"
+            raise ScheduleError(NO_INIT_REASON if value == NO_INIT else stranger)
         return self._values[value.number]
 
 

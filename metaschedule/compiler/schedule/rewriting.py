@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from metaschedule import te
 from metaschedule.compiler.ir import bounds, nodes
 from metaschedule.compiler.ir.decode import MAX_AXES
-from metaschedule.compiler.ir.encode import MAX_STAGES, _identifier
-from metaschedule.compiler.ir.expr import Expr, Reduction, Size, Tensor, as_index
+from metaschedule.compiler.ir.encode import MAX_STAGES
+from metaschedule.compiler.ir.expr import Expr, Size, Tensor, as_index, size_of
 from metaschedule.compiler.ir.linear import Linear, linear
 from metaschedule.compiler.ir.nodes import Load, Node, Var
 from metaschedule.compiler.ir.program import MAX_EXTENT, Buffer, Stage
@@ -52,8 +52,8 @@ class ScheduleView(Schedule):
     def definition(self, block: Block | str) -> Definition:
         """What a block computes."""
         own = self._find(block)
-        axes = (*own.axes, *(axis for axis in own.extents if axis not in own.axes))
-        sizes = tuple([_size(own.extents[axis]) for axis in axes])
+        axes = (*own.axes, *own.reduced_axes)
+        sizes = tuple([size_of(own.extents[axis]) for axis in axes])
 
         def term(*indices: Any) -> Expr:
             _check_whole(own)
@@ -61,7 +61,7 @@ class ScheduleView(Schedule):
                 raise ScheduleError(f"block {own.name!r} has {len(axes)} axes, not {len(indices)}")
             return Expr(nodes.substitute(own.body, dict(zip(axes, map(as_index, indices)))))
 
-        inputs = [self._tensor(e) for e in dict.fromkeys(load.buffer for load in own.loads)]
+        inputs = list(map(self._tensor, own.inputs))
         return Definition(inputs, sizes[: len(own.axes)], sizes[len(own.axes) :], term)
 
     def replace_reads(self, block: Block | str, tensor: Tensor, value: Callable[..., Any]) -> None:
@@ -98,7 +98,7 @@ class ScheduleView(Schedule):
             raise ScheduleError(f"cannot rewrite block {block.name!r} after packing. Do it first.")
 
     def _replacement(self, buffer: Buffer, value: Callable[..., Any], reader: BlockState) -> Stage:
-        tensor = te.compute(tuple(map(_size, buffer.shape)), value, name=buffer.name)
+        tensor = te.compute(tuple(map(size_of, buffer.shape)), value, name=buffer.name)
         if tensor.dtype != buffer.dtype:
             raise ScheduleError(
                 f"{buffer.name!r} is {buffer.dtype}, and its new value {tensor.dtype}. Use .astype."
@@ -108,14 +108,9 @@ class ScheduleView(Schedule):
 
     def _stage(self, tensor: Tensor, buffer: Buffer, reader: BlockState) -> Stage:
         """A computed tensor in the state's terms. Those that it reads are added before `reader`."""
-        body, reducer, steps = tensor._body, None, {}
-        if isinstance(body, Reduction):
-            steps = {axis: linear(axis.extent) for axis in body.axes}
-            reducer = body.reducer if steps else None
-            body = body.body
-        assert body is not None
+        body, reducer, steps = tensor._parts()
         written: list[Var] = [*tensor._axes, *steps]
-        axes = blocks._fresh_axes(self._state, [_identifier(axis.name) for axis in written])
+        axes = blocks._fresh_axes(self._state, [axis.name for axis in written])
         renamed = dict(zip(written, axes))
 
         def change(node: Node) -> Node:
@@ -124,7 +119,7 @@ class ScheduleView(Schedule):
             return renamed.get(node, node) if isinstance(node, Var) else node
 
         rank, body = len(tensor._axes), nodes.rewrite(body, change)
-        reduced = tuple(zip(axes[rank:], steps.values()))
+        reduced = tuple(zip(axes[rank:], [linear(axis.extent) for axis in steps]))
         _check(self.workload._text, self.workload, buffer, axes[:rank], reduced, body)
         return Stage(buffer, axes[:rank], dict(reduced), reducer, body)
 
@@ -159,17 +154,8 @@ class ScheduleView(Schedule):
         return buffer
 
 
-def _size(extent: Linear) -> Size:
-    return Expr(extent.node()) if extent.terms else extent.offset
-
-
 def _check_whole(block: BlockState) -> None:
-    if (
-        block.finish is not None
-        or block.predicates
-        or block.packs
-        or nodes.is_op(block.body, "tuple")
-    ):
+    if block.finish or block.predicates or block.packs or nodes.is_op(block.body, "tuple"):
         raise ScheduleError(
             f"block {block.name!r} is more than one expression. "
             "Rewrite it before reverse_compute_inline, rfactor and packing."

@@ -19,6 +19,8 @@ from metaschedule.core.errors import ScheduleError
 MAX_OPTIONS = 20_000
 _MAX_LEVELS = 8
 _SYMBOLIC_STEPS = 4  # a guess
+_Tile = tuple[int, ...]
+_Axes = frozenset[tuple[str, Var]]  # each with the name of its block
 
 
 class Sample(NamedTuple):
@@ -50,11 +52,8 @@ def _check_levels(n: Any, largest: Any) -> None:
 
 
 def _check_tile(decision: Any, length: int) -> None:
-    if not (
-        isinstance(decision, tuple)
-        and len(decision) == length
-        and all(type(d) is int and d > 0 for d in decision)
-    ):
+    is_tuple = isinstance(decision, tuple) and len(decision) == length
+    if not is_tuple or not all(type(size) is int and size > 0 for size in decision):
         raise ScheduleError(
             f"the decision must be {length} positive whole numbers, not {decision!r:.60}"
         )
@@ -67,9 +66,7 @@ def tile_sizes(extent: int) -> set[int]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _tilings(
-    extent: int, levels: int, largest: int | None, perfect: bool
-) -> tuple[tuple[int, ...], ...]:
+def _tilings(extent: int, levels: int, largest: int | None, perfect: bool) -> tuple[_Tile, ...]:
     """The sizes of `levels` inner loops, outermost first."""
     if levels == 0:
         return ((),)
@@ -78,12 +75,11 @@ def _tilings(
         sizes = {*small, *(extent // size for size in small)}
     else:
         sizes = tile_sizes(extent)
-    found: list[tuple[int, ...]] = []
+    found: list[_Tile] = []
     for size in sorted(sizes):
         if size <= (largest or extent):
-            found += [
-                (*outer, size) for outer in _tilings(-(-extent // size), levels - 1, None, perfect)
-            ]
+            outers = _tilings(-(-extent // size), levels - 1, None, perfect)
+            found += [(*outer, size) for outer in outers]
         if len(found) > MAX_OPTIONS:
             raise ScheduleError(f"over {MAX_OPTIONS} ways to tile {extent}. Use fewer levels.")
     return tuple(found)
@@ -97,9 +93,8 @@ def sample_perfect_tile(
     if extent is None:
         raise ScheduleError("no fixed tile divides a symbolic extent. Use sample_tile.")
     whole = max(extent, 1)
-    options = tuple(
-        [(whole // math.prod(t), *t) for t in _tilings(whole, n - 1, max_innermost_factor, True)]
-    )
+    inner = _tilings(whole, n - 1, max_innermost_factor, True)
+    options = tuple([(whole // math.prod(tile), *tile) for tile in inner])
 
     def outputs(decision: Any) -> Sequence[int]:
         _check_tile(decision, n)
@@ -143,16 +138,11 @@ def sample_categorical(state: State, candidates: Any, probs: Any = None) -> Samp
 
 
 @functools.lru_cache(maxsize=4096)
-def categorical_prior(
-    candidates: tuple[Any, ...], probs: tuple[Any, ...] | None
-) -> tuple[float, ...]:
+def categorical_prior(candidates: tuple[Any, ...], probs: Any) -> tuple[float, ...]:
     """Only the prior is cached: to a cache, the candidates (0, 1) and (False, True) are equal."""
     weights = (1.0,) * len(candidates) if probs is None else probs
-    if (
-        len(weights) != len(candidates)
-        or not all(map(_is_weight, weights))
-        or sum(weights) < 1e-100
-    ):
+    valid = len(weights) == len(candidates) and all(map(_is_weight, weights))
+    if not valid or sum(weights) < 1e-100:
         raise ScheduleError(
             "sample_categorical needs one weight for each candidate, not all of them zero"
         )
@@ -208,39 +198,33 @@ def _shared_loops(state: State, block: BlockState) -> list[tuple[BlockState, Loo
     return [level[0] for level in shared]
 
 
-def _outer_loops(block: BlockState) -> tuple[LoopState, ...]:
-    kinds = [loop.kind for loop in block.loops]
-    count = len(kinds)
+def _outer_loops(block: BlockState) -> list[LoopState]:
+    """Those outside its vector loop and, if it has a register tile, outside its micro-kernel."""
+    kinds, outer = [loop.kind for loop in block.loops], list(block.loops)
     if not UNROLLED.isdisjoint(kinds):
-        while count and (
-            kinds[count - 1] in UNROLLED or loops.reduces(block, block.loops[count - 1])
-        ):
-            count -= 1
-    return block.loops[: min(count, [*kinds, "vectorized"].index("vectorized"))]
+        while outer and (outer[-1].kind in UNROLLED or loops.reduces(block, outer[-1])):
+            outer.pop()
+    return outer[: [*kinds, "vectorized"].index("vectorized")]
 
 
-def _drivers(state: State, block: BlockState) -> list[frozenset[tuple[str, Var]]]:
+def _drivers(state: State, block: BlockState) -> list[_Axes]:
     """For each axis of a block, the axes of the blocks around it that choose its region."""
     if block.after:
         host = state.enclosing(block)[-1][0]
         return [frozenset([(host.name, each) for each in host.axes])] * len(block.axes)
-    found: list[frozenset[tuple[str, Var]]] = [frozenset()] * len(block.axes)
+    found: list[_Axes] = [frozenset()] * len(block.axes)
     for consumer in state.consumers(block):
         further = () if consumer.attach is None else tuple(_drivers(state, consumer))
         reads = tuple(consumer.reads(block.buffer))
-        found = [
-            a | b for a, b in zip(found, _driven(consumer.name, consumer.axes, reads, further))
-        ]
+        driven = _driven(consumer.name, consumer.axes, reads, further)
+        found = [a | b for a, b in zip(found, driven)]
     return found
 
 
 @functools.lru_cache(maxsize=4096)
 def _driven(
-    reader: str,
-    axes: tuple[Var, ...],
-    reads: tuple[Load, ...],
-    further: tuple[frozenset[tuple[str, Var]], ...],
-) -> list[frozenset[tuple[str, Var]]]:
+    reader: str, axes: tuple[Var, ...], reads: tuple[Load, ...], further: tuple[_Axes, ...]
+) -> list[_Axes]:
     """What drives each dimension of some reads, given what drives the `axes` of their block."""
     beyond = dict(zip(axes, further))
     return [

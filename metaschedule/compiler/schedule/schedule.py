@@ -128,7 +128,8 @@ class Schedule(TvmSpelling):
         order: w[k, 16 * j0 + j1] becomes w_pack[j0, k, j1]. Only `compute_at` applies to it.
         On a GPU, a "shared" copy holds what all threads of a block read, and they fill it together.
         """
-        self._check_only_consumer(block, consumer_blocks)
+        if any(self._resolve(each) != self._resolve(block) for each in consumer_blocks or ()):
+            raise ScheduleError("a copy serves one block. Give each consumer its own cache_read.")
         index = self._input_index(block, read_buffer_index)
         return self._block("cache_read", block, index, storage_scope=storage_scope, pack=pack)
 
@@ -253,10 +254,8 @@ class Schedule(TvmSpelling):
         name: str | None = None,
     ) -> list[Factor]:
         """`n` factors whose product is the loop's extent."""
-        largest = _largest(max_innermost_factor)
-        return self._sample(
-            "sample_perfect_tile", loop, decision, name, n=n, max_innermost_factor=largest
-        )
+        limits = _tile_limits(n, max_innermost_factor)
+        return self._sample("sample_perfect_tile", loop, decision, **limits, name=name)
 
     def sample_tile(
         self,
@@ -267,8 +266,8 @@ class Schedule(TvmSpelling):
         name: str | None = None,
     ) -> list[Factor]:
         """`n` factors that need not divide the extent: None, then those of the decision."""
-        largest = _largest(max_innermost_factor)
-        return self._sample("sample_tile", loop, decision, name, n=n, max_innermost_factor=largest)
+        limits = _tile_limits(n, max_innermost_factor)
+        return self._sample("sample_tile", loop, decision, **limits, name=name)
 
     def sample_categorical(
         self,
@@ -278,7 +277,7 @@ class Schedule(TvmSpelling):
         name: str | None = None,
     ) -> Any:
         """One of `candidates`; the decision is its index. Tuples give a factor for each part."""
-        factors = self._sample("sample_categorical", candidates, decision, name, probs=probs)
+        factors = self._sample("sample_categorical", candidates, decision, probs=probs, name=name)
         return factors if isinstance(frozen(candidates)[0], tuple) else factors[0]
 
     def sample_compute_location(
@@ -293,10 +292,11 @@ class Schedule(TvmSpelling):
 
         `inline` and `root` weigh those two against 2 for the loops together.
         """
-        weights = {"inline": inline, "root": root}
-        place: Loop = self._sample("sample_compute_location", block, decision, name, **weights)[0]
+        attrs = {"inline": inline, "root": root, "name": name}
+        place: Loop = self._sample("sample_compute_location", block, decision, **attrs)[0]
         return place
 
 
-def _largest(max_innermost_factor: int | None) -> int | None:
-    return None if max_innermost_factor == -1 else max_innermost_factor
+def _tile_limits(n: int, largest: int | None) -> dict[str, int | None]:
+    """TVM writes -1 for no limit."""
+    return {"n": n, "max_innermost_factor": None if largest == -1 else largest}

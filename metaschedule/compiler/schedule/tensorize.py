@@ -20,7 +20,7 @@ from metaschedule.compiler.intrinsics.packed_operands import PACKED, pack
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.dtypes import INTEGERS
 from metaschedule.compiler.ir.linear import Linear, atom, linear
-from metaschedule.compiler.ir.nodes import Const, Load, Node, Var
+from metaschedule.compiler.ir.nodes import Const, Load, Node, Var, or_zero
 from metaschedule.compiler.ir.program import Buffer
 from metaschedule.compiler.ir.ranges import Range, value_range
 from metaschedule.compiler.ir.reducers import SUM
@@ -113,7 +113,7 @@ def _with_masked_factors(block: BlockState, stages: dict[str, Range]) -> Node:
     if not masked or not set(guarded).issubset(masked):
         return term
     chosen = guarded or masked[:1]
-    return nodes.op("mul", *[_or_zero(condition, e) if e in chosen else e for e in factors])
+    return nodes.op("mul", *[or_zero(condition, e) if e in chosen else e for e in factors])
 
 
 def _cheapest(state: State, block: BlockState, ways: list[Match]) -> Match:
@@ -151,7 +151,7 @@ def _rewrite(state: State, block: BlockState, axis: Var, intrinsic: Intrinsic, w
         span = digit.span and digit.span // steps
         return digit._replace(stride=max(digit.stride // steps, 1), span=span)
 
-    block.loops = tuple([e._replace(digits=tuple(map(shrunk, e.digits))) for e in block.loops])
+    block.map_digits(shrunk)
 
 
 def _name(state: State, operand: Node, ending: str) -> str:
@@ -163,8 +163,7 @@ def _correct(state: State, block: BlockState, other: Node, shift: int) -> None:
     """Take from the sum what a shift of one operand has added to it."""
     used = nodes.variables(other)
     axes = tuple([axis for axis in block.axes if axis in used])
-    extents = {axis: block.extents[axis] for axis in axes}
-    extents |= {axis: size for axis, size in block.extents.items() if axis not in block.axes}
+    extents = {axis: block.extents[axis] for axis in (*axes, *block.reduced_axes)}
     dtype = block.body.dtype
     buffer = Buffer(_name(state, other, "sums"), tuple([extents[axis] for axis in axes]), dtype)
     body = nodes.cast(_where_it_is_read(block, other, extents), dtype)
@@ -180,7 +179,7 @@ def _where_it_is_read(block: BlockState, operand: Node, extents: dict[Var, Linea
         return operand
     for axis, extent in block.extents.items():
         if axis not in extents and extent.terms:
-            operand = _or_zero(nodes.op("lt", nodes.const(0), extent.node()), operand)
+            operand = or_zero(nodes.op("lt", nodes.const(0), extent.node()), operand)
     return operand
 
 
@@ -194,10 +193,6 @@ def _is_always_inside(operand: Node, extents: dict[Var, Linear]) -> bool:
 
     indices = [pair for each in nodes.loads(operand) for pair in zip(each.args, each.buffer.shape)]
     return all(inside(*pair) for pair in indices) and not nodes.can_fail(operand)
-
-
-def _or_zero(condition: Node, value: Node) -> Node:
-    return nodes.op("select", condition, value, nodes.const(0, value.dtype))
 
 
 def _packed(
@@ -218,7 +213,7 @@ def _packed(
         part = nodes.substitute(operand, {axis: place})
         rest = (length % steps).static
         exists = step == 0 or rest == 0 or (rest is not None and step < rest)
-        parts.append(part if exists else _or_zero(nodes.op("lt", place, length.node()), part))
+        parts.append(part if exists else or_zero(nodes.op("lt", place, length.node()), part))
     body = nodes.op("bitxor", pack(parts), _HIGHEST_BITS) if flipped else pack(parts)
     extents[axis] = length.ceildiv(steps)
     buffer = Buffer(name, tuple(extents.values()), PACKED)
@@ -247,7 +242,9 @@ def _window(
     (access,) = moving
     along = [n for n, each in enumerate(access.args) if axis in nodes.variables(each)]
     overlap = any(len(block.extents.keys() & nodes.variables(each)) > 1 for each in access.args)
-    if len(along) != 1 or not overlap or len(nodes.loads(operand)) > 1 + _scalars(operand):
+    # Any other load must have a fixed place, as a zero point has.
+    varying = [each for each in nodes.loads(operand) if nodes.variables(each)]
+    if len(along) != 1 or not overlap or len(varying) > 1:
         return None
     (dimension,) = along
     base, shape = linear(access.args[dimension]) - atom(axis), list(access.buffer.shape)
@@ -262,8 +259,3 @@ def _window(
     index = list(access.args)
     index[dimension] = (base // steps + atom(axis)).node()
     return anywhere, dict(zip(axes, shape)), axes[dimension], tuple(index)
-
-
-def _scalars(operand: Node) -> int:
-    """How many of its loads have a fixed place, as a zero point has."""
-    return sum(not nodes.variables(each) for each in nodes.loads(operand))

@@ -11,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from metaschedule.compiler.intrinsics import base as intrinsics
 from metaschedule.compiler.schedule.kinds import BUILT_IN, KINDS, is_free, is_sampler
-from metaschedule.compiler.schedule.kinds import SAMPLERS as SAMPLERS
 from metaschedule.core.errors import FormatError, ScheduleError
 
 FORMAT_VERSION = 1
@@ -57,7 +56,8 @@ class Factor(Handle):
 
 _HANDLES = {kind.letter: kind for kind in (Block, Loop, Factor)}
 _NUMBERS = (int, float)
-_PLAIN = {int, bool, str, type(None), Block, Loop, Factor}
+_DATA = (int, bool, str, type(None))
+_PLAIN = {*_DATA, Block, Loop, Factor}
 
 
 class Instruction(NamedTuple):
@@ -127,22 +127,17 @@ class Trace:
 
     def apply(self, sch: _Schedule, decisions: bool = True) -> _Schedule:
         """Repeat the instructions on `sch`, which is left as it was if one fails."""
-        if missing := missing_plugins(self.instructions):
-            raise ScheduleError(f"this trace {needs(missing)}")
+        if need := missing_plugins(self.instructions):
+            raise ScheduleError(f"this trace {need}")
         sch._replay(self if decisions else self.without_decisions())
         return sch
 
     def as_json(self) -> dict[str, Any]:
-        rows = [
-            [
-                kind if kind in BUILT_IN else _PLUGIN + kind,
-                _to_json(inputs),
-                {k: _to_json(v) for k, v in attrs.items()},
-                _to_json(out),
-                _to_json(decision),
-            ]
-            for kind, inputs, attrs, out, decision in self.instructions
-        ]
+        rows = []
+        for kind, inputs, attrs, outputs, decision in self.instructions:
+            stored = kind if kind in BUILT_IN else _PLUGIN + kind
+            named = {key: _to_json(value) for key, value in attrs.items()}
+            rows.append([stored, _to_json(inputs), named, _to_json(outputs), _to_json(decision)])
         return {"version": FORMAT_VERSION, "instructions": rows}
 
     @staticmethod
@@ -188,20 +183,24 @@ def _unpickled(instructions: Iterable[Instruction], definitions: object) -> Trac
     return Trace(instructions)
 
 
-def missing_plugins(instructions: Sequence[Instruction]) -> list[str]:
-    """The primitives and intrinsics that no code in this process defines."""
+def missing_plugins(instructions: Sequence[Instruction]) -> str | None:
+    """The end of a message, if they use primitives or intrinsics that this process lacks."""
     kinds = {each.kind for each in instructions} - KINDS.keys()
     used = {str(each.attrs.get("intrinsic")) for each in instructions if each.kind == "tensorize"}
-    return [f"primitive {each}" for each in sorted(kinds)] + [
-        f"intrinsic {each}" for each in sorted(used - intrinsics.INTRINSICS.keys())
-    ]
-
-
-def needs(missing: Iterable[str]) -> str:
+    missing = [f"primitive {each}" for each in sorted(kinds)]
+    missing += [f"intrinsic {each}" for each in sorted(used - intrinsics.INTRINSICS.keys())]
+    if not missing:
+        return None
     return (
         f"needs the plug-in {', '.join(missing)}, which is not loaded. Import the module "
         "that defines it, or run `metaschedule --plugin FILE.py COMMAND ...`."
     )
+
+
+def handles_in(value: Any) -> list[Handle]:
+    if isinstance(value, tuple):
+        return [handle for each in value for handle in handles_in(each)]
+    return [value] if isinstance(value, Handle) else []
 
 
 def frozen(value: Any, depth: int = 0) -> Any:
@@ -212,11 +211,13 @@ def frozen(value: Any, depth: int = 0) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range) and depth < 4:
         return tuple([frozen(each, depth + 1) for each in value])
-    if isinstance(value, Handle | str | int | None) or (
-        isinstance(value, float) and math.isfinite(value)
-    ):
+    if _is_plain(value) or isinstance(value, Handle):
         return value
     raise ScheduleError(f"a trace holds handles, finite numbers, text and lists, not {value!r:.60}")
+
+
+def _is_plain(value: Any) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, _DATA)
 
 
 def _to_json(value: Any) -> Any:
@@ -228,36 +229,31 @@ def _to_json(value: Any) -> Any:
 
 
 def _from_json(data: Any, depth: int = 0) -> Any:
-    if type(data) is str or (type(data) is float and math.isfinite(data)):
-        return data
     if isinstance(data, list) and depth < 4:
         return tuple([each if type(each) is int else _from_json(each, depth + 1) for each in data])
     if isinstance(data, dict) and len(data) == 1:
         ((letter, number),) = data.items()
         if letter in _HANDLES and type(number) is int and number >= 0:
             return _HANDLES[letter](number)
-    if isinstance(data, str | int | None) or (isinstance(data, float) and math.isfinite(data)):
+    if _is_plain(data):
         return data
     raise FormatError(f"not an argument of an instruction: {data!r:.100}")
 
 
 def _instruction(row: Any) -> Instruction:
     match row:
-        case [str(stored), list(inputs), dict(attrs), list(outputs), decision] if (
-            stored in BUILT_IN or (stored.startswith(_PLUGIN) and is_free(stored[len(_PLUGIN) :]))
-        ) and all(str(key).isidentifier() for key in attrs):
+        case [str(stored), list(inputs), dict(attrs), list(outputs), decision]:
             kind = stored.removeprefix(_PLUGIN)
-            values = {key: _from_json(value) for key, value in attrs.items()}
-            result = Instruction(
-                kind, _from_json(inputs), values, _from_json(outputs), _from_json(decision)
-            )
-            lists = result.inputs[:1] if kind == "sample_categorical" else ((None,),)
+            known = kind in BUILT_IN if kind == stored else is_free(kind)
+            named = {key: _from_json(value) for key, value in attrs.items()}
+            given, handles, decision = map(_from_json, (inputs, outputs, decision))
+            has_candidates = given and isinstance(given[0], tuple) and given[0]
             if (
-                lists
-                and isinstance(lists[0], tuple)
-                and lists[0]
+                known
+                and all(str(key).isidentifier() for key in attrs)
+                and (has_candidates or kind != "sample_categorical")
                 and (decision is None or is_sampler(kind))
-                and all(isinstance(each, Handle) for each in result.outputs)
+                and all(isinstance(each, Handle) for each in handles)
             ):
-                return result
+                return Instruction(kind, given, named, handles, decision)
     raise FormatError(f"not an instruction: {row!r:.100}")

@@ -7,7 +7,7 @@ The trace holds only our instructions, and replays without any of this.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -111,8 +111,8 @@ class TvmSpelling(Queries):
         match buffer:
             case ("read", int(index)):
                 index = self._input_index(block, index)
-                if 0 <= index < len(_sources(own)):
-                    copy = self._state.blocks.get(_sources(own)[index])
+                if 0 <= index < len(own.inputs):
+                    copy = self._state.blocks.get(own.inputs[index].name)
         if copy is None or "meta_schedule.layout_rewrite_preproc" not in copy.annotations:
             raise ScheduleError(f"a layout cannot be given as an index map. {_PACK}")
         with self._atomically(check=False):
@@ -140,10 +140,6 @@ class TvmSpelling(Queries):
             )
         return index - 1
 
-    def _check_only_consumer(self, block: Block, consumers: Sequence[Block] | None) -> None:
-        if any(self._resolve(each) != self._resolve(block) for each in consumers or ()):
-            raise ScheduleError("a copy serves one block. Give each consumer its own cache_read.")
-
     def _after_rfactor(self, partial: Block, loop: Loop) -> None:
         """TVM adds up the partial results in one loop, even if `loop` was fused from several."""
         if not self._follows_tvm:
@@ -151,8 +147,7 @@ class TvmSpelling(Queries):
         own = self._find(partial)
         self._factored = {**self._factored, own.name: self._resolve(loop)}
         (rest,) = self._state.consumers(own)
-        count = len(rest.extents) - len(rest.axes)
-        if count > 1:
+        if (count := len(rest.reduced_axes)) > 1:
             self._do("fuse", *self._do("get_loops", rest.name)[-count:])
 
     def _move(self, kind: str, block: Block, loop: Loop, preserve_unit_loops: bool) -> None:
@@ -190,7 +185,3 @@ class TvmSpelling(Queries):
         for start, stop in zip(starts, [*starts[1:], len(own)]):
             if stop - start > 1:
                 self._do("fuse", *own[start:stop])
-
-
-def _sources(block: BlockState) -> list[str]:
-    return list(dict.fromkeys(each.buffer.name for each in block.loads))

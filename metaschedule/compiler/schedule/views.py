@@ -137,24 +137,20 @@ def describe_block(state: State, name: str) -> BlockInfo:
     for each in state.blocks.values():
         if constants.issuperset(each.sources) and _is_static(each):
             constants.add(each.buffer.name)
-    untiled = (
-        block.attach is None
-        and not block.packs
-        and len(block.loops) == len(block.extents)
-        and all(loop.kind == "serial" and len(loop.digits) == 1 for loop in block.loops)
-    )
+    uncut = all(loop.kind == "serial" and len(loop.digits) == 1 for loop in block.loops)
+    at_root = block.attach is None and not block.packs
+    untiled = at_root and uncut and len(block.loops) == len(block.extents)
     sizes, extents = largest_sizes(state), block.extents.items()
     axes = [
         AxisInfo(a.name, e.static, max(e.evaluate(sizes), 0), a not in block.axes)
         for a, e in extents
     ]
+    reads = _describe_reads(block.body, (*block.extents,), (*sizes.items(),), frozenset(constants))
     return BlockInfo(
         name=block.name,
         axes=tuple(axes),
         reducer=block.reducer.name if block.reducer else None,
-        reads=_describe_reads(
-            block.body, (*block.extents,), (*sizes.items(),), frozenset(constants)
-        ),
+        reads=reads,
         dtype=block.buffer.dtype,
         lanes=state.target.vector_bytes // nodes.widest(block.body),
         operations=nodes.work(block.body),
@@ -205,10 +201,8 @@ def _strides(load: Load, axes: Container[Var], tops: dict[str, int]) -> dict[str
     for term, coefficient, step in term_strides(list(map(linear, load.args)), shape):
         for axis in nodes.variables(term):
             if axis in axes:
-                known = strides.get(axis.name, 0)
-                strides[axis.name] = (
-                    known + coefficient * step if axis is term and known is not None else None
-                )
+                known = strides.get(axis.name, 0) if axis is term else None
+                strides[axis.name] = None if known is None else known + coefficient * step
     return strides
 
 

@@ -10,7 +10,7 @@ from metaschedule.compiler.intrinsics.base import outside
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.schedule.schedule import Schedule
 from metaschedule.compiler.space.likeliest import likeliest
-from metaschedule.compiler.space.rule_sets import default_rules, wide_rules
+from metaschedule.compiler.space.rule_sets import built_in_rules, default_rules, wide_rules
 from metaschedule.compiler.space.sketches import from_rules, plugin_name
 from metaschedule.compiler.space.trace_space import Mutator, Part, Postprocessor, TraceSpace
 from metaschedule.compiler.target import Target, TargetLike, as_target
@@ -30,13 +30,20 @@ def design_space(
     mutators: Sequence[Mutator] = (),
     postprocs: Sequence[Postprocessor] = (),
     priors: bool = True,
+    levels: int = 4,
+    largest: int | None = None,
+    pack: str | bool = "all",
 ) -> Space:
     """The schedules that `rules` generate, or that the function `schedule(sch)` samples.
 
     `mutator(space, candidate, rng)` gives another candidate of the space or None, and takes turns
     with the built-in mutation. `postproc(sch)` may add to a schedule, or reject it with False.
-    Without `priors`, all options of a choice are equally likely. An `ms.Problem` has its own space.
+    Without `priors`, all options of a choice are equally likely. The last three arguments are those
+    of `default_rules`. An `ms.Problem` has its own space.
     """
+    options = RuleOptions.checked(levels, largest, pack)
+    if str(options) and (rules is not None or schedule or not isinstance(workload, Workload)):
+        raise ArgumentError("levels, largest and pack are for the built-in rules, not for your own")
     if isinstance(workload, Tunable) and not workload._kind.has_compiler:
         if rules is not None or schedule or mutators or postprocs:
             raise ArgumentError(
@@ -53,7 +60,7 @@ def design_space(
     if priors not in (True, False):
         raise ArgumentError(f"priors is true or false, not {priors!r:.60}")
     goal = as_target(target)
-    rules = [] if schedule else default_rules(goal) if rules is None else list(rules)
+    rules = [] if schedule else built_in_rules(goal, options) if rules is None else list(rules)
     sketches = from_rules(Schedule(workload, goal), rules)
     wide = any(isinstance(each, Rule) and each.wide for each in rules)
     name = plugin_name(schedule) if schedule else _name_of(rules, goal, wide)
@@ -67,26 +74,7 @@ def design_space(
     return TraceSpace(name, workload, goal, parts, mutators, priors and not wide, made_of)
 
 
-def default_space(
-    workload: Workload,
-    target: TargetLike = None,
-    *,
-    rules: Sequence[ScheduleRule] | None = None,
-    schedule: Callable[[Schedule], object] | None = None,
-    mutators: Sequence[Mutator] = (),
-    postprocs: Sequence[Postprocessor] = (),
-    priors: bool = True,
-    levels: int = 4,
-    largest: int | None = None,
-    pack: str | bool = "all",
-) -> Space:
-    """The space named "default": `design_space`, with the parameters of `default_rules` too."""
-    if rules is None and schedule is None and isinstance(workload, Workload):
-        rules = default_rules(target, levels=levels, largest=largest, pack=pack)
-    elif str(RuleOptions.checked(levels, largest, pack)):
-        raise ArgumentError("levels, largest and pack are for the built-in rules, not for your own")
-    extras: dict[str, Any] = {"mutators": mutators, "postprocs": postprocs, "priors": priors}
-    return design_space(workload, target, rules=rules, schedule=schedule, **extras)
+default_space = design_space  # the space named "default"
 
 
 def wide_space(
@@ -109,15 +97,11 @@ def union(*spaces: Space) -> Space:
     own = [each for each in spaces if isinstance(each, TraceSpace)]
     if len(own) < len(spaces) or len({(e.workload.key, e.target.key) for e in own}) != 1:
         raise ArgumentError("union takes design spaces of one workload and target")
-    return TraceSpace(
-        " | ".join(each.name for each in own),
-        own[0].workload,
-        own[0].target,
-        [part for each in own for part in each.sketches],
-        list(dict.fromkeys(mutator for each in own for mutator in each.mutators)),
-        any(each.has_default for each in own),
-        own,
-    )
+    name = " | ".join(each.name for each in own)
+    parts = [part for each in own for part in each.sketches]
+    mutators = list(dict.fromkeys(mutator for each in own for mutator in each.mutators))
+    has_default = any(each.has_default for each in own)
+    return TraceSpace(name, own[0].workload, own[0].target, parts, mutators, has_default, own)
 
 
 def default_candidate(workload: Workload, target: Target) -> Candidate:

@@ -13,12 +13,10 @@ from types import FrameType
 def with_place(error: Exception) -> str:
     """The message, after the user's last line on the way to it, and the method that it called."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    depth = max(
-        (depth for depth, (frame, _) in enumerate(frames) if _is_users(frame)), default=None
-    )
-    if depth is None:
+    users = [depth for depth, (frame, _) in enumerate(frames) if _is_users(frame)]
+    if not users:
         return str(error)
-    (frame, line), *inner = frames[depth:]
+    (frame, line), *inner = frames[users[-1] :]
     place = f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}"
     # A plug-in's primitive runs in a function of ours, and its name is in the variable `kind`.
     kinds = [each.f_locals["kind"] for each, _ in inner if each.f_code.co_name == "_do"]

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 from metaschedule.compiler.schedule.kinds import SAMPLERS
 from metaschedule.compiler.schedule.recorder import Branches, Mode
 from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import Block, Handle, Instruction
+from metaschedule.compiler.schedule.trace import Block, Handle, Instruction, handles_in
 from metaschedule.core.choice import Choice, Chooser, likeliest_option, uniform
 from metaschedule.core.errors import InvalidCandidate, PluginError
 from metaschedule.rules import ScheduleRule
 
 MAX_SKETCHES = 64
-_NEW_NODES = 8  # for a run of rules. Their candidates seldom share a long prefix that is new.
+_Handles = dict[str, Block]  # of the blocks that rules have been given so far, by name
+# The most nodes that one run of rules adds to the prefix cache. A new prefix is seldom met again.
+_NEW_NODES = 8
 
 
 def plugin_name(plugin: object) -> str:
@@ -25,15 +27,12 @@ def plugin_name(plugin: object) -> str:
 
 
 class _Checkpoint(NamedTuple):
-    """A schedule on its way: the number of its next `step`, and the blocks that it has yet to see.
-
-    `handles` are those of the blocks that rules have been given so far.
-    """
+    """A schedule on its way: the number of its next `step`, and the blocks left for that step."""
 
     sch: Schedule
     step: int
     names: Sequence[str]
-    handles: dict[str, Block]
+    handles: _Handles
 
 
 @dataclass(slots=True, eq=False)
@@ -125,9 +124,7 @@ def _save(node: _Node, checkpoint: _Checkpoint) -> None:
     node.saved = checkpoint
 
 
-def _apply_once(
-    rule: ScheduleRule, sch: Schedule, name: str, handles: dict[str, Block]
-) -> Schedule:
+def _apply_once(rule: ScheduleRule, sch: Schedule, name: str, handles: _Handles) -> Schedule:
     """For one candidate. Where the rule gives several schedules, a decision picks one."""
     if name not in sch._state.blocks:
         return sch
@@ -196,11 +193,5 @@ def _without_unused(instructions: Sequence[Instruction]) -> list[Instruction]:
     for each in reversed(instructions):
         if not each.kind.startswith("get_") or used.intersection(each.outputs):
             kept.append(each)
-            used.update(_handles_in((*each.inputs, *each.attrs.values())))
+            used.update(handles_in((*each.inputs, *each.attrs.values())))
     return kept[::-1]
-
-
-def _handles_in(value: Any) -> list[Handle]:
-    if isinstance(value, tuple):
-        return [handle for each in value for handle in _handles_in(each)]
-    return [value] if isinstance(value, Handle) else []

@@ -6,15 +6,16 @@ import contextlib
 import functools
 import math
 import warnings
-from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from metaschedule.compiler.ir.workload import Workload
+from metaschedule.compiler.schedule.kinds import SAMPLERS
 from metaschedule.compiler.schedule.schedule import Schedule
-from metaschedule.compiler.schedule.trace import SAMPLERS, Trace
+from metaschedule.compiler.schedule.trace import Trace
 from metaschedule.compiler.space.likeliest import likeliest
 from metaschedule.compiler.space.mistakes import with_place
 from metaschedule.compiler.space.sketches import Sketch, edited_by, plugin_name
@@ -58,46 +59,54 @@ class Part(NamedTuple):
                 raise InvalidCandidate(f"the postprocessor {plugin_name(postproc)} rejected it")
         return sch
 
+    def choice_names(self, rng: np.random.Generator) -> list[str]:
+        """Those met on its likeliest walk, and then on some random ones."""
+        names: dict[str, None] = {}
+
+        def note(turn: int, choice: Choice) -> Any:
+            names[choice.name] = None
+            return choice.draw(rng) if turn else likeliest_option(choice)
+
+        for turn in range(_WALKS if self.sketch.rules else 1):
+            with contextlib.suppress(ScheduleError):  # those up to a dead end will do
+                self._replace(postprocs=()).run(functools.partial(note, turn))
+        return list(names)
+
     def trace(self, decisions: Sequence[Any]) -> Trace:
         left = iter(decisions)
         return self.sketch.run(lambda choice: next(left), traced=True).trace
 
 
+@dataclass(eq=False, repr=False)
 class TraceSpace(Space):
     """The first decision picks a sketch, and the others fill it in."""
 
-    def __init__(
-        self,
-        name: str,
-        workload: Workload,
-        target: Target,
-        sketches: Sequence[Part],
-        mutators: Sequence[Mutator],
-        has_default: bool,
-        made_of: Sequence[Any],
-    ) -> None:
-        self.name, self.workload, self.target = name, workload, target
-        self.sketches, self.mutators, self.has_default = sketches, mutators, has_default
-        self._first = uniform("sketch", tuple(range(len(sketches))))
-        self._token, self._made_of = object(), made_of  # the arguments that it was made from
-        self._dead_ends = [0] * len(mutators)  # of each mutator, until it first returns
+    name: str
+    workload: Workload
+    target: Target
+    sketches: Sequence[Part]
+    mutators: Sequence[Mutator]
+    has_default: bool
+    _made_of: Sequence[Any]  # the arguments that it was made from
+
+    def __post_init__(self) -> None:
+        self._first, self._token = uniform("sketch", tuple(range(len(self.sketches)))), object()
+        self._dead_ends = [0] * len(self.mutators)  # of each mutator, until it first returns
 
     def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
         if choose is not None:
             return self._walk(rng, choose)
-        reasons: Counter[str] = Counter()
-        causes = {}
+        errors: dict[str, list[InvalidCandidate]] = {}
         for _ in range(_ATTEMPTS):
             try:
                 return self._walk(rng, None)
             except InvalidCandidate as error:
-                reasons[str(error)] += 1
-                causes[str(error)] = error
-        reason, count = reasons.most_common(1)[0]
+                errors.setdefault(str(error), []).append(error)
+        commonest = max(errors.values(), key=len)
         raise InvalidCandidate(
             f"no legal schedule of {self.workload.name} in {_ATTEMPTS} samples. "
-            f"In {count} of them: {reason}"
-        ) from causes[reason]
+            f"In {len(commonest)} of them: {commonest[-1]}"
+        ) from commonest[-1]
 
     def _walk(self, rng: np.random.Generator, choose: Chooser | None) -> Candidate:
         choices: list[Choice] = []
@@ -217,20 +226,8 @@ class TraceSpace(Space):
 
     @functools.cached_property
     def _names(self) -> list[list[str]]:
-        """The names of each sketch's choices: on its likeliest walk, then on some others."""
-        found, rng = [], np.random.default_rng(0)
-        for part in self.sketches:
-            names: dict[str, None] = {}
-            for turn in range(_WALKS if part.sketch.rules else 1):
-
-                def note(choice: Choice, names: dict[str, None] = names, turn: int = turn) -> Any:
-                    names[choice.name] = None
-                    return choice.draw(rng) if turn else likeliest_option(choice)
-
-                with contextlib.suppress(ScheduleError):  # those up to a dead end will do
-                    part._replace(postprocs=()).run(note)
-            found.append(list(names))
-        return found
+        rng = np.random.default_rng(0)
+        return [each.choice_names(rng) for each in self.sketches]
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:

@@ -32,15 +32,12 @@ def seconds(profiles: list[GpuProfile]) -> float:
 
 
 def timed_profiles(
-    launches: list[Launch],
-    storages: dict[str, Storage],
-    target: CudaTarget,
-    sizes: Mapping[str, int],
+    launches: list[Launch], storages: dict[str, Storage], gpu: CudaTarget, sizes: Mapping[str, int]
 ) -> list[GpuProfile]:
     found = []
     for launch in launches:
-        profiles = LaunchCounter(launch, storages, sizes).profiles(target)
-        _add_seconds(profiles, target)
+        profiles = LaunchCounter(launch, storages, sizes).profiles(gpu)
+        _add_seconds(profiles, gpu)
         found += profiles
     return found
 

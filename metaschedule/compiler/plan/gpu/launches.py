@@ -5,6 +5,7 @@ Blocks and threads are each numbered along one axis, so each nest shapes the thr
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -14,18 +15,10 @@ from metaschedule.compiler.gpu.target import CudaTarget
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import ITEM_BYTES
-from metaschedule.compiler.plan import long_sums
+from metaschedule.compiler.plan import kinds, long_sums
 from metaschedule.compiler.plan.gpu import products, transfers
 from metaschedule.compiler.plan.gpu.thread_groups import across
-from metaschedule.compiler.plan.kinds import (
-    BLOCKS,
-    BOUND,
-    DISTRIBUTED,
-    LOCAL,
-    MATRIX,
-    SHARED,
-    UNROLLED,
-)
+from metaschedule.compiler.plan.kinds import BOUND, DISTRIBUTED, LOCAL, SHARED
 from metaschedule.compiler.plan.levels import MAX_UNROLLED
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
 from metaschedule.core.errors import ScheduleError
@@ -94,9 +87,7 @@ def is_filled(nest: Nest) -> bool:
 
 def copied(nest: Nest, threads: int) -> int | None:
     """The values for each thread, if the nest is a copy to shared memory with nothing inside."""
-    if nest.block.reducer or nest.block.after or nest.before or nest.after:
-        return None
-    if not nest.leads or nest.host is None:
+    if not is_filled(nest) or not nest.leads or nest.before or nest.after:
         return None
     distributed = [level for level in nest.levels if level.kind == DISTRIBUTED]
     own = [level for level in nest.levels if level.kind not in BOUND]
@@ -142,7 +133,7 @@ def _launch(root: Nest, storages: dict[str, Storage], target: CudaTarget) -> Lau
     bound = {nest: [e for e in across(nest.levels) if e.kind != DISTRIBUTED] for nest in nests}
     threads = max(map(volume, bound.values()))
     crossing = [nest for nest in nests if any(level.reduces for level in bound[nest])]
-    tensorized = [e for e in nests if any(loop.kind in MATRIX for loop in e.block.loops)]
+    tensorized = [e for e in nests if any(loop.kind in kinds.MATRIX for loop in e.block.loops)]
     if crossing or tensorized:  # their instructions take whole warps
         threads = -(-threads // WARP_SIZE) * WARP_SIZE
     if threads > target.max_threads_per_block:
@@ -150,7 +141,7 @@ def _launch(root: Nest, storages: dict[str, Storage], target: CudaTarget) -> Lau
             f"{what}: it has {threads} threads in a block, over the limit of "
             f"{target.max_threads_per_block}. Bind shorter loops to threadIdx."
         )
-    blocks = across(root.levels, BLOCKS)
+    blocks = across(root.levels, kinds.BLOCKS)
     if (count := volume([e for e in blocks if not e.extent.terms])) > limits.MAX_GRID:
         raise ScheduleError(f"{what}: {count} blocks are too many. Give each block more work.")
     room = target.architecture.threads_per_sm // (-(-threads // WARP_SIZE) * WARP_SIZE)
@@ -212,20 +203,16 @@ def _check_tile(nest: Nest, threads: int, resident: int) -> None:
             f"more steps than the {most} registers of each of {threads} threads hold. "
             "Bind them, make them shorter, or move them outside the reduction."
         )
-    written = [e for e in nest.outer + nest.levels if e.kind in UNROLLED and e not in tile]
-    if points * volume([e for e in written if e.kind not in MATRIX]) > _MOST_UPDATES:
+    written = [e for e in nest.outer + nest.levels if e.kind in kinds.UNROLLED and e not in tile]
+    if points * volume([e for e in written if e.kind not in kinds.MATRIX]) > _MOST_UPDATES:
         raise ScheduleError(
             f"cannot unroll the loops of {block.name!r}: the limit is {_MOST_UPDATES} copies"
         )
 
 
 def _crossing(nest: Nest, levels: list[Level], threads: int) -> Crossing:
-    nearest = 1
-    for level in reversed(levels):
-        if not level.reduces:
-            break
-        nearest *= level.steps
-    group = math.gcd(nearest, WARP_SIZE)
+    neighbours = itertools.takewhile(lambda level: level.reduces, reversed(levels))
+    group = math.gcd(volume(list(neighbours)), WARP_SIZE)
     partners = volume([level for level in levels if level.reduces]) // group
     if partners == 1:
         return Crossing(group, 1, None)
@@ -272,8 +259,7 @@ def _stages(nests: list[Nest], storages: dict[str, Storage], threads: int) -> di
         if any(n != count and e.outer[-1] == nest.outer[-1] for e, n in found.items()):
             reason = "the copies in one loop must have the same number"
         if reason:
-            raise ScheduleError(
-                f"cannot give {count} stages to block {nest.block.name!r}: {reason}"
-            )
+            name = nest.block.name
+            raise ScheduleError(f"cannot give {count} stages to block {name!r}: {reason}")
         found[nest] = count
     return found

@@ -112,16 +112,12 @@ def product(
             raise refusal(f"the index of {nodes.show(load)} is not linear within a warp's tile")
 
     for left, right in (loads, loads[::-1]):
-        if not any(level.var in forms[left].terms for level in columns) and not any(
-            level.var in forms[right].terms for level in rows + levels["mma.rows"]
-        ):
-            steps = levels["mma.steps"]
-            return Product(
-                MMA[left.dtype, right.dtype],
-                levels,
-                _operand(left, forms[left], rows, steps, tile),
-                _operand(right, forms[right], columns, steps, tile),
-            )
+        mixed = [level for level in columns if level.var in forms[left].terms]
+        mixed += [level for level in rows + levels["mma.rows"] if level.var in forms[right].terms]
+        if not mixed:
+            first = _operand(left, forms[left], rows, levels["mma.steps"], tile)
+            second = _operand(right, forms[right], columns, levels["mma.steps"], tile)
+            return Product(MMA[left.dtype, right.dtype], levels, first, second)
     raise refusal("one operand must be the same in all its columns, and the other in all its rows")
 
 
@@ -130,17 +126,14 @@ def _misshapen(
 ) -> str | None:
     """Later primitives may have changed what `tensorize` made."""
     for kind, count in (_SHAPE | {"mma.steps": instruction.steps}).items():
-        own = levels[kind]
-        if math.prod([level.steps for level in own]) != count or any(
-            level.reduces != (kind == "mma.steps") for level in own
-        ):
+        swapped = any(level.reduces != (kind == "mma.steps") for level in levels[kind])
+        if swapped or math.prod([level.steps for level in levels[kind]]) != count:
             return "the instruction's loops have been changed"
     if any(level.kind in MATRIX for level in nest.levels[: nest.floor]):
         return "another block is computed inside the instruction's loops"
     reducing = [level for level in nest.levels if level.reduces]
-    if reducing[-len(levels["mma.steps"]) :] != levels["mma.steps"] or any(
-        level.kind in THREADS for level in reducing
-    ):
+    innermost = reducing[-len(levels["mma.steps"]) :]
+    if innermost != levels["mma.steps"] or any(level.kind in THREADS for level in reducing):
         return "its reduction loops can be neither vectorized nor bound to threads"
     apart = {level.var for level in nest.levels if level.kind in THREADS or level in tile}
     if any(apart.intersection(guard.variables()) for guard in nest.split_guards()[1]):

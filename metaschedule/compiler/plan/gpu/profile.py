@@ -11,38 +11,24 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from metaschedule.compiler.gpu import architectures as limits
-from metaschedule.compiler.gpu.architectures import (
-    BANK_BYTES,
-    BANKS,
-    SECTOR_BYTES,
-    VECTOR_BYTES,
-    WARP_SIZE,
-)
+from metaschedule.compiler.gpu.architectures import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE
 from metaschedule.compiler.gpu.target import CudaTarget
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.nodes import ITEM_BYTES, Node, Var
-from metaschedule.compiler.ir.reducers import SUM
+from metaschedule.compiler.plan import kinds
 from metaschedule.compiler.plan.gpu import launches
 from metaschedule.compiler.plan.gpu.launches import Launch, volume
 from metaschedule.compiler.plan.gpu.products import Operand
 from metaschedule.compiler.plan.gpu.thread_groups import across
-from metaschedule.compiler.plan.kinds import (
-    BLOCKS,
-    BOUND,
-    DISTRIBUTED,
-    LOCAL,
-    PREPARED,
-    SHARED,
-    TOGETHER,
-    UNROLLED,
-)
+from metaschedule.compiler.plan.kinds import BOUND, DISTRIBUTED, LOCAL, PREPARED, SHARED, UNROLLED
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
-from metaschedule.compiler.plan.profile import count_trips
-from metaschedule.compiler.plan.strides import term_strides
+from metaschedule.compiler.plan.profile import count_trips, reducer_operations
+from metaschedule.compiler.plan.strides import counter_strides
 
 _REGISTER_MARGIN = 1.25  # the assembler loads further ahead than we count
 _REGISTER_DOUBT = 1.4  # under a tight limit, what might spill counts as spilling
 _BASE_REGISTERS = 16  # for addresses and counters
+_UNCOUNTED = kinds.BLOCKS | {kinds.TOGETHER}  # these loops add nothing to what one block touches
 
 
 class GpuAccess(NamedTuple):
@@ -131,7 +117,8 @@ class LaunchCounter:
             # A thread or a register that has nothing to do takes its time all the same.
             held = [e for e in across(nest.levels) if not e.extent.terms] + launches.tile_of(nest)
             self.trips.update({level.var: level.steps for level in held})
-        self.turns: dict[str, list[float]] = {}  # of each nest: how often each depth is reached
+        # For each block: how often the inside of the first n loops around it is reached.
+        self.turns: dict[str, dict[int, float]] = {}
 
     def profiles(self, target: CudaTarget) -> list[GpuProfile]:
         launch, row = self.launch, target.architecture
@@ -150,8 +137,9 @@ class LaunchCounter:
         own = list(map(self._registers, self.nests, profiles))
         wanted += max(own) + (sorted(own)[-2] // 2 if launch.products else 0)  # a copy beside them
         wanted = round(wanted * _REGISTER_MARGIN)
-        whole.registers = min(wanted, launches.register_limit(launch.threads, launch.resident))
-        if (most := launches.register_limit(launch.threads, launch.resident)) < target.registers:
+        most = launches.register_limit(launch.threads, launch.resident)
+        whole.registers = min(wanted, most)
+        if most < target.registers:
             wanted = round(wanted * _REGISTER_DOUBT)
         whole.spills = max(wanted - most, 0)
         threads = -(-launch.threads // WARP_SIZE) * WARP_SIZE
@@ -199,7 +187,7 @@ class LaunchCounter:
         tile = launches.tile_of(nest)
         steps = launches.steps_of(nest.levels[nest.floor :])
         unrolled = [level for level in steps if level.kind in UNROLLED]
-        entries = self.turns[nest.host][self._depth(nest)] if nest.host else 1.0
+        entries = self.turns[nest.host][len(nest.outer)] if nest.host else 1.0
         reached, distributed = [entries], 1.0
         for level in nest.levels:
             if level.kind == DISTRIBUTED:
@@ -208,7 +196,7 @@ class LaunchCounter:
             else:
                 plain = level.kind not in BOUND and level not in tile and level not in unrolled
                 reached.append(reached[-1] * (trips[level.var] if plain else 1))
-        self.turns[block.name] = reached
+        self.turns[block.name] = dict(enumerate(reached, len(nest.outer)))
         turns, stores = reached[-1], reached[nest.kernel]
 
         lanes = across(nest.outer + nest.levels)
@@ -218,9 +206,7 @@ class LaunchCounter:
         loads.append((nodes.load(block.buffer, block.axes), tile, stores))
         accesses = [self._access(nest, each, lanes, *rest) for each, *rest in loads]  # type: ignore[arg-type]
 
-        operations, products = nodes.work(block.body), 0
-        fused = block.reducer is SUM and nodes.is_op(block.body, "mul")
-        operations += block.reducer.operations - fused if block.reducer else 0
+        operations, products = nodes.work(block.body) + reducer_operations(block), 0
         if product := launch.products.get(nest):
             rounds = volume(unrolled) // product.instruction.steps
             operations, products = 0, rounds * volume(tile) // 4
@@ -252,23 +238,13 @@ class LaunchCounter:
             stages=launch.stages.get(nest, 0),
         )
 
-    def _depth(self, nest: Nest) -> int:
-        host = next(each for each in self.nests if each.block.name == nest.host)
-        return len(nest.outer) - len(host.outer)
-
     def _access(
         self, nest: Nest, access: nodes.Load, lanes: list[Level], written: list[Level], turns: float
     ) -> GpuAccess:
         storage = self.storages[access.buffer.name]
         shape = [max(each.evaluate(self.sizes), 1) for each in storage.shape]
-        forms, item = nest.index(access.args, storage), ITEM_BYTES[storage.dtype]
-        strides: dict[Node, int] = {}
-        for term, coefficient, step in term_strides(forms, shape):
-            if not term.args:
-                strides[term] = strides.get(term, 0) + abs(coefficient) * step
-            else:
-                strides.update(dict.fromkeys(nodes.variables(term), step + 1))
-
+        strides = counter_strides(nest.index(access.args, storage), shape)
+        item = ITEM_BYTES[storage.dtype]
         moving = [level for level in written if level.var in strides]
         width = 1
         if nest in self.launch.stages:
@@ -276,16 +252,14 @@ class LaunchCounter:
         elif run := next((level for level in moving if strides[level.var] == 1), None):
             others = [stride for var, stride in strides.items() if var is not run.var]
             symbolic = len(shape) > 1 and bool(storage.shape[-1].terms)
-            width = math.gcd(run.steps, VECTOR_BYTES // item, int(symbolic), *others)
+            width = math.gcd(run.steps, limits.VECTOR_BYTES // item, int(symbolic), *others)
         digits = tuple([(min(e.steps, WARP_SIZE), strides.get(e.var, 0) * item) for e in lanes])
         on_chip = storage.scope in (SHARED, LOCAL)
         passes, least = _passes(digits, width * item, storage.scope is SHARED)
         if storage.scope is LOCAL:
             passes = least = 0
-        inside = [e for e in nest.outer + nest.levels if e.kind not in BLOCKS | {TOGETHER}]
-        spans = sorted(
-            (strides[e.var] * item, self.trips[e.var]) for e in inside if e.var in strides
-        )
+        inside = [e.var for e in nest.outer + nest.levels if e.kind not in _UNCOUNTED]
+        spans = sorted((strides[var] * item, self.trips[var]) for var in inside if var in strides)
         nbytes = 0 if on_chip else math.prod(shape) * item
         return GpuAccess(
             storage.name,
@@ -303,13 +277,12 @@ class LaunchCounter:
 def _of_matrices(access: GpuAccess, operand: Operand, rounds: float) -> GpuAccess:
     """The banks serve `ldmatrix` one of its four matrices at a time."""
     item = ITEM_BYTES[operand.load.dtype]
-    width, times = (item, 1) if operand.way == "single" else (VECTOR_BYTES, 4)
+    width, times = (item, 1) if operand.way == "single" else (limits.VECTOR_BYTES, 4)
     digits = tuple([(2, abs(stride) * item) for stride in reversed(operand.lanes)])
     passes, least = _passes(digits, width, True)
     requests = rounds * operand.matrices * 4 / width
-    return access._replace(
-        requests=requests, width=width, passes=times * passes, waste=passes / least
-    )
+    waste = passes / least
+    return access._replace(requests=requests, width=width, passes=times * passes, waste=waste)
 
 
 def _touched(spans: list[tuple[int, float]], item: int) -> float:
@@ -326,9 +299,7 @@ def _touched(spans: list[tuple[int, float]], item: int) -> float:
 @functools.lru_cache(maxsize=4096)
 def _passes(digits: tuple[tuple[int, int], ...], width: int, banked: bool) -> tuple[int, int]:
     """What the first warp's request takes, and the least for so many bytes."""
-    steps = [
-        range(0, count * stride, stride) if stride else [0] * count for count, stride in digits
-    ]
+    steps = [[stride * step for step in range(count)] for count, stride in digits]
     starts = [sum(each) for each in itertools.islice(itertools.product(*steps), WARP_SIZE)]
     unit = BANK_BYTES if banked else SECTOR_BYTES
     units = {at // unit for start in starts for at in range(start, start + width, BANK_BYTES)}

@@ -66,11 +66,8 @@ def _follows_all_threads(state: State, nest: Nest, host: Nest) -> bool:
     if across(host.levels[depth:], BLOCKS):
         raise ScheduleError(f"{what}: other blocks of threads are still at work on its tile")
     siblings = [e for e in state.blocks.values() if e.after and e.attach == block.attach]
-    leads = (
-        bool(across(host.levels[depth:]))
-        or _is_shared(host.block)
-        or any(map(_asks_for_thread_group, siblings))
-    )
+    shared = _is_shared(host.block) or any(map(_asks_for_thread_group, siblings))
+    leads = shared or bool(across(host.levels[depth:]))
     in_turns = any(level.kind == DISTRIBUTED for level in host.levels[:depth])
     if leads and (in_turns or not host.leads):
         raise ScheduleError(f"{what}: the threads do not finish one tile together there")

@@ -39,28 +39,22 @@ def why_not(nest: Nest, tile: list[Level], storages: Mapping[str, Storage]) -> s
     if width * ITEM_BYTES[value.dtype] not in (4, 8, 16):
         return "it must move 4, 8 or 16 bytes at a time. Vectorize its last loop."
 
-    def beyond(form: Linear) -> Linear | None:
-        """The start of the run, if `form` steps through one."""
-        rest = form - Linear(0, run)
-        return None if run.keys() & rest.variables() else rest
-
-    def aligned(form: Linear) -> bool:
+    def is_aligned(form: Linear) -> bool:
         return not any(each % width for each in (form.offset, *form.terms.values()))
+
+    def is_vector(form: Linear) -> bool:
+        """Whether the tile's steps take it through one whole and aligned vector."""
+        start = form - Linear(0, run)
+        return run.keys().isdisjoint(start.variables()) and is_aligned(start)
 
     for access in (value, nodes.load(block.buffer, block.axes)) if run else ():
         storage = storages[access.buffer.name]
         *rows, last = nest.index(access.args, storage) or [Linear()]
-        start = beyond(last)
-        if (
-            start is None
-            or any(run.keys() & each.variables() for each in rows)
-            or not aligned(start)
-            or (rows and not aligned(storage.shape[-1]))
-        ):
+        crosses_rows = any(run.keys() & each.variables() for each in rows)
+        if crosses_rows or not is_vector(last) or (rows and not is_aligned(storage.shape[-1])):
             return f"its vectors are not known to be whole and aligned in {storage.name!r}"
     for guard in nest.split_guards()[0]:
-        edges = beyond(guard), beyond(guard * -1 - 1)
-        if run.keys() & guard.variables() and not any(e and aligned(e) for e in edges):
+        if run.keys() & guard.variables() and not (is_vector(guard) or is_vector(guard * -1 - 1)):
             return "an edge of the tensor may cut its vectors"
     if any(level.axis in nodes.variables(each) for each in conditions for level in tile):
         return "a condition may cut its vectors"

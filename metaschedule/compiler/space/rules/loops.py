@@ -27,6 +27,7 @@ _STEPS = {1: 1.0, 2: 1.0, 4: 3.0, 8: 0.0, 9: 1.5, 16: 0.0}  # 9 and 24 are windo
 _AHEAD = {0: 3, 8: 1, 32: 1}
 _PREFETCHED_STEPS = 64
 _UPDATES = 24  # for each register, in the body of a loop
+_Loops = list[LoopInfo]
 
 
 class Vectorize(Rule):
@@ -34,16 +35,14 @@ class Vectorize(Rule):
 
     name = "vectorize"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         spatial = info.spatial_axes
         if not spatial or not info.is_untiled:
-            return [sch]
+            return
         axis, loops = spatial[-1], sch.get_axis_loops(block)
         widths = [n * info.lanes for n in (1, 2, 4) if n == 1 or n * info.lanes <= axis.largest]
-        width = (
-            sch.sample_categorical(widths, name=f"{info.name}.width") if widths[1:] else widths[0]
-        )
+        name = f"{info.name}.width"
+        width = sch.sample_categorical(widths, name=name) if widths[1:] else widths[0]
         outer, inner = sch.split(loops[axis.name], [None, width])
         sch.vectorize(inner)
         # A transposed read uses each cache line for several rows, so those go together.
@@ -54,13 +53,12 @@ class Vectorize(Rule):
                 between = [loops[each.name] for each in spatial[spatial.index(other) + 1 : -1]]
                 sch.reorder(*between, outer, rows, block_rows)
                 sch.unroll(block_rows)
-                return [sch]
+                return
         # A row of a few elements, such as a pixel's colours, costs less than a turn of its loop.
         if 2 * axis.largest <= info.lanes and spatial[1:] and not info.reducer:
             _, rows = sch.split(loops[spatial[-2].name], [None, _SHORT_ROWS])
             sch.reorder(outer, rows)
             sch.unroll(rows)
-        return [sch]
 
 
 class Parallel(Rule):
@@ -68,27 +66,23 @@ class Parallel(Rule):
 
     name = "parallel"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info, cores = sch.get(block), sch.target.num_cores
-        loops = [] if info.is_attached else sch.loops_of(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        loops, cores = [] if info.is_attached else sch.loops_of(block), sch.target.num_cores
         if not loops or any(each.kind == "parallel" for each in loops):
-            return [sch]
+            return
         outer = (_any_outer_loops if self.wide else _rows_of_tiles)(sch, block, info, loops)
         work = volume(info.axes) * (info.operations + 1)
         if outer is None or not (self.wide or (cores > 1 and work > _TINY)):
-            return [sch]
+            return
         sch.parallel(outer)
         if self.wide or work < _LARGE or any(axis.extent is None for axis in info.axes):
             # The wide space has one thread already: that is to share no loop.
             fewer = [1 << shift for shift in range(self.wide, (cores - 1).bit_length())]
             weights = dict.fromkeys(fewer, 0.3 if work > 1 << 17 else 1.5) | {cores: 1}
             sch.annotate(block, "threads", self.sample(sch, f"{info.name}.threads", weights))
-        return [sch]
 
 
-def _rows_of_tiles(
-    sch: Schedule, block: Block, info: BlockInfo, loops: list[LoopInfo]
-) -> Loop | None:
+def _rows_of_tiles(sch: Schedule, block: Block, info: BlockInfo, loops: _Loops) -> Loop | None:
     """The outermost loop. An untiled block first gets a tile of rows, to host its producers."""
     leading = list(itertools.takewhile(lambda e: e.kind == "serial" and not e.reduces, loops))
     if not leading or not info.spatial_axes:
@@ -106,9 +100,7 @@ def _rows_of_tiles(
     return sch.fuse(*whole, outer) if whole else outer
 
 
-def _any_outer_loops(
-    sch: Schedule, block: Block, info: BlockInfo, loops: list[LoopInfo]
-) -> Loop | None:
+def _any_outer_loops(sch: Schedule, block: Block, info: BlockInfo, loops: _Loops) -> Loop | None:
     """Some of the outermost loops, each of another axis, fused; or none."""
     places: list[int] = []
     seen: set[str] = set()
@@ -129,10 +121,9 @@ class Unroll(Rule):
 
     name = "unroll"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         if not info.reducer:
-            return [sch]
+            return
         steps, loops = volume(info.reduced_axes), sch.loops_of(block)
         vector = next((each.axes[-1] for each in loops if each.kind == "vectorized"), None)
         if self.wide:
@@ -142,7 +133,7 @@ class Unroll(Rule):
             most = steps if volume(info.axes) >= _TINY and steps > 1 else 0
             prefetches = 4 * sum(sizes) > sch.target.l2_bytes
         if not most:
-            return [sch]
+            return
         counts: dict[int, float] = {}
         for count, weight in (_STEPS | {24: float(len(info.reduced_axes) > 1)}).items():
             if (count := min(count, steps)) <= most:
@@ -150,10 +141,9 @@ class Unroll(Rule):
         sch.annotate(block, "unroll", self.sample(sch, f"{info.name}.unroll", counts))
         if prefetches and steps >= _PREFETCHED_STEPS:
             sch.annotate(block, "prefetch", self.sample(sch, f"{info.name}.prefetch", _AHEAD))
-        return [sch]
 
 
-def _most_steps(sch: Schedule, info: BlockInfo, loops: list[LoopInfo], vector: str | None) -> int:
+def _most_steps(sch: Schedule, info: BlockInfo, loops: _Loops, vector: str | None) -> int:
     """How many may be unrolled for a short time to compile. 0 if no reduction loop is innermost."""
     rolled = [loop for loop in loops if loop.kind not in UNROLLED]
     if not rolled or not rolled[-1].reduces:

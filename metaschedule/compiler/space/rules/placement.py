@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 from metaschedule.compiler.space.rules.stages import vector_axis
 from metaschedule.rules import UNROLLED, Block, BlockInfo, Rule, Schedule, moves
 
@@ -15,10 +13,10 @@ class ComputeLocation(Rule):
 
     name = "location"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info, consumers = sch.get(block), sch.consumers_of(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        consumers = sch.consumers_of(block)
         if info.is_output or info.is_attached or not consumers:
-            return [sch]
+            return
         inline, root = (1.0 if info.operations < 8 else 0.2), 0.7
         if info.is_packed:
             stride = info.reads[0].strides.get(str(vector_axis(sch, consumers[0].name)), 0)
@@ -28,7 +26,6 @@ class ComputeLocation(Rule):
         # The sketch goes on with the block at the root (-1), so its producers keep their consumer.
         place = sch.sample_compute_location(block, -1, f"{info.name}.location", inline, root)
         sch.compute_at(block, place)
-        return [sch]
 
 
 class WideLocation(Rule):
@@ -42,16 +39,15 @@ class WideLocation(Rule):
     name = "location"
     branches = True
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         if info.is_attached:
-            return [sch]
+            return
         consumers = sch.consumers_of(block)
         around = [sch.loops_around(each.name) for each in consumers]
         if any(path and path[-1].block == info.name for path in around):
-            return [sch]  # a consumer runs after its tiles
+            return  # a consumer runs after its tiles
         if self._after_producer(sch, block, info) or info.is_output or not consumers:
-            return [sch]
+            return
         places = []
         paths = [path + sch.loops_of(each.name) for path, each in zip(around, consumers)]
         for place, (loop, *others) in enumerate(zip(*paths)):
@@ -67,7 +63,6 @@ class WideLocation(Rule):
         elif depth != _ROOT:
             loops = sch.get_loops(sch.get_block(consumers[0].name))
             sch.compute_at(block, loops[places[depth - 1]])
-        return [sch]
 
     def _after_producer(self, sch: Schedule, block: Block, info: BlockInfo) -> bool:
         """Perhaps run an elementwise block on each tile of the one reduction that it reads."""
@@ -77,11 +72,12 @@ class WideLocation(Rule):
         indices = [read.indices for read in info.reads if read.buffer == producer.buffer]
         if indices != [info.dimensions] or producer.shape != info.shape:
             return False
-        moving = [pair for pair in enumerate(sch.loops_of(producer.name)) if moves(pair[1])]
-        tiles = itertools.takewhile(
-            lambda pair: pair[1].kind not in UNROLLED and not pair[1].reduces, moving
-        )
-        places = [place for place, _ in tiles]
+        places = []
+        for place, loop in enumerate(sch.loops_of(producer.name)):
+            if moves(loop):
+                if loop.kind in UNROLLED or loop.reduces:
+                    break
+                places.append(place)
         if depth := sch.choose(f"{info.name}.after", range(len(places) + 1)):
             loops = sch.get_loops(sch.get_block(producer.name))
             sch.reverse_compute_at(block, loops[places[depth - 1]])

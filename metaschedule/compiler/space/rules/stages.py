@@ -28,13 +28,11 @@ class Inline(Rule):
 
     name = "inline"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         if sch.can_inline(block):
-            info = sch.get(block)
             pays = not self.wide and _inlining_pays(sch, info)
             if self.choose(sch, f"{info.name}.inline", {False: not pays, True: pays}):
                 attempt(sch.compute_inline, block)  # a block that is placed there may need it
-        return [sch]
 
 
 def _inlining_pays(sch: Schedule, info: BlockInfo) -> bool:
@@ -65,11 +63,10 @@ class Epilogue(Rule):
 
     name = "epilogue"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         last = None if info.reducer else next(reversed(sch.producers_of(block)), None)
         if not last or not last.reducer or set(last.shape) != set(info.shape):
-            return [sch]
+            return
         if sch.target.kind == "cuda":
             fits = attempt(sch.copy().reverse_compute_inline, block)
             weights = {True: True, False: False}
@@ -79,7 +76,6 @@ class Epilogue(Rule):
             weights = {False: not light, True: light}
         if fits and self.choose(sch, f"{info.name}.epilogue", weights):
             attempt(sch.reverse_compute_inline, block)  # it may not be one to one
-        return [sch]
 
 
 class Tensorize(Rule):
@@ -187,13 +183,11 @@ class WriteCache(Rule):
 
     name = "write-cache"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         if info.reducer and info.is_output and info.is_untiled:
             reuses = any(info.reuse(read) > 1 for read in info.reads)
             if reuses and self.choose(sch, f"{info.name}.cache", {False: 1, True: 0}):
                 sch.cache_write(block)
-        return [sch]
 
 
 class Pack(Rule):
@@ -204,14 +198,13 @@ class Pack(Rule):
 
     name = "packing"
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info, allowed = sch.get(block), self.options.pack
-        if not info.reducer or allowed == "none":
-            return [sch]
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
+        if not info.reducer or self.options.pack == "none":
+            return
         sources = [read.buffer for read in info.reads]
         placed = [each.buffer for each in sch.producers_of(block) if each.is_attached]
         for read in info.reads:
-            useful = read.constant or (allowed == "all" and info.reuse(read) > 1)
+            useful = read.constant or (self.options.pack == "all" and info.reuse(read) > 1)
             if not useful or not any(axis.name in read.strides for axis in info.reduced_axes):
                 continue
             if sources.count(read.buffer) > 1 or (self.wide and read.buffer in placed):
@@ -220,7 +213,6 @@ class Pack(Rule):
             if self.choose(sch, f"{info.name}.pack.{read.buffer}", {False: not pays, True: pays}):
                 # Indices stay as they are: the copy takes the place of its source.
                 attempt(sch.cache_read, block, read.index, pack=True)
-        return [sch]
 
 
 def vector_axis(sch: Schedule, name: str) -> str | None:

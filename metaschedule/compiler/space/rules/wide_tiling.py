@@ -28,14 +28,13 @@ class WideTiling(Rule):
     name = "tiling"
     branches = True
 
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        info = sch.get(block)
+    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         axes = [axis for axis in info.axes if axis.largest > 1]
         if not axes or not info.is_untiled:
-            return [sch]
+            return
         names = [axis.name for axis in axes if info.reorders or not axis.reduces]
         vector = sch.choose(f"{info.name}.vector", (SCALAR, *names))
-        tile = self._tile(sch, info, axes, vector)
+        tile = self._tile(sch, info, vector)
         middle = self.options.levels - 2
         if middle > 1 and not info.reducer and not _crosses(info, axes[-1]):
             middle -= 1
@@ -67,29 +66,20 @@ class WideTiling(Rule):
                 bands[level][axis.name] = each
 
         lanes = bands[-1].pop(vector, None)
-        ordered = [
-            loop
-            for level, band in enumerate(bands)
-            for loop in (
-                _order(sch, f"{info.name}.order{level}", band)
-                if info.reorders or level != middle + 1
-                else band.values()
-            )
-        ]
+        ordered: list[Loop] = []
+        for level, band in enumerate(bands):
+            free = info.reorders or level != middle + 1
+            ordered += _order(sch, f"{info.name}.order{level}", band) if free else band.values()
         sch.reorder(*idle, *ordered, *filter(None, [lanes]))
         for name, loop in bands[-1].items():
             if sch.choose(f"{info.name}.{name}.unroll", (False, True)):
                 sch.unroll(loop)
         if lanes is not None:
             sch.vectorize(lanes)
-        return [sch]
 
-    def _tile(
-        self, sch: Schedule, info: BlockInfo, axes: list[AxisInfo], vector: str
-    ) -> dict[str, int]:
-        room = (
-            sch.target.registers * 5 // 4 if info.reducer else _POINTS << _crosses(info, axes[-1])
-        )
+    def _tile(self, sch: Schedule, info: BlockInfo, vector: str) -> dict[str, int]:
+        axes, registers = [axis for axis in info.axes if axis.largest > 1], sch.target.registers
+        room = registers * 5 // 4 if info.reducer else _POINTS << _crosses(info, axes[-1])
         largest, tile = self.options.largest or room * info.lanes, {}
         for axis in axes:
             if axis.name == vector:
@@ -98,7 +88,7 @@ class WideTiling(Rule):
                 room //= -(-tile[vector] // info.lanes)
         for axis in reversed(axes):
             if axis.name != vector and not axis.reduces:
-                most = min(axis.largest, room, largest, sch.target.registers)
+                most = min(axis.largest, room, largest, registers)
                 tile[axis.name] = sch.choose(f"{info.name}.{axis.name}.tile", range(1, most + 1))
                 room //= tile[axis.name]
         return tile

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
-from metaschedule.rules import AxisInfo, Block, BlockInfo, Loop, Rule, Schedule
+from metaschedule.rules import AxisInfo, Block, Loop, Rule, Schedule
 
 _UNDIVIDED = 32  # a longer axis is shared out in multiples of this, so that warps stay in one row
 
 
 class GpuRule(Rule):
-    """It edits the one schedule, again for each candidate."""
+    """It runs again for each candidate, so all options are decisions of one sketch."""
 
     branches = True
-
-    def apply(self, sch: Schedule, block: Block) -> list[Schedule]:
-        self.edit(sch, block, sch.get(block))
-        return [sch]
-
-    @abstractmethod
-    def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None: ...
 
 
 def up_to(most: int, weights: Mapping[int, float]) -> dict[int, float]:
@@ -88,12 +80,3 @@ def arrange(
         sch.unroll(loop)
     for loop in vector:
         sch.vectorize(loop)
-
-
-def widths(extent: int | None, lanes: int) -> dict[int, float]:
-    """A vector pays only where it is known to be aligned."""
-    found = {1: 1.0}
-    for width in (2, 4, 8, 16):
-        if width <= lanes and (extent is None or width <= extent):
-            found[width] = 0.0 if extent is None or extent % width else width**2 / lanes
-    return found

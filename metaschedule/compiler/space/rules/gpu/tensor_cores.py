@@ -52,16 +52,14 @@ class _Tiles:
         for factor in (2, 3):
             while count % factor == 0:
                 count //= factor
-                fitting = [
-                    axis
-                    for axis in reversed(among or self.axes)
-                    if self.periods.get(axis.name, 0) % (self.sizes[axis.name] * factor) == 0
-                ]
-                if fitting:
+                if fitting := [e for e in reversed(among or self.axes) if self._allows(e, factor)]:
                     name = min(fitting, key=lambda axis: self._growth(axis, factor)).name
                     found[name] *= factor
                     self.sizes[name] *= factor
         return found
+
+    def _allows(self, axis: AxisInfo, factor: int) -> bool:
+        return self.periods.get(axis.name, 0) % (self.sizes[axis.name] * factor) == 0
 
     def _growth(self, axis: AxisInfo, factor: int) -> float:
         count = -(-axis.largest // self.sizes[axis.name])
@@ -92,14 +90,8 @@ class TensorCores(GpuRule):
     def edit(self, sch: Schedule, block: Block, info: BlockInfo) -> None:
         fitting = sch.intrinsics_for(block) if info.is_untiled else []
         sides = _sides(info) if fitting else None
-        if sides is None:
-            return
-        reduced = [
-            axis
-            for axis in info.reduced_axes
-            if all(read.strides.get(axis.name) for read in info.reads)
-        ]
-        if not reduced:
+        reduced = [a for a in info.reduced_axes if all(e.strides.get(a.name) for e in info.reads)]
+        if sides is None or not reduced:
             return
         rows, columns = sides
         small = min(volume(rows.tiles.axes), volume(columns.tiles.axes), volume(reduced)) < 8
@@ -116,14 +108,8 @@ class TensorCores(GpuRule):
         reduced.sort(key=lambda e: (any(r.strides[e.name] == 1 for r in info.reads), e.largest))
         steps = _Tiles(reduced)
         twins = [loop for side in sides for loop in cut(_twins(side, sch.target.vector_bytes))]
-        fragments = [
-            cut(tiles.take(size))
-            for tiles, size in (
-                (steps, mma.steps),
-                (rows.tiles, MMA_ROWS),
-                (columns.tiles, MMA_COLUMNS),
-            )
-        ]
+        shape = (steps, mma.steps), (rows.tiles, MMA_ROWS), (columns.tiles, MMA_COLUMNS)
+        fragments = [cut(tiles.take(size)) for tiles, size in shape]
         repeats, warps = self._share(sch, info.name, sides, _MOST_REPEATS >> len(twins))
         tile = [loop for each in repeats for loop in cut(each)] + twins
         ys, xs = map(cut, warps)

@@ -2,15 +2,7 @@
 
 from __future__ import annotations
 
-from metaschedule.compiler.space.rules.gpu.base import (
-    Cuts,
-    GpuRule,
-    arrange,
-    product,
-    share,
-    up_to,
-    widths,
-)
+from metaschedule.compiler.space.rules.gpu.base import Cuts, GpuRule, arrange, product, share, up_to
 from metaschedule.rules import AxisInfo, Block, BlockInfo, Schedule, ScheduleError, volume
 
 _THREADS = {8: 0.0, 16: 0.0, 32: 0.0, 64: 0.2, 128: 1.0, 256: 1.5, 512: 0.4, 1024: 0.2}
@@ -44,29 +36,20 @@ class Threads(GpuRule):
             sch.compute_inline(block)
         elif place == "inside" and inside:
             _place_in_launch(sch, block)
-            self._join(sch, block, info, *inside)
+            self._join(sch, block, *inside)
         elif info.reduced_axes:
             self._reduce(sch, block, info, 0)
         else:
             self._map(sch, block, info)
 
-    def _join(
-        self, sch: Schedule, block: Block, info: BlockInfo, region: dict[str, int], threads: int
-    ) -> None:
+    def _join(self, sch: Schedule, block: Block, info: BlockInfo, threads: int) -> None:
         """What is not bound here is distributed among the threads."""
-        axes = [
-            each
-            if each.reduces
-            else AxisInfo(each.name, region[each.name], region[each.name], False)
-            for each in info.axes
-        ]
-        info = info._replace(axes=tuple(axes))
         spatial = info.spatial_axes
         sch.annotate(block, "storage_scope", "shared")
         if info.reduced_axes and volume(spatial) < threads:
             self._reduce(sch, block, info, threads)
         elif spatial and not info.reducer and spatial[-1] == info.axes[-1]:
-            width = self.choose(sch, f"{info.name}.width", widths(spatial[-1].extent, info.lanes))
+            width = self.choose(sch, f"{info.name}.width", _widths(spatial[-1].extent, info.lanes))
             if width > 1:
                 sch.vectorize(sch.split(sch.get_own_loops(block)[-1], [None, width])[1])
 
@@ -76,7 +59,7 @@ class Threads(GpuRule):
             return
         last, idle = spatial[-1], [axis for axis in info.axes if axis.reduces]
         own = [axis for axis in info.axes if not axis.reduces]
-        inner = {last.name: self.choose(sch, f"{name}.width", widths(last.extent, info.lanes))}
+        inner = {last.name: self.choose(sch, f"{name}.width", _widths(last.extent, info.lanes))}
         count = self.choose(sch, f"{name}.threads", _THREADS)
         vector, rows = cuts.cut(inner), _row_axes(sch, info)
         if rows is not None and self.choose(sch, f"{name}.rows", {True: 4.0, False: 1.0}):
@@ -110,17 +93,13 @@ class Threads(GpuRule):
     def _reduce(self, sch: Schedule, block: Block, info: BlockInfo, given: int) -> None:
         """In a launch of its own, or in one that has `given` threads for all of its results."""
         name, spatial, reduced = info.name, info.spatial_axes, info.reduced_axes
-        largest = max(
-            info.reads,
-            key=lambda read: volume([axis for axis in info.axes if axis.name in read.strides]),
-            default=None,
-        )
+        largest = min(info.reads, key=info.reuse, default=None)
         along = [axis for axis in reduced if largest and largest.strides.get(axis.name) == 1]
         along = along[-1:] if info.reorders else []
         reduced = [axis for axis in reduced if axis not in along] + along
         count = given or self.choose(sch, f"{name}.threads", _THREADS)
         inner = {
-            axis.name: self.choose(sch, f"{name}.width", widths(axis.extent, info.lanes))
+            axis.name: self.choose(sch, f"{name}.width", _widths(axis.extent, info.lanes))
             for axis in (along or ([] if given else spatial[-1:]))
         }
         steps = volume(reduced) // (product(inner) if along else 1)
@@ -153,6 +132,15 @@ class Threads(GpuRule):
         sch.annotate(block, "unroll", self.choose(sch, f"{name}.unroll", counts))
 
 
+def _widths(extent: int | None, lanes: int) -> dict[int, float]:
+    """A vector pays only where it is known to be aligned."""
+    found = {1: 1.0}
+    for width in (2, 4, 8, 16):
+        if width <= lanes and (extent is None or width <= extent):
+            found[width] = 0.0 if extent is None or extent % width else width**2 / lanes
+    return found
+
+
 def _row_axes(sch: Schedule, info: BlockInfo) -> list[AxisInfo] | None:
     """The axes that pick the results of a reduction ahead, if those serve whole rows."""
     reducing: set[str] = set()
@@ -172,10 +160,8 @@ def _place_in_launch(sch: Schedule, block: Block) -> None:
     sch.compute_at(block, sch.get_loops(sch.get_consumers(block)[0])[0])
 
 
-def _inside_consumers(
-    sch: Schedule, block: Block, info: BlockInfo
-) -> tuple[dict[str, int], int] | None:
-    """The block's region in a block of its consumers' threads, and how many threads there are.
+def _inside_consumers(sch: Schedule, block: Block, info: BlockInfo) -> tuple[BlockInfo, int] | None:
+    """`info` with the extents that one block of its consumers' threads needs, and their number.
 
     None unless all consumers are in one launch, and that computes little of this block twice.
     """
@@ -193,4 +179,6 @@ def _inside_consumers(
     extents = {name: extent or 0 for name, extent in region.extents.items()}
     size, whole = product(extents), volume(axis for axis in info.axes if not axis.reduces)
     fits = 0 < size <= _MOST_KEPT and size * region.blocks <= 2 * whole
-    return (extents, region.threads) if fits else None
+    inside = {name: AxisInfo(name, extent, extent, False) for name, extent in extents.items()}
+    axes = tuple([inside.get(axis.name, axis) for axis in info.axes])
+    return (info._replace(axes=axes), region.threads) if fits else None

@@ -12,6 +12,7 @@ _POINTS = {1: 0.4, 2: 0.6, 4: 1.5, 8: 1.5}
 _COLUMNS = {4: 0.1, 8: 0.6, 16: 1.5, 32: 0.8, 64: 0.1}
 _THREADS = {32: 0.1, 64: 0.5, 128: 1.0, 256: 1.2, 512: 0.1}
 _DEPTHS = {1: 0.0, 2: 0.0, 4: 0.2, 8: 1.0, 16: 1.0, 32: 0.6, 64: 0.1}
+_UNROLLED = {1: 0.0, 2: 0.0, 4: 0.5, 8: 1.0, 16: 1.0, 32: 0.3}
 _MOST_POINTS, _MOST_UPDATES = 128, 1024
 _WINDOW = 8  # an axis this short can be staged whole
 
@@ -67,9 +68,7 @@ class SharedTiling(GpuRule):
         outer = cuts.rest([axis for axis in info.axes if not axis.reduces])
         arrange(sch, outer, ys, xs, chunks + steps, strips + inner)
         room = _MOST_UPDATES // (product(sizes.inner) * product(sizes.strips))
-        counts = up_to(
-            min(product(depths), room), {1: 0.0, 2: 0.0, 4: 0.5, 8: 1.0, 16: 1.0, 32: 0.3}
-        )
+        counts = up_to(min(product(depths), room), _UNROLLED)
         sch.annotate(block, "unroll", self.choose(sch, f"{info.name}.unroll", counts))
 
         if (resident := self.choose(sch, f"{info.name}.resident", {1: 1.0, 2: 1.0, 4: 0.2})) > 1:
@@ -77,12 +76,11 @@ class SharedTiling(GpuRule):
 
         doubled = self.choose(sch, f"{info.name}.double", {0: 1.0, 1: 1.0})
         threads = product(sizes.threads)
-        sources = list(dict.fromkeys(read.buffer for read in info.reads))
-        for index in range(len(sources)):
-            gathered = any(None in e.strides.values() for e in info.reads if e.index == index)
-            odds = {True: 1.0 if index in lacking else 0.2, False: 1.0 if gathered else 0.1}
+        for index, source in {read.index: read.buffer for read in info.reads}.items():
             reads = [read for read in info.reads if read.index == index]
-            name = f"{info.name}.{sources[index]}"
+            gathered = any(None in read.strides.values() for read in reads)
+            odds = {True: 1.0 if index in lacking else 0.2, False: 1.0 if gathered else 0.1}
+            name = f"{info.name}.{source}"
             moves = any(axis.name in read.strides for read in reads for axis in reduced)
             if moves and self.choose(sch, f"{name}.shared", odds):
                 copy = sch.cache_read(block, index, storage_scope="shared")
@@ -96,11 +94,10 @@ class SharedTiling(GpuRule):
             name, whole = f"{info.name}.{name}", volume(axes)
             points = self.choose(sch, f"{name}.points", up_to(self._largest(whole), _POINTS))
             near = {1: 1.0, 2: 0.2, 4: 4.0 if axes is columns else 1.0}
-            sizes.inner.update(
-                share(self.choose(sch, f"{name}.near", up_to(points, near)), axes, {})
-            )
-            points //= math.prod([sizes.inner[axis.name] for axis in axes])
-            left = -(-whole // (points * math.prod([sizes.inner[axis.name] for axis in axes])))
+            inner = share(self.choose(sch, f"{name}.near", up_to(points, near)), axes, {})
+            sizes.inner.update(inner)
+            points //= product(inner)
+            left = -(-whole // (points * product(inner)))
             if axes is columns:
                 wide = _COLUMNS | {128: 1.0} if volume(rows) < 8 else _COLUMNS
                 count = self.choose(sch, f"{name}.threads", up_to(left, wide))
@@ -122,15 +119,12 @@ class SharedTiling(GpuRule):
                     most = 1024 // product(own)
                     options = {*(1 << n for n in range(11)), *range(3, 33)}
                 else:
-                    most = self._largest(
-                        _MOST_POINTS // product(sizes.inner) // product(sizes.strips)
-                    )
+                    room = _MOST_POINTS // product(sizes.inner) // product(sizes.strips)
+                    most = self._largest(room)
                     options = {1, 2, 3, 4, 5, 6, 7, 8, 16} if own is sizes.inner else {1, 2, 4}
-                fitting = [
-                    size
-                    for size in sorted(options)
-                    if size <= most and size < 2 * left and not (size & (size - 1) and left % size)
-                ]
+                # A size is a power of two, or divides what is left.
+                even = [n for n in sorted(options) if n.bit_count() == 1 or left % n == 0]
+                fitting = [size for size in even if size <= most and size < 2 * left]
                 name = f"{info.name}.{axis.name}.{level}"
                 own[axis.name] = self.choose(sch, name, dict.fromkeys(fitting or [1], 1.0))
                 left = -(-left // own[axis.name])
@@ -158,9 +152,8 @@ class SharedTiling(GpuRule):
         width = math.gcd(shape[-1] or 1, whole or 1, lanes)
         if width > 1 and self.choose(sch, f"{name}.vector", {True: 4.0, False: 1.0}):
             sch.vectorize(sch.split(sch.get_own_loops(copy)[-1], [None, width])[1])
-        if len(shape) > 1 and (
-            pad := self.choose(sch, f"{name}.pad", {0: 1.0, 1: 0.3, lanes: 1.0})
-        ):
+        pads = {0: 1.0, 1: 0.3, lanes: 1.0}
+        if len(shape) > 1 and (pad := self.choose(sch, f"{name}.pad", pads)):
             sch.annotate(copy, "shared_pad", pad)
         if 0 < math.prod([each or 0 for each in shape]) <= 32 * threads:
             sch.annotate(copy, "double_buffer", 1)
