@@ -33,6 +33,7 @@ from metaschedule.measurement.local import LocalRunner
 from metaschedule.measurement.trials import measure
 from metaschedule.rules import ScheduleRule
 from metaschedule.tuning.interfaces import CostModel, SearchContext
+from metaschedule.tuning.search import ask
 
 __all__ = ["check_cost_model", "check_primitive", "check_strategy"]
 
@@ -82,7 +83,7 @@ def check_cost_model(cost_model: Any) -> None:
     records = _records(static, _SAMPLES)
     candidates = [record.candidate for record in records]
     others = _records(dynamic, 8)
-    diets = {
+    training_sets = {
         "no records": [],
         "one record": records[:1],
         "a time of zero": [Record(candidates[0], timings={(): (0.0,)}), *records[1:4]],
@@ -94,10 +95,10 @@ def check_cost_model(cost_model: Any) -> None:
         "a static and a dynamic workload": records[:8] + others,
     }
     asked = [*candidates[:3], others[0].candidate, others[1].candidate.at(m=5)]
-    for name, diet in diets.items():
+    for name, training in training_sets.items():
         with _trying(cost_model, f"learning from {name}"):
             model = new_plugin("cost model", cost_model)
-            model.update(diet)
+            model.update(training)
             _scores(model, candidates[:1])
             _scores(model, asked)
     with _trying(cost_model, "learning in several batches"):
@@ -147,15 +148,11 @@ def check_primitive(
                     _check_replay(candidate)
                     cases[candidate] = case
     with _trying(use, "these workloads"):
-        _require(bool(cases), refusal.rstrip("."))
+        _require(bool(cases), refusal)
     for record, case in zip(measure(cases, runner=LocalRunner(repeats=1)), cases.values()):
         with _trying(use, case):
             what = f"{record.status}: {record.error}. The trace is\n{record.candidate.trace}\n"
             _require(record.status == "ok", what)
-
-
-class _Breach(Exception):
-    """The contract is broken; `_trying` says by whom and where."""
 
 
 class _StandIn(CostModel):
@@ -181,15 +178,16 @@ class _Use(ScheduleRule):
 
 def _require(condition: bool, otherwise: str) -> None:
     if not condition:
-        raise _Breach(otherwise)
+        raise PluginError(otherwise)
 
 
 @contextlib.contextmanager
 def _trying(plugin: Any, case: str) -> Iterator[None]:
     try:
         yield
-    except _Breach as breach:
-        raise PluginError(f"{name_of(plugin)} fails on {case}: {breach}.") from None
+    except PluginError as breach:
+        why = str(breach).rstrip(".")
+        raise PluginError(f"{name_of(plugin)} fails on {case}: {why}.") from None
     except Exception as error:
         error.add_note(f"while checking {name_of(plugin)} on {case}")
         raise
@@ -272,7 +270,8 @@ def _drive(
     proposed: list[str] = []
     untold: list[Candidate] = []
     for turn, n in enumerate(_SIZES):
-        asked = _ask(strategy, space, n)
+        for each in (asked := ask(strategy, n, space)):
+            _require(_is_member(each, space), f"{each} is not of context.space")
         if not asked and not untold:
             break
         proposed += [candidate.key for candidate in asked]
@@ -288,19 +287,11 @@ def _drive(
     return proposed
 
 
-def _ask(strategy: Any, space: Space, n: int) -> list[Candidate]:
-    given = strategy.ask(n)
-    _require(hasattr(given, "__iter__"), f"ask must give a list, not {given!r:.60}")
-    asked = list(given)
-    _require(len(asked) <= n, f"ask({n}) gave {len(asked)} candidates")
-    for each in asked:
-        _require(isinstance(each, Candidate), f"ask must give candidates, not {each!r:.60}")
-        try:
-            member = space.candidate(each.decisions).key == each.key
-        except InvalidCandidate:
-            member = False
-        _require(member and each.workload == space.workload, f"{each} is not of context.space")
-    return asked
+def _is_member(candidate: Candidate, space: Space) -> bool:
+    try:
+        return space.candidate(candidate.decisions) == candidate
+    except InvalidCandidate:
+        return False
 
 
 def _scores(model: Any, candidates: Sequence[Candidate]) -> np.ndarray:

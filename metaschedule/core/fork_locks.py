@@ -6,50 +6,39 @@ and what it guards would stay half changed.
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
-import weakref
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
-_Lock = TypeVar("_Lock")
-_registry = threading.RLock()
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
-_held: list[Any] = []
+_registry = threading.RLock()  # guards the list, and so is its first entry
+_locks: list[Any] = [_registry]
 
 
-def fork_waits_for(lock: _Lock) -> _Lock:
-    """Make every fork wait until no other thread holds `lock`, a `threading.RLock`."""
+def fork_waits_for(lock: threading.RLock) -> threading.RLock:
+    """Make every fork wait until no other thread holds `lock`."""
     with _registry:
-        _locks.add(lock)
+        _locks.append(lock)
     return lock
 
 
 def _acquire_all() -> None:
     """Other threads take them in any order, so this holds none while it waits for one."""
-    busy: Any = _registry
+    busy = _registry
     while True:
-        busy.acquire()
-        taken, busy = [busy], _registry
-        if _registry.acquire(blocking=False):
-            taken.append(_registry)
-            for busy in list(_locks):
-                if not busy.acquire(blocking=False):
-                    break
-                taken.append(busy)
-            else:
-                _held.extend(taken)
+        with busy:
+            taken = list(itertools.takewhile(lambda each: each.acquire(blocking=False), _locks))
+            if len(taken) == len(_locks):
                 return
-        for each in taken:
-            each.release()
+            busy = _locks[len(taken)]
+            _release(taken)
 
 
-def _release_all() -> None:
-    taken, _held[:] = _held[:], []
-    for each in taken:
+def _release(locks: Iterable[Any] = _locks) -> None:
+    for each in list(locks):
         each.release()
 
 
 if hasattr(os, "register_at_fork"):  # a system without it has no fork either
-    os.register_at_fork(
-        before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all
-    )
+    os.register_at_fork(before=_acquire_all, after_in_parent=_release, after_in_child=_release)

@@ -65,10 +65,8 @@ def _groups(controller: str) -> Iterator[Path]:
         for _, names, path in memberships:
             if name in names.split(",") and name in ("", *mount["options"].split(",")):
                 # A container often has only its own group mounted, under the host's name for it.
-                own = Path(path)
-                inner = (
-                    own.relative_to(mount["root"]) if own.is_relative_to(mount["root"]) else Path()
-                )
+                own, root = Path(path), mount["root"]
+                inner = own.relative_to(root) if own.is_relative_to(root) else Path()
                 yield from (mount["folder"] / each for each in (inner, *inner.parents))
 
 
@@ -120,9 +118,8 @@ def free_bytes() -> int:
             if (limit := _read(group / limit_file)).isdigit():
                 counts = dict(map(str.split, _read(group / "memory.stat").splitlines()))
                 # Cached files count as used, but give way.
-                cached = sum(
-                    int(counts.get(f"{prefix}{n}_file", 0)) for n in ("active", "inactive")
-                )
+                names = f"{prefix}active_file", f"{prefix}inactive_file"
+                cached = sum(int(counts.get(name, 0)) for name in names)
                 free = min(free, int(limit) - int(_read(group / usage_file) or 0) + cached)
     return max(free, 0)
 
@@ -136,10 +133,8 @@ def memory_file(name: str) -> int:
     if platform.system() != "Linux" or platform.machine() not in _MEMFD_CREATE:
         with tempfile.TemporaryFile() as file:
             return os.dup(file.fileno())
-    call = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor: int = call(
-        ctypes.c_long(_MEMFD_CREATE[platform.machine()]), name.encode(), _CLOEXEC
-    )
+    number = ctypes.c_long(_MEMFD_CREATE[platform.machine()])
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(number, name.encode(), _CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor

@@ -115,9 +115,8 @@ def relocated(spec: str, place: Callable[[str], Path | None]) -> str:
     name, options = parse(spec)
     file = user_file(spec)
     if moved := place(str(file or spec)):
-        name, options = (
-            (f"{moved}:{name.rpartition(':')[2]}", options) if file else (str(moved), {})
-        )
+        name = f"{moved}:{name.rpartition(':')[2]}" if file else str(moved)
+        options = options if file else {}
     changed = {k: relocated(v, place) if isinstance(v, str) else v for k, v in options.items()}
     if not moved and changed == options:
         return spec
@@ -172,7 +171,7 @@ def load_file(path: str | Path) -> ModuleType:
     if not file.is_file():
         raise PluginError(f"there is no Python file {str(path)!r}")
     source = file.read_bytes()
-    edits = _Siblings.add(file.parent)
+    edits = import_from(file.parent)
     name = f"_metaschedule_file_{digest([str(file), source.hex(), edits])}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
@@ -183,11 +182,6 @@ def load_file(path: str | Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def import_from(folder: Path) -> None:
-    """Let the modules in a folder be imported, where nothing installed has their name."""
-    _Siblings.add(folder)
 
 
 def load_primitives(spec: str) -> None:
@@ -230,7 +224,7 @@ class _Siblings:
 
     @classmethod
     def add(cls, folder: Path) -> int:
-        """Look here first. Gives the number of times that an edit has made modules stale."""
+        """Import from `folder` first. Gives how often an edit has made modules stale so far."""
         if cls not in sys.meta_path:
             sys.meta_path.append(cls)
         cls.folders[:] = dict.fromkeys([str(folder), *cls.folders])
@@ -255,6 +249,9 @@ class _Siblings:
         return importlib.util.spec_from_file_location(name, file, loader=_Uncached(name, str(file)))
 
 
+import_from = _Siblings.add
+
+
 class _Uncached(SourceFileLoader):
     """Python's cache of compiled code misses an edit that keeps a file's size and second."""
 
@@ -275,9 +272,8 @@ def _methods(kind: str) -> str:
 
 @functools.cache
 def _entry_points(group: str) -> dict[str, importlib.metadata.EntryPoint]:
-    return {
-        each.name: each for each in importlib.metadata.entry_points(group=f"metaschedule.{group}")
-    }
+    found = importlib.metadata.entry_points(group=f"metaschedule.{group}")
+    return {each.name: each for each in found}
 
 
 def parse(spec: str) -> tuple[str, dict[str, Any]]:

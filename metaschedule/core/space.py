@@ -15,7 +15,8 @@ from metaschedule.core.candidate import Candidate
 from metaschedule.core.choice import Choice, Chooser, distance, likeliest_option
 from metaschedule.core.errors import InvalidCandidate
 
-_ATTEMPTS = 20
+_ATTEMPTS = 20  # to find a candidate that is legal and new
+_WALKS = 200  # to estimate the legal share
 
 
 @functools.lru_cache(maxsize=1024)
@@ -88,13 +89,11 @@ class Space(ABC):
         """The legal candidates one step away: one decision moved to an option next to it."""
         candidate = self._own(candidate)
         taken = self._taken(candidate)
-        found: dict[Candidate, None] = {}
+        found = []
         for name, options, _ in self.choices(candidate):
             for option in _adjacent(options, taken[name]):
-                if (neighbor := self._follow(taken | {name: option})) not in (None, candidate):
-                    assert neighbor is not None
-                    found[neighbor] = None
-        return list(found)
+                found.append(self._follow(taken | {name: option}))
+        return [each for each in dict.fromkeys(found) if each and each != candidate]
 
     def encode(self, candidate: Candidate) -> np.ndarray:
         """Numbers for the decisions, of one length throughout the space."""
@@ -118,7 +117,8 @@ class Space(ABC):
 
     def valid_share(self) -> float:
         """The share of walks by the priors that end in a legal candidate."""
-        return space_size.valid_share(self)
+        rng = np.random.default_rng(0)
+        return sum(bool(self._try(rng, lambda _: None)) for _ in range(_WALKS)) / _WALKS
 
     def __iter__(self) -> Iterator[Candidate]:
         """Every distinct candidate, depth first. Most spaces are far too large to finish."""
@@ -142,11 +142,7 @@ class Space(ABC):
 
         while True:
             depth = 0
-            try:
-                found = self.sample(_UNUSED, choose)
-            except InvalidCandidate:
-                found = None
-            yield found
+            yield self._try(_UNUSED, choose)
             while path and path[-1][0] + 1 == path[-1][1]:
                 path.pop()
             if not path:
@@ -170,8 +166,12 @@ class Space(ABC):
                 return choice.nearest(wishes[choice.name])
             return None if rng else likeliest_option(choice)
 
+        return self._try(rng or _UNUSED, choose)
+
+    def _try(self, rng: np.random.Generator, choose: Chooser) -> Candidate | None:
+        """Like `sample`, but a dead end gives None."""
         try:
-            return self.sample(rng or _UNUSED, choose)
+            return self.sample(rng, choose)
         except InvalidCandidate:
             return None
 

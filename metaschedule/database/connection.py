@@ -98,10 +98,10 @@ class DatabaseFile:
 
     @contextlib.contextmanager
     def claimed(self, claims: Mapping[int, str]) -> Iterator[None]:
-        """Hold numbers that nobody else may, or raise the message of one that is taken.
+        """Lock some numbers. If another process holds one, raise the message that it maps to.
 
-        The table `claims` names each number's holder, who has a lock file for as long as it holds
-        them. So one file serves any number of claims, and a killed process holds none.
+        The table `claims` names each number's last holder, and a holder keeps a lock file while it
+        lives. So one file serves any number of claims, and a killed process holds none.
         """
         if self._in_memory or not self._writable():
             yield
@@ -136,7 +136,7 @@ class DatabaseFile:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        """Take our turn, and put SQLite's errors into our words."""
+        """Keep other threads out, and turn SQLite's errors into a `DatabaseError` with advice."""
         with _TURN:
             self.require_open()
             try:
@@ -236,7 +236,7 @@ class DatabaseFile:
 
 
 def _marks(connection: sqlite3.Connection, record: Any = None) -> tuple[Any, Any]:
-    """What tells a database from others, and a record of it, by default the last."""
+    """The database's random identity, and what identifies one record, by default the last."""
     identity = connection.execute("SELECT json FROM settings WHERE key = 'identity'")
     last = connection.execute(
         "SELECT id, timestamp, identity FROM records "

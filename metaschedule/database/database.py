@@ -60,8 +60,8 @@ class Database:
     def records(
         self, workload: Any = None, target: Any = None, run: str | None = None
     ) -> list[Record]:
-        """The records in the order they were stored. What is left out is not filtered by."""
-        workload = workload._current() if isinstance(workload, Tunable) else workload
+        """The records in the order they were stored. An argument that is None matches all."""
+        workload = None if workload is None else _checked(workload)
         with self._record_filter() as usable:
             found = list(usable.records(self._matching(workload, target, run), workload))
             if usable.damage and not found:
@@ -85,34 +85,30 @@ class Database:
                 f"conditions are words like cold, pin and spin_us=0, not {conditions!r:.60}"
             )
         with self._record_filter() as usable:
-            workload = workload._current() if isinstance(workload, Tunable) else workload
-            ranking = Ranking(self, usable, workload, target, wanted=conditions)
+            ranking = Ranking(self, usable, _checked(workload), target, wanted=conditions)
             return ranking.top(max(int(k), 0))
 
-    def _recent(
-        self, target: Any, limit: int, exclude_workloads: Iterable[Any] = ()
-    ) -> list[Record]:
-        """The last `limit` records on `target`, oldest first, leaving out imported ones."""
-        excluded = json.dumps([_workload_key(each) for each in exclude_workloads])
-        tasks = (
-            "SELECT id FROM tasks WHERE target_key = ? AND NOT is_foreign "
-            "AND workload_key NOT IN (SELECT value FROM json_each(?))"
+    def _recent(self, target: Any, limit: int, without: Iterable[Any] = ()) -> list[Record]:
+        """The last `limit` tensor programs' records on `target`, oldest first."""
+        excluded = json.dumps([each.key for each in without])
+        found = self._query(
+            "SELECT id FROM records WHERE task IN (SELECT id FROM tasks WHERE target_key = ? "
+            f"AND NOT is_foreign AND workload_key NOT {_AMONG}) ORDER BY id DESC LIMIT ?",
+            (_target_key(target), excluded, limit),
         )
-        last = f"SELECT id FROM records WHERE task IN ({tasks}) ORDER BY id DESC LIMIT ?"
-        found = self._query(last, (_target_key(target), excluded, max(int(limit), 0)))
         with self._record_filter() as usable:
             return list(usable.records(self._rows([number for (number,) in reversed(found)])))
 
     def nearest(self, workload: Any, target: Any = None, *, conditions: str = "") -> list[Record]:
         """The best few records of the same computation at its nearest shapes, nearest first."""
-        kin = self._query(
+        relatives = self._query(
             "SELECT shape, json FROM tasks JOIN texts ON workload = texts.id WHERE family = ? "
             "AND target_key = ? AND workload_key != ? AND NOT is_foreign "
             "AND EXISTS (SELECT 1 FROM records WHERE task = tasks.id AND rank IS NOT NULL)",
             (workload.family, _target_key(target, workload), workload.key),
         )
         own, distances = workload._extents(), {}
-        for shape, text in kin:
+        for shape, text in relatives:
             with self._skipping_task():
                 distances[text] = sum(abs(a - b) for a, b in zip(own, json.loads(shape)))
         found: list[list[Record]] = []
@@ -137,9 +133,8 @@ class Database:
 
     def runs(self) -> list[str]:
         """The names of the runs, in the order they began."""
-        return [
-            run for (run,) in self._query("SELECT run FROM records GROUP BY 1 ORDER BY min(id)")
-        ]
+        found = self._query("SELECT run FROM records GROUP BY 1 ORDER BY min(id)")
+        return [run for (run,) in found]
 
     def _run_identities(self, workload: Any, target: Any) -> list[tuple[str, str | None]]:
         """Each run of a task, with each identity that its records have."""
@@ -188,7 +183,7 @@ class Database:
     def _claimed(
         self, run: str, workloads: Iterable[Any], target: Any, key: str = ""
     ) -> AbstractContextManager[None]:
-        """Be the only one to extend `run` on these tasks, since its trials follow from its past."""
+        """Lock `run` on these tasks. Two processes that extend it would repeat trials."""
         claims = {
             writing.hash_of(json.dumps([key or str(run), *self._keys(each, target)])): (
                 f"run {run!r} of {each.name} is already under way in {str(self.path)!r}. "
@@ -214,7 +209,7 @@ class Database:
         return int(self._query(writing.LAST_ID)[0][0])
 
     def _keys(self, workload: Any, target: Any) -> tuple[str, str]:
-        return _workload_key(workload), _target_key(target, workload)
+        return workload.key, _target_key(target, workload)
 
     def _record_filter(self) -> RecordFilter:
         return RecordFilter(repr(str(self.path)))
@@ -245,7 +240,7 @@ class Database:
             keys = json.dumps([f"{each.key} {goal.key}" for each, goal in tasks])
             tests[f"workload_key || ' ' || target_key {_AMONG}"] = keys
         if workload is not None:
-            tests["workload_key = ?"] = _workload_key(workload)
+            tests["workload_key = ?"] = workload.key
         if target is not None:
             tests["target_key = ?"] = _target_key(target, workload)
         where = f"task IN (SELECT id FROM tasks WHERE {' AND '.join(tests)})" if tests else "1"
@@ -257,16 +252,13 @@ class Database:
 
     def _rows(self, ids: Sequence[int]) -> Iterator[Row]:
         """Streams: only a batch is in memory at a time, and writers get their turns between."""
-        texts: dict[int, str] = {}
         for first in range(0, len(ids), _BATCH):
             wanted = list(ids[first : first + _BATCH])
             statement = f"SELECT id, {writing.COLUMNS} FROM records WHERE id {_AMONG}"
             batch = {each[0]: each[1:] for each in self._query(statement, (json.dumps(wanted),))}
             needed = {n for each in batch.values() for n in each[FIRST_SHARED:] if type(n) is int}
-            texts = {number: texts[number] for number in needed & texts.keys()}
-            if missing := list(needed - texts.keys()):
-                statement = f"SELECT id, json FROM texts WHERE id {_AMONG}"
-                texts.update(self._query(statement, (json.dumps(missing),)))
+            statement = f"SELECT id, json FROM texts WHERE id {_AMONG}"
+            texts = dict(self._query(statement, (json.dumps(list(needed)),)))
             for found in filter(None, map(batch.get, wanted)):
                 yield Row(*found[:FIRST_SHARED], *map(texts.get, found[FIRST_SHARED:]))
 
@@ -320,10 +312,10 @@ def opened(database: DatabaseLike, create: bool = True) -> Iterator[Any]:
             database._query("SELECT 1")
 
 
-def _workload_key(workload: Any) -> str:
+def _checked(workload: Any) -> Tunable:
     if not isinstance(workload, Tunable):
         raise ArgumentError(f"records are looked up by a workload, not by {workload!r:.60}")
-    return workload.key
+    return workload._current()
 
 
 def _target_key(target: Any, workload: Any = None) -> str:

@@ -22,7 +22,6 @@ MAX_DOCUMENT = 512 << 20
 MAX_EXPANSION = 500
 _ALWAYS_EXPANDED = 4 << 20
 _SAMPLED_LINES = 100
-_GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -43,6 +42,10 @@ def is_database(path: PathLike) -> bool:
 def is_gzip(path: PathLike) -> bool:
     with open(path, "rb") as file:
         return file.read(2) == b"\x1f\x8b"
+
+
+class _DamagedGzip(FormatError):
+    """What came before the damage has been read."""
 
 
 class _Expanding(io.RawIOBase):
@@ -74,8 +77,8 @@ def _text(path: PathLike) -> Iterator[IO[str]]:
             data = io.BufferedReader(_Expanding(file)) if is_gzip(path) else file
             with io.TextIOWrapper(data, "utf-8-sig", "surrogateescape") as text:
                 yield text
-    except gzip.BadGzipFile:
-        raise
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise _DamagedGzip(f"{os.fspath(path)}: its gzip data is damaged or cut short") from None
     except OSError as error:
         raise ArgumentError(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
 
@@ -108,13 +111,13 @@ def lines(path: PathLike) -> Iterator[tuple[int, str]]:
                     )
                 if not line.isspace():
                     yield number, line
-    except _GZIP_ERRORS:
+    except _DamagedGzip:
         yield number + 1, ""
 
 
 def sample(path: PathLike) -> Iterator[Any]:
     """Those of the first lines that are JSON, to tell a file's format by."""
-    with contextlib.suppress(*_GZIP_ERRORS), _text(path) as text:
+    with contextlib.suppress(_DamagedGzip), _text(path) as text:
         for _ in range(_SAMPLED_LINES):
             if len(line := text.readline(MAX_LINE + 1)) > MAX_LINE:
                 return
@@ -124,19 +127,15 @@ def sample(path: PathLike) -> Iterator[Any]:
 
 def start(path: PathLike) -> str:
     """The first few pages of a file."""
-    with contextlib.suppress(*_GZIP_ERRORS), _text(path) as text:
+    with _text(path) as text:
         return require_utf8(text.read(1 << 16), os.fspath(path))
-    raise FormatError(f"{os.fspath(path)}: its gzip data is damaged or cut short")
 
 
 def whole(path: PathLike) -> str:
     if os.path.getsize(path) <= MAX_DOCUMENT:
-        try:
-            with _text(path) as text:
-                if len(content := text.read(MAX_DOCUMENT + 1)) <= MAX_DOCUMENT:
-                    return require_utf8(content, os.fspath(path))
-        except _GZIP_ERRORS:
-            raise FormatError(f"{os.fspath(path)}: its gzip data is damaged or cut short") from None
+        with _text(path) as text:
+            if len(content := text.read(MAX_DOCUMENT + 1)) <= MAX_DOCUMENT:
+                return require_utf8(content, os.fspath(path))
     raise FormatError(
         f"{os.fspath(path)} is past the limit of {MAX_DOCUMENT >> 20} MiB for one JSON document"
     )

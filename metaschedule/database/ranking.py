@@ -64,16 +64,15 @@ class Ranking:
         return next(filter(None, (self._top_of(each, count) for each in self._groups)), [])
 
     def _top_of(self, group: _Group, count: int) -> list[Record]:
-        records = self._read(self._in_order(group, count))
-        return list(itertools.islice(filter(self.usable.builds, records), count))
+        records = filter(self.usable.builds, self._best_first(group, count))
+        return list(itertools.islice(records, count))
 
     def leaders(self, best: Record) -> list[Record]:
         """`best`, and those of its group that are among the fastest overall or at some size."""
         where, values = self._timed(_Group(best.lowering, best.conditions))
         among = f"id IN (SELECT id FROM records WHERE {where})"  # so the file is read in order
-        found = self._store._query(
-            f"SELECT id, rank, size_ranks FROM records WHERE {among}", values
-        )
+        statement = f"SELECT id, rank, size_ranks FROM records WHERE {among}"
+        found = self._store._query(statement, values)
         width = len(self._workload.tuning_sizes)
         most = max(_LEADERS // width, _FEWEST_AT_A_SIZE)
         whole = [each for each in found if type(each[2]) is bytes and len(each[2]) == 4 * width]
@@ -84,7 +83,7 @@ class Ranking:
             chosen.difference_update(ids.tolist())
             for column in (np.array([each[1] for each in whole]), *ranks.T):
                 chosen.update(ids[np.argpartition(column, most)[:most]].tolist())
-        return [*self._read(iter([sorted(chosen)])), best]
+        return [*self._read(sorted(chosen)), best]
 
     def displaced(self, best: Record) -> Record | None:
         """Another lowering's best, if it looked faster than `best` and was not measured again."""
@@ -98,16 +97,16 @@ class Ranking:
                     return other
         return None
 
-    def _read(self, pages: Iterator[list[int]]) -> Iterator[Record]:
-        for ids in pages:
-            yield from self.usable.records(self._store._rows(ids), self._workload)
+    def _read(self, ids: Sequence[int]) -> Iterator[Record]:
+        return self.usable.records(self._store._rows(ids), self._workload)
 
-    def _in_order(self, group: _Group, size: int) -> Iterator[list[int]]:
+    def _best_first(self, group: _Group, page_size: int) -> Iterator[Record]:
+        """Further pages are read only if records turn out unusable, and double in size."""
         where, values = self._timed(group)
         statement = f"SELECT id FROM records WHERE {where} ORDER BY rank, id LIMIT ? OFFSET ?"
         given = 0
-        while page := self._store._query(statement, (*values, max(size, given), given)):
-            yield [number for (number,) in page]
+        while page := self._store._query(statement, (*values, max(page_size, given), given)):
+            yield from self._read([number for (number,) in page])
             given += len(page)
 
     def _timed(self, group: _Group) -> tuple[str, list[Any]]:
@@ -118,7 +117,7 @@ class Ranking:
             values.append(plain_text(self._run))
         measured_today = any(each.lowering == version.LOWERING for each in self._groups)
         if group.lowering != version.LOWERING and measured_today:
-            # What has failed under today's compiler is no kernel, however well it once did.
+            # A program that has failed under today's compiler is left out, however fast it was.
             where += (
                 " AND key NOT IN (SELECT key FROM records WHERE task = ? AND lowering = ? "
                 f"AND rank IS NULL AND status NOT IN {TIMED})"

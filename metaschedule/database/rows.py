@@ -6,12 +6,12 @@ import functools
 import json
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import ArgumentError, FormatError, MetaScheduleError
-from metaschedule.core.record import STATUSES, Record
+from metaschedule.core.record import STATUSES, TIMED, Record
 from metaschedule.core.stored import StoredTrace, as_tuples, plain_text, to_text
 from metaschedule.core.tunable import kind_of_stored
 
@@ -21,6 +21,8 @@ MALFORMED = (
     RecursionError,
 )  # fmt: skip
 LARGEST = 1e15
+_NO_NUMBERS = {str, bool, list, dict, type(None)}  # the other types of JSON
+_BySizes: TypeAlias = Iterable[tuple[Any, Any]]
 
 
 class Row(NamedTuple):
@@ -62,58 +64,27 @@ def to_row(record: Record) -> Row:
     """A record that could not be read back is refused: it would spoil its workload's queries."""
     if not isinstance(record, Record):
         raise ArgumentError(f"a database stores records, not {record!r:.60}")
-    try:
-        _check(record)
-        return _to_row(record)
-    except (FormatError, ValueError, TypeError) as error:
-        raise ArgumentError(f"cannot store a record of {record.candidate!r:.80}: {error}") from None
-
-
-def _check(record: Record) -> None:
-    if record.status not in STATUSES:
-        raise FormatError(f"unknown status {record.status!r:.60}")
-    wanted = record.candidate.workload.tuning_sizes
-    if not record.failed and not all(map(record.timings.get, wanted)):
-        how = "succeeded" if record.status == "ok" else "was cut short"
-        raise FormatError(f"it {how}, but lacks timings")
-    own = record.order, record.final, record.reference or 0, record.elapsed, record.timestamp
-    for group in ((*own, record.drift, record.lowering), *record.timings.values()):
-        for number in group:
-            if not 0 <= number < LARGEST:
-                raise FormatError(f"{number!r:.40} is not a time or a count")
-    if not all(0 <= each < LARGEST for own in record.counted.values() for each in own):
-        raise FormatError("`counted` must list positions among its final times")
-    if not record.drift:
-        raise FormatError("its drift is zero")
-
-
-def _to_row(record: Record) -> Row:
     candidate = record.candidate
-    trace = candidate._stored_trace()
-    return Row(
-        plain_text(record.run),
-        int(record.order),
-        record.status,
-        None if record.error is None else plain_text(str(record.error)),
-        candidate.key,
-        int(record.final),
-        record.reference and float(record.reference),
-        float(record.drift),
-        float(record.elapsed),
-        float(record.timestamp),
-        int(record.lowering),
-        plain_text(record.reference_kernel),
-        _numbers_to_text([[sizes, times] for sizes, times in record.timings.items()]),
-        _numbers_to_text(list(record.counted.items())),
-        to_text(as_metrics(record.metrics)),
-        _numbers_to_text({name: _finite(seconds) for name, seconds in record.phases.items()}),
-        _strictly_to_text(candidate.decisions),
-        _numbers_to_text(trace.samples),
-        candidate.workload._text,
-        _target_text(candidate.target, *vars(candidate.target).values()),
-        _numbers_to_text(dict(record.environment)),
-        trace.sketch,
-    )
+    try:
+        timings, counted = record.timings.items(), record.counted.items()
+        fields = _checked(record, candidate.workload, timings, counted)
+        trace = candidate._stored_trace()
+        return Row(
+            timings=to_text(list(fields.pop("timings").items())),
+            counted=to_text(list(fields.pop("counted").items())),
+            metrics=to_text(fields.pop("metrics")),
+            phases=to_text(fields.pop("phases")),
+            key=candidate.key,
+            decisions=_strictly_to_text(candidate.decisions),
+            samples=_numbers_to_text(trace.samples),
+            workload=candidate.workload._text,
+            target=_target_text(candidate.target, *vars(candidate.target).values()),
+            environment=_numbers_to_text(dict(record.environment)),
+            sketch=trace.sketch,
+            **fields,
+        )
+    except (FormatError, ValueError, TypeError) as error:
+        raise ArgumentError(f"cannot store a record of {candidate!r:.80}: {error}") from None
 
 
 def from_row(row: Row, workload: Any = None) -> Record:
@@ -138,32 +109,36 @@ def restore(row: Any, workload: Any = None) -> Record:
         raise FormatError("its workload and its target come from different tuners")
     trace = StoredTrace(row.sketch, samples, workload and stored._kind.renaming(stored, workload))
     candidate = Candidate._restore(workload or stored, trace, target, decisions, key)
-    timings = {tuple(map(_whole, at)): tuple(map(amount, times)) for at, times in row.timings}
-    record = Record(
-        candidate,
-        row.status,
-        timings,
-        None if row.error is None else plain_text(row.error),
-        _whole(row.final),
-        None if row.reference is None else amount(row.reference),
-        amount(row.drift),
-        plain_text(row.run),
-        _whole(row.order),
-        amount(row.elapsed),
-        {name: _finite(seconds) for name, seconds in row.phases.items()},
-        amount(row.timestamp),
-        _environment(row.environment),
-        _whole(row.lowering),
-        plain_text(row.reference_kernel),
-        {tuple(map(_whole, at)): tuple(map(_whole, positions)) for at, positions in row.counted},
-        as_metrics(row.metrics),
-    )
-    _check(record)
-    return record
+    fields = _checked(row, candidate.workload, row.timings, row.counted)
+    return Record(candidate, **fields, environment=_environment(row.environment))
 
 
-def amount(value: Any) -> float:
-    if type(value) not in (float, int) or not 0 <= value < LARGEST:
+def _checked(source: Any, workload: Any, timings: _BySizes, counted: _BySizes) -> dict[str, Any]:
+    """The fields that a record and its row have in common, as plain values, from either."""
+    if source.status not in STATUSES:
+        raise FormatError(f"unknown status {source.status!r:.60}")
+    times = {tuple(map(_whole, at)): tuple(map(amount, each)) for at, each in timings}
+    if source.status in TIMED and not all(map(times.get, workload.tuning_sizes)):
+        how = "succeeded" if source.status == "ok" else "was cut short"
+        raise FormatError(f"it {how}, but lacks timings")
+    if not source.drift:
+        raise FormatError("its drift is zero")
+    return {
+        **{name: plain_text(getattr(source, name)) for name in ("run", "reference_kernel")},
+        **{name: _whole(getattr(source, name)) for name in ("order", "final", "lowering")},
+        **{name: amount(getattr(source, name)) for name in ("drift", "elapsed", "timestamp")},
+        "status": source.status,
+        "error": None if source.error is None else plain_text(str(source.error)),
+        "reference": None if source.reference is None else amount(source.reference),
+        "timings": times,
+        "counted": {tuple(map(_whole, at)): tuple(map(_whole, each)) for at, each in counted},
+        "metrics": as_metrics(source.metrics),
+        "phases": {name: amount(seconds, -LARGEST) for name, seconds in source.phases.items()},
+    }
+
+
+def amount(value: Any, least: float = 0) -> float:
+    if type(value) in _NO_NUMBERS or not least <= value < LARGEST:
         raise FormatError(f"{value!r:.40} is not a time")
     return float(value)
 
@@ -183,16 +158,10 @@ def is_finite_number(value: Any) -> bool:
         return False
 
 
-def _finite(value: Any) -> float:
-    if not -LARGEST < value < LARGEST:
-        raise FormatError(f"{value!r:.40} is not a time")
-    return float(value)
-
-
 def _whole(value: Any) -> int:
-    if type(value) is not int or not 0 <= value < LARGEST:
+    if not hasattr(value, "__index__") or not 0 <= value < LARGEST:
         raise FormatError(f"{value!r:.40} is not a count")
-    return value
+    return int(value)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ VALUES (?, ?, ?, ?, ?{", ?" * len(Row._fields)})
 ON CONFLICT (task, timestamp, identity) DO UPDATE
 SET ({_MEASURED}) = ({", ".join(f"excluded.{name}" for name in _MEASURED.split(", "))})
 """
-# Of two copies of a record, the later one was measured again: it has more times, or has failed.
+# Two copies of a record differ if one was measured again. That one has more times, or has failed.
 _IF_LATER = """
 WHERE status = 'ok' AND (excluded.status != 'ok' OR length(excluded.timings) > length(timings))
 """

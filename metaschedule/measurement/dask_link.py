@@ -12,6 +12,7 @@ import pickle
 import pkgutil
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeAlias
@@ -21,29 +22,36 @@ from metaschedule.core.tunable import KINDS, Device, Kind
 from metaschedule.version import __version__
 
 Job: TypeAlias = Callable[[Sequence[Any]], list[Any]]  # gives a result for each item
-_Devices: TypeAlias = dict[str, list[Device]]  # of a worker, by the name of their kind
+_Devices: TypeAlias = dict[type, list[Device]]  # of a worker, by the class of their `Kind`
 Where: TypeAlias = tuple[Any, Kind] | tuple[()]  # a target and its kind, or any worker
 
 _PATIENCE = 5.0  # seconds, for a scheduler to answer and for a worker to join or restart
 POLL = 0.5
 # A task costs a round trip, so it should be large. But its results arrive together, and are lost
 # together with its worker.
-MAX_SHARE = 8
+_LARGEST_CHUNK = 8
 # The standard library is asked, since another version may lack any function of ours.
 _VERSION = pkgutil.resolve_name, "metaschedule:__version__"
 _clients: dict[str, Any] = {}
 
 
 @dataclasses.dataclass(eq=False)
-class Share:
+class Chunk:
     """A part of a batch, and the workers that its task may run on."""
 
     items: Sequence[Any]
     packed: bytes
     where: Where
-    workers: set[str] = dataclasses.field(default_factory=set)
+    workers: Collection[str] = ()
     future: Any = None
     results: list[Any] | None = None
+
+
+def split(items: Sequence[Any], workers: int, most: int = _LARGEST_CHUNK) -> list[Sequence[Any]]:
+    """Even parts of at most `most` items, as many for each worker."""
+    count = workers * math.ceil(len(items) / workers / min(most, _LARGEST_CHUNK))
+    cuts = [len(items) * part // max(count, 1) for part in range(count + 1)]
+    return [items[low:high] for low, high in itertools.pairwise(cuts) if low < high]
 
 
 class Cluster:
@@ -65,12 +73,11 @@ class Cluster:
             present = self._present()
             if found := _fitting(present, target, kind):
                 return found
-            had_one = _fitting(self._known, target, kind)
-            if (had_one or not present) and time.monotonic() < deadline:
+            may_return = _fitting(self._known, target, kind)
+            if (may_return or not present) and time.monotonic() < deadline:
                 time.sleep(POLL)
             elif present:
-                offers = (_of_kind(each, kind) for each in present.values())
-                kinds = sorted({device.target.key for own in offers for device in own})
+                kinds = sorted({e.target.key for own in present.values() for e in own[type(kind)]})
                 raise TargetError(
                     f"no worker at {self.address} matches {target}. They are {kinds}."
                 )
@@ -82,7 +89,7 @@ class Cluster:
 
     def targets(self, kind: Kind) -> dict[str, Any]:
         """The workers' own targets, by their keys."""
-        own = (e.target for each in self.machines().values() for e in _of_kind(each, kind)[:1])
+        own = (e.target for each in self.machines().values() for e in each[type(kind)][:1])
         return {target.key: target for target in own}
 
     def map(
@@ -91,66 +98,64 @@ class Cluster:
         items: Sequence[Any],
         where: Where,
         failure: Callable[[str], Any],
-        spread: bool = True,
+        together: bool = False,
     ) -> Iterator[Any]:
-        """Start `job` on shares of `items` now, and give its results in order as they come."""
+        """Start `job` on chunks of `items` now, and give its results in order as they come."""
         workers = set(self.machines(*where))
-        count = len(workers) * math.ceil(len(items) / len(workers) / MAX_SHARE) if spread else 1
-        cuts = [len(items) * part // max(count, 1) for part in range(count + 1)]
-        parts = [items[low:high] for low, high in itertools.pairwise(cuts) if low < high]
-        shares = self.submit(job, parts, where, workers)
-        return (each for share in shares for each in self.collect(share, failure))
+        parts = [items] if together else split(items, len(workers))
+        chunks = self.submit(job, parts, where, workers)
+        return (each for chunk in chunks for each in self.collect(chunk, failure))
 
     def submit(
         self, job: Job, parts: Sequence[Sequence[Any]], where: Where, workers: set[str]
-    ) -> list[Share]:
+    ) -> list[Chunk]:
         """Start a task for each part, in one message."""
         # As bytes, which Dask neither searches for keys nor unpickles on the scheduler.
-        shares = [Share(part, pickle.dumps((job, part)), where) for part in parts]
-        self._start(shares, workers)
-        return shares
+        chunks = [Chunk(part, pickle.dumps((job, part)), where) for part in parts]
+        self._start(chunks, workers)
+        return chunks
 
-    def fetch(self, shares: Sequence[Share]) -> None:
-        """Get the results of ended tasks in one round trip. What goes wrong, `collect` finds."""
-        if good := [share for share in shares if share.future.status == "finished"]:
-            futures = [share.future for share in good]
+    def prefetch(self, chunks: Sequence[Chunk]) -> None:
+        """Get the results of ended tasks in one round trip. Errors are left to `collect`."""
+        if good := [chunk for chunk in chunks if chunk.future.status == "finished"]:
+            futures = [chunk.future for chunk in good]
             gather = functools.partial(self._client.gather, futures, asynchronous=True)
             with contextlib.suppress(Exception):
-                for share, results in zip(good, self._client.sync(gather, callback_timeout=POLL)):
-                    share.results = results
+                for chunk, results in zip(good, self._client.sync(gather, callback_timeout=POLL)):
+                    chunk.results = results
 
-    def collect(self, share: Share, failure: Callable[[str], Any]) -> list[Any]:
-        """Wait for a share's results. `failure(cause)` stands in for those that Dask gives up."""
+    def collect(self, chunk: Chunk, failure: Callable[[str], Any]) -> list[Any]:
+        """Wait for a chunk's results. `failure(cause)` stands in for those that Dask gives up."""
         from distributed import KilledWorker
 
-        while share.results is None:
+        while chunk.results is None:
             try:
-                share.results = share.future.result(timeout=POLL)
+                chunk.results = chunk.future.result(timeout=POLL)
             except KilledWorker as error:
                 cause = f"{error.allowed_failures + 1} workers were lost while they had this trial"
-                share.results = [failure(cause) for _ in share.items]
+                chunk.results = [failure(cause) for _ in chunk.items]
             except TimeoutError:
-                self.move_stranded([share])
+                self.move_stranded([chunk])
             except CancelledError as error:
                 raise self._lost(error) from None
-        return share.results
+        return chunk.results
 
-    def move_stranded(self, shares: Collection[Share]) -> list[Share]:
+    def move_stranded(self, chunks: Collection[Chunk]) -> list[Chunk]:
         """Dask would wait for ever for lost addresses; a restarted worker has a new one."""
         present = self._addresses()
-        stranded = [share for share in shares if share.workers.isdisjoint(present)]
-        for share in stranded:
-            share.future.release()
-            self._start([share], set(self.machines(*share.where)))
+        stranded = [chunk for chunk in chunks if present.isdisjoint(chunk.workers)]
+        for chunk in stranded:
+            chunk.future.release()
+            self._start([chunk], set(self.machines(*chunk.where)))
         return stranded
 
-    def _start(self, shares: Sequence[Share], workers: set[str]) -> None:
-        keys = [f"metaschedule-{uuid.uuid4().hex}" for _ in shares]
-        packed = [share.packed for share in shares]
+    def _start(self, chunks: Sequence[Chunk], workers: set[str]) -> None:
+        keys = [f"metaschedule-{uuid.uuid4().hex}" for _ in chunks]
+        packed = [chunk.packed for chunk in chunks]
         with self._connected():
             futures = self._client.map(_unpack_and_run, packed, key=keys, workers=sorted(workers))
-        for share, future in zip(shares, futures):
-            share.workers, share.future = workers, future
+        for chunk, future in zip(chunks, futures):
+            chunk.workers, chunk.future = workers, future
 
     def _addresses(self) -> set[str]:
         with self._connected():
@@ -190,15 +195,11 @@ class Cluster:
         )
 
 
-def _of_kind(devices: _Devices, kind: Kind | None) -> list[Device]:
-    return next((own for name, own in devices.items() if KINDS[name] is kind), [])
-
-
 def _fitting(workers: dict[str, _Devices], target: Any, kind: Kind | None) -> dict[str, _Devices]:
     """Those whose own target it is, or else those that can measure for it."""
     if target is None:
         return workers
-    offers = {address: _of_kind(each, kind) for address, each in workers.items()}
+    offers = {address: each[type(kind)] for address, each in workers.items()}
     exact = [address for address, own in offers.items() if own and own[0].target == target]
     # Two workers on one GPU would disturb each other, so each piece of hardware counts once.
     able = {
@@ -257,7 +258,8 @@ async def _greet(address: str) -> None:
 
 
 def _describe() -> _Devices:
-    return {name: kind.devices() for name, kind in KINDS.items()}
+    """A kind that this worker has not loaded has no devices."""
+    return defaultdict(list, {type(kind): kind.devices() for kind in KINDS.values()})
 
 
 def _unpack_and_run(packed: bytes) -> list[Any]:

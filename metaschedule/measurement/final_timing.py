@@ -22,14 +22,11 @@ def time_again(
     """
     listed = list(builds.values())
     for record, found in zip(builds, measurements(run(listed), listed), strict=True):
+        conditions = conditions_of(found.environment.get("runtime"))
         if found.status not in TIMED:
             record.status, record.error = found.status, found.error
-        elif found.status == "ok" and _alike(record, found):
+        elif found.status == "ok" and conditions == record.conditions:
             yield record, found
-
-
-def _alike(record: Record, found: Measurement) -> bool:
-    return record.conditions == conditions_of(found.environment.get("runtime"))
 
 
 def add_times(record: Record, results: Sequence[Measurement]) -> None:

@@ -75,9 +75,6 @@ class LocalRunner(Runner):
         other.cold = KINDS[PROGRAMS].can_run_cold()
         return other
 
-    def _conditions(self, workload: Any, target: Any) -> str:
-        return str(workload._kind.conditions(workload, target, self))
-
     def _forget(self) -> None:
         """Time what follows without regard to the best candidates so far."""
         self._sessions.clear()

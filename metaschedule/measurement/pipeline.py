@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any
 
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
@@ -17,49 +15,20 @@ from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.local import LocalBuilder, LocalRunner
 from metaschedule.measurement.trials import CUTOFF, build_all, run_builds, run_trials
 
-# Trials in hand for each machine while the next batch is searched for. With fewer, machines run
-# dry during the search. With more, the search knows less of what it has asked for.
-_IN_HAND = 4
+# Trials queued for each machine while the next batch is searched for. With fewer, machines go idle
+# during the search. With more, the search knows fewer of the results that it has asked for.
+_QUEUED = 4
 
 
-class Pipeline(ABC):
-    """Takes batches, and gives their records one at a time, perhaps out of order.
+class Pipeline:
+    """Takes batches, and gives their records one at a time.
 
-    The next batch is due when no more than `reserve` trials are left.
+    This one works only when it is asked for a record, since anything that runs beside a timing on
+    this machine disturbs it. A subclass for other machines works beside the search, and may give
+    records out of order. The next batch is due when no more than `reserve` trials are left.
     """
 
     reserve = 0
-
-    @abstractmethod
-    def submit(self, candidates: Sequence[Candidate]) -> None: ...
-
-    @abstractmethod
-    def take(self) -> Record:
-        """Wait for a record. Its candidate is the very object that was submitted."""
-
-    def finish(self) -> Iterator[Record]:
-        """Start nothing more, and give the records that there are or that are being made."""
-        return iter(())
-
-    def close(self) -> None:  # noqa: B027
-        """Drop whatever is left, without waiting."""
-
-
-def pipeline(builder: Builder, runner: Runner, batch_size: int, kind: Kind) -> Pipeline:
-    if not getattr(runner, "remote", False):
-        if isinstance(builder, LocalBuilder) and isinstance(runner, LocalRunner):
-            kind.start_workers()  # they start up beside the first search, which takes one core
-        return _InTurn(builder, runner)
-    own: Pipeline | None = getattr(runner, "_pipeline", lambda *_: None)(builder, batch_size, kind)
-    return own or _Threads(builder, runner, batch_size)
-
-
-def reserve_for(width: int, batch_size: int) -> int:
-    return batch_size if width == 1 else max(batch_size, _IN_HAND * width)
-
-
-class _InTurn(Pipeline):
-    """Anything that runs beside a timing on this machine disturbs it."""
 
     def __init__(self, builder: Builder, runner: Runner) -> None:
         self._builder, self._runner = builder, runner
@@ -68,14 +37,35 @@ class _InTurn(Pipeline):
         self._records = run_trials(candidates, self._builder, self._runner)
 
     def take(self) -> Record:
+        """Wait for a record. Its candidate is the very object that was submitted."""
         return next(self._records)
+
+    def finish(self) -> Iterator[Record]:
+        """Start nothing more, and give the records that there are or that are being made."""
+        return iter(())
+
+    def close(self) -> None:
+        """Drop whatever is left, without waiting."""
+
+
+def pipeline(builder: Builder, runner: Runner, batch_size: int, kind: Kind) -> Pipeline:
+    if not getattr(runner, "remote", False):
+        if isinstance(builder, LocalBuilder) and isinstance(runner, LocalRunner):
+            kind.start_workers()  # they start up beside the first search, which takes one core
+        return Pipeline(builder, runner)
+    own: Pipeline | None = getattr(runner, "_pipeline", lambda *_: None)(builder, batch_size, kind)
+    return own or _Threads(builder, runner, batch_size)
+
+
+def reserve_for(width: int, batch_size: int) -> int:
+    return batch_size if width == 1 else max(batch_size, _QUEUED * width)
 
 
 class _Threads(Pipeline):
     """One thread builds each batch, and as many as the runner is wide time its builds."""
 
     def __init__(self, builder: Builder, runner: Runner, batch_size: int) -> None:
-        self._builder, self._runner = builder, runner
+        super().__init__(builder, runner)
         self._width = whole("a runner's width", getattr(runner, "width", 1), error=PluginError)
         self.reserve = reserve_for(self._width, batch_size)
         self._building, self._timing = ThreadPoolExecutor(1), ThreadPoolExecutor(self._width)
@@ -84,10 +74,9 @@ class _Threads(Pipeline):
 
     def submit(self, candidates: Sequence[Candidate]) -> None:
         if self._width == 1:  # its builder and runner may share a connection
-            records = run_trials(candidates, self._builder, self._runner)
-            self._timing.submit(self._guarded, self._pass_on, records)
+            self._timing.submit(self._drain, run_trials(candidates, self._builder, self._runner))
         else:
-            self._building.submit(self._guarded, self._build, candidates)
+            self._building.submit(self._build, candidates)
 
     def take(self) -> Record:
         result = self._results.get()
@@ -108,20 +97,16 @@ class _Threads(Pipeline):
         for threads in (self._building, self._timing):
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _guarded(self, job: Callable[..., None], *arguments: Any) -> None:
+    def _build(self, candidates: Sequence[Candidate]) -> None:
         try:
-            job(*arguments)
+            for build in build_all(candidates, self._builder):
+                self._timing.submit(self._drain, run_builds([build], self._runner, CUTOFF))
         except BaseException as error:
             self._results.put(error)
 
-    def _build(self, candidates: Sequence[Candidate]) -> None:
-        for build in build_all(candidates, self._builder):
-            self._timing.submit(
-                self._guarded, self._pass_on, run_builds([build], self._runner, CUTOFF)
-            )
-
-    def _pass_on(self, records: Iterator[Record]) -> None:
-        for record in records:
-            self._results.put(record)
-            if not self._open:
-                return
+    def _drain(self, records: Iterator[Record]) -> None:
+        try:
+            while self._open and (record := next(records, None)):
+                self._results.put(record)
+        except BaseException as error:
+            self._results.put(error)

@@ -22,6 +22,7 @@ from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.database.rows import LARGEST, as_metrics
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
+from metaschedule.measurement.local import LocalRunner
 
 CUTOFF = 10.0  # times the best: in a search, a runner may cut a slower candidate short
 _BATCH = 32
@@ -48,12 +49,9 @@ def measure(
         raise ArgumentError(
             "measure takes candidates. Make one with ms.Candidate(workload, trace)."
         )
-    goals = [
-        measured_on(e.workload._kind, e.target if target is None else target, runner) for e in queue
-    ]
-    queue = [
-        c if c.target == g else Candidate(c.workload, c.trace, g) for c, g in zip(queue, goals)
-    ]
+    for place, each in enumerate(queue):
+        goal = measured_on(each.workload._kind, each.target if target is None else target, runner)
+        queue[place] = each if each.target == goal else Candidate(each.workload, each.trace, goal)
     records: list[Record] = []
     with opened(database) as store:
         log = RunLog(run, store, time.perf_counter())
@@ -81,8 +79,8 @@ def measured_on(kind: Kind, target: Any, runner: Runner) -> Any:
 
 def conditions_for(runner: Runner, workload: Any, target: Any) -> str | None:
     """The `conditions` that a runner's records of a task will have. None if it does not say."""
-    if hasattr(runner, "_conditions"):
-        return str(runner._conditions(workload, target))
+    if isinstance(runner, LocalRunner):
+        return str(workload._kind.conditions(workload, target, runner))
     runtime = getattr(runner, "runtime", None)
     return conditions_of(runtime.as_json()) if isinstance(runtime, Runtime) else None
 
@@ -95,7 +93,7 @@ def run_trials(
 
 
 def build_all(candidates: Sequence[Candidate], builder: Builder) -> list[Build]:
-    builds = list(_exactly(builder.build(candidates), len(candidates), "builder"))
+    builds = list(_counted(builder.build(candidates), len(candidates), "builder"))
     return [dataclasses.replace(build, candidate=own) for own, build in zip(candidates, builds)]
 
 
@@ -103,35 +101,23 @@ def run_builds(builds: Sequence[Build], runner: Runner, cutoff: float) -> Iterat
     good = [dataclasses.replace(each, cutoff=cutoff) for each in builds if each.error is None]
     results = measurements(runner.run(good) if good else [], good)
     for build in builds:
-        found = (
-            next(results) if build.error is None else Measurement({}, "build_error", build.error)
-        )
-        yield Record(
-            build.candidate,
-            found.status,
-            found.timings,
-            found.error,
-            reference=found.reference,
-            phases={"build": build.seconds, "run": found.seconds},
-            timestamp=time.time(),
-            environment=found.environment,
-            reference_kernel=found.reference_kernel,
-            metrics=found.metrics,
-        )
+        failed = build.error is not None
+        found = dict(vars(Measurement({}, "build_error", build.error) if failed else next(results)))
+        phases = {"build": build.seconds, "run": found.pop("seconds")}
+        yield Record(build.candidate, **found, phases=phases, timestamp=time.time())
 
 
 def measurements(results: Iterable[Measurement], builds: Sequence[Build]) -> Iterator[Measurement]:
     """What a runner gave for `builds`, checked, with its times as tuples of floats."""
-    for build, found in zip(builds, _exactly(results, len(builds), "runner")):
+    for build, found in zip(builds, _counted(results, len(builds), "runner")):
         wanted = build.candidate.workload.tuning_sizes
         if not isinstance(found, Measurement) or not isinstance(found.timings, Mapping):
             raise PluginError(
                 f"a runner must give ms.Measurement({{sizes: times}}), not {found!r:.60}"
             )
         timings = {sizes: _times(times) for sizes, times in found.timings.items()}
-        if found.status not in STATUSES or (
-            found.status in TIMED and not all(map(timings.get, wanted))
-        ):
+        lacks_times = found.status in TIMED and not all(map(timings.get, wanted))
+        if found.status not in STATUSES or lacks_times:
             raise PluginError(
                 f"a runner must give a status among {STATUSES}, and times for {list(wanted)}"
             )
@@ -165,7 +151,8 @@ def check_not_all_failed(name: str, records: Sequence[Record]) -> None:
         )
 
 
-def _exactly(results: Iterable[_T], count: int, kind: str) -> Iterator[_T]:
+def _counted(results: Iterable[_T], count: int, kind: str) -> Iterator[_T]:
+    """A plug-in's results, and at their end an error unless there were `count`."""
     given = 0
     for given, result in enumerate(results, 1):  # noqa: B007
         yield result

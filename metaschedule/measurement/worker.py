@@ -30,13 +30,13 @@ _ONE_THREAD["OMP_PROC_BIND"] = "false"
 _NO_LOCKS = {FOLDER_VARIABLE: ""}  # a worker acts in its parent's turn, and would wait for it
 _START_SECONDS = 300
 _JOBS_PER_LIFE = 5000  # LLVM keeps a little of every module
-_LAST_WORDS = 400
+_OUTPUT_SHOWN = 400  # the last characters that a process printed before it died
 
 
 class Failure(Exception):
     """A job gave no result. `status` is "crash" or "timeout"."""
 
-    def __init__(self, status: str, cause: str) -> None:
+    def __init__(self, cause: str, status: str = "crash") -> None:
         super().__init__(cause)
         self.status = status
 
@@ -54,10 +54,10 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._cores: list[int] = []
         self._jobs = 0
-        self._ready = self._busy = False
+        self._busy = False
 
     def start(self) -> None:
-        """Have a fit process, without waiting for it."""
+        """Start a process unless the present one is fit for more jobs. This does not wait."""
         fit = self._jobs < _JOBS_PER_LIFE and not self._busy and self._cores == host.cores()
         if fit and self._process is not None and self._process.poll() is None:
             return
@@ -75,19 +75,15 @@ class Worker:
                 env=os.environ | self._variables | _NO_LOCKS,
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
-        self._cores, self._jobs, self._ready, self._busy = host.cores(), 0, False, False
+        self._cores, self._jobs, self._busy = host.cores(), 0, False
 
-    def wait_until_ready(self) -> None:
-        if not self._ready:
+    def send(self, function: Callable[..., Any], *arguments: Any) -> None:
+        message = pickle.dumps((function, arguments))
+        if not self._jobs:  # a new process first says that it is ready
             try:
                 self.receive(_START_SECONDS)
             except Failure as failure:
                 raise TuningError(f"cannot start a worker process: {failure}") from None
-            self._ready = True
-
-    def send(self, function: Callable[..., Any], *arguments: Any) -> None:
-        message = pickle.dumps((function, arguments))
-        self.wait_until_ready()
         self._busy = True
         self._jobs += 1
         with contextlib.suppress(ConnectionError):  # `receive` says what became of it
@@ -97,16 +93,16 @@ class Worker:
         """The job's result. An error of ours is raised as it is, any other as a `Failure`."""
         try:
             if not self.connection.poll(timeout):
-                raise Failure("timeout", f"no result within {timeout:.3g} s")
+                raise Failure(f"no result within {timeout:.3g} s", "timeout")
             result = self.connection.recv()
         except (EOFError, OSError):
-            raise Failure("crash", self._cause_of_death()) from None
+            raise Failure(self._cause_of_death()) from None
         except BaseException:
             self.stop()
             raise
         self._busy = False
-        if isinstance(result, _Raised):
-            raise result.error if result.error else Failure("crash", result.text)
+        if isinstance(result, MetaScheduleError | Failure):
+            raise result
         return result
 
     def call(self, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -115,13 +111,13 @@ class Worker:
 
     def stop(self) -> None:
         if self._process is not None:
-            if self._process.returncode is None or self._busy:  # else its number may be another's
+            if self._process.returncode is None or self._busy:  # else its id may be reused
                 with contextlib.suppress(OSError):
                     os.killpg(self._process.pid, signal.SIGKILL)  # and what it has started
             self._process.wait()
-            self._let_go()
+            self._release()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._process = self.state = None
         self.connection.close()
         self._output.close()
@@ -132,16 +128,10 @@ class Worker:
             self._process.wait(5)
         code = self._process.returncode or 0
         self._output.seek(0)
-        words = self._output.read().decode(errors="replace").strip()[-_LAST_WORDS:]
+        output = self._output.read().decode(errors="replace").strip()[-_OUTPUT_SHOWN:]
         self.stop()
         how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
-        return f"the worker process ended with {how}" + (f": {words}" if words else "")
-
-
-class _Raised:
-    def __init__(self, error: Exception) -> None:
-        self.error = error if isinstance(error, MetaScheduleError) else None
-        self.text = f"{type(error).__name__}: {error}"
+        return f"the worker process ended with {how}" + (f": {output}" if output else "")
 
 
 _workers: dict[tuple[str, int], Worker] = {}
@@ -152,13 +142,13 @@ _turn = threading.RLock()
 def borrowed(role: str, count: int = 1, all_threads: bool = False) -> Iterator[list[Worker]]:
     """Started workers. No other thread builds or times while they are borrowed."""
     with _turn:
-        team = [_workers.setdefault((role, index), Worker(all_threads)) for index in range(count)]
-        for each in team:
+        workers = [_workers.setdefault((role, n), Worker(all_threads)) for n in range(count)]
+        for each in workers:
             each.start()
         try:
-            yield team
+            yield workers
         except BaseException:
-            for each in team:
+            for each in workers:
                 if each._busy:
                     each.stop()
             raise
@@ -171,7 +161,7 @@ def _disown() -> None:
     for each in _workers.values():
         if each._process is not None:
             each._process.returncode = 0  # not ours to wait for
-            each._let_go()
+            each._release()
     _workers.clear()
 
 
@@ -186,7 +176,7 @@ def _stop_all() -> None:
 
 
 def serve(descriptor: int) -> None:
-    """A worker's life."""
+    """The worker's main loop: receive a job, run it, and send its result."""
 
     # Unlike PR_SET_PDEATHSIG, the socket outlives the thread that started us.
     def end_with_parent() -> None:
@@ -195,7 +185,7 @@ def serve(descriptor: int) -> None:
         watcher.poll()
         os.killpg(0, signal.SIGKILL)
 
-    os.set_inheritable(descriptor, False)  # or what a job starts would hide our death
+    os.set_inheritable(descriptor, False)  # a job's child would keep it open after our end
     threading.Thread(target=end_with_parent, daemon=True).start()
     connection = Connection(descriptor)
     result: Any = "ready"
@@ -206,6 +196,8 @@ def serve(descriptor: int) -> None:
             try:
                 function, arguments = pickle.loads(message)
                 result = function(*arguments)
-            except Exception as error:
-                result = _Raised(error)
+            except MetaScheduleError as error:
+                result = error
+            except Exception as error:  # as text, since the parent may be unable to unpickle it
+                result = Failure(f"{type(error).__name__}: {error}")
     os._exit(0)

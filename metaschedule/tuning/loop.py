@@ -14,7 +14,6 @@ from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import MetaScheduleError, PluginError
 from metaschedule.core.record import Record, copies
-from metaschedule.database.database import Database
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.final_timing import time_finalists
 from metaschedule.measurement.interfaces import Builder, Runner
@@ -26,8 +25,8 @@ from metaschedule.tuning.search import Search, finalists
 from metaschedule.tuning.stopwatch import Stopwatch
 
 _FINALS_SHARE = 0.08  # of a time limit, kept for measuring the finalists again
-_YOUNG_OBJECTS = 200_000  # made between two runs of the garbage collector
-_TRIALS_A_FINAL = 3  # a run earns one such measurement for so many trials
+_YOUNG_OBJECTS = 200_000  # allocations between two runs of the garbage collector
+_TRIALS_PER_FINAL = 3  # the finalists get one measurement for every so many trials of the run
 
 
 class Budget(NamedTuple):
@@ -56,15 +55,12 @@ class _Batch:
 class TuningLoop:
     """One call's worth of a run. `start` begins the search for a task when it is first chosen."""
 
-    run: str
-    tasks: list[Task]
-    identities: Mapping[Task, str]
+    logs: Mapping[Task, RunLog]
     start: Callable[[Task], Search]
     scheduler: TaskScheduler
     cost_model: CostModel
     builder: Builder
     runner: Runner
-    database: Database | None
     callbacks: Sequence[Callback]
     budget: Budget
     batch_size: int
@@ -72,17 +68,13 @@ class TuningLoop:
     searches: dict[Task, Search] = field(default_factory=dict)
 
     def execute(self) -> None:
-        earlier = [record.elapsed for task in self.tasks for record in task.records]
-        origin = self.budget.began - max(earlier, default=0.0)
-        self._logs = {
-            task: RunLog(self.run, self.database, origin, identity)
-            for task, identity in self.identities.items()
-        }
+        self.tasks = list(self.logs)
+        spent = sum(len(task.records) for task in self.tasks)
         self._deadline = self.budget.began + (self.budget.seconds or math.inf) * (1 - _FINALS_SHARE)
-        self._left = (math.inf if self.budget.trials is None else self.budget.trials) - len(earlier)
+        self._left = (math.inf if self.budget.trials is None else self.budget.trials) - spent
         self._patience = {each: Patience(self.budget.patience, each.records) for each in self.tasks}
         self._changed: set[Task] = set()
-        self._flying: dict[Candidate, _Batch] = {}
+        self._in_flight: dict[Candidate, _Batch] = {}
         self._watch = Stopwatch()
         kind = self.tasks[0].workload._kind
         self._pipeline = pipeline(self.builder, self.runner, self.batch_size, kind)
@@ -91,7 +83,7 @@ class TuningLoop:
         try:
             with _collecting_seldom():
                 self._search()
-            self._confirm()
+            self._time_finalists()
         finally:
             self._pipeline.close()
             for callback in self.callbacks:
@@ -106,7 +98,7 @@ class TuningLoop:
                 for record in self._pipeline.finish():
                     self._store(record, callbacks=())
             raise
-        unfinished = dict.fromkeys(self._flying.values())
+        unfinished = dict.fromkeys(self._in_flight.values())
         for record in self._pipeline.finish():
             self._store(record, self.callbacks)
         for batch in unfinished:
@@ -116,12 +108,12 @@ class TuningLoop:
     def _keep_busy(self) -> None:
         """Search whenever the trials in flight run low, until the budget or the time is spent."""
         starved = False  # the strategy has nothing new to offer before it is told more
-        while not (self._late() and (self._changed or not self._flying)):
+        while not (self._late() and (self._changed or not self._in_flight)):
             waiting = [each for each in self.tasks if not each.done and self._room(each) > 0]
-            due = len(self._flying) <= self._pipeline.reserve and not (starved or self._late())
+            due = len(self._in_flight) <= self._pipeline.reserve and not (starved or self._late())
             if due and waiting and self._left > 0:
-                starved = not self._launch(waiting) and bool(self._flying)
-            elif self._flying:
+                starved = not self._launch(waiting) and bool(self._in_flight)
+            elif self._in_flight:
                 batch = self._store(self._pipeline.take(), self.callbacks)
                 if len(batch.records) == batch.size:
                     self._learn(batch)
@@ -131,8 +123,8 @@ class TuningLoop:
 
     def _room(self, task: Task) -> float:
         """The trials that it may be given before it must have improved."""
-        flying = (batch.search.task is task for batch in self._flying.values())
-        return self._patience[task].left - (sum(flying) if self.budget.patience else 0)
+        own = (batch.search.task is task for batch in self._in_flight.values())
+        return self._patience[task].left - (sum(own) if self.budget.patience else 0)
 
     def _late(self) -> bool:
         return time.perf_counter() > self._deadline
@@ -155,16 +147,16 @@ class TuningLoop:
             candidates = search.propose(count)
         if candidates:
             shares = {phase: spent / len(candidates) for phase, spent in self._watch.take().items()}
-            self._flying |= dict.fromkeys(candidates, _Batch(search, len(candidates), shares))
+            self._in_flight |= dict.fromkeys(candidates, _Batch(search, len(candidates), shares))
             self._left -= len(candidates)
             self._pipeline.submit(candidates)
         return bool(candidates)
 
     def _store(self, record: Record, callbacks: Sequence[Callback]) -> _Batch:
-        batch = self._flying.pop(record.candidate)
+        batch = self._in_flight.pop(record.candidate)
         task = batch.search.task
         record.phases = {**batch.shares, **record.phases}
-        self._logs[task].add(record, task.records)
+        self.logs[task].add(record, task.records)
         objective.apply(self.objective, record)
         self._patience[task].note(record)
         self._changed.add(task)
@@ -177,10 +169,10 @@ class TuningLoop:
         with self._watch.watching(self.cost_model):
             self.cost_model.update(copies(batch.records))
             batch.search.tell(batch.records)
-        for record in batch.records:  # the bulk of a record, and made again on demand
+        for record in batch.records:  # plans take most of the memory, and are remade on demand
             vars(record.candidate).pop("plan", None)
 
-    def _confirm(self) -> None:
+    def _time_finalists(self) -> None:
         if getattr(self.runner, "exact", False) or self.objective != "seconds":
             return
         # The tasks that matter most go first, in case the time runs out.
@@ -192,10 +184,10 @@ class TuningLoop:
             if settled or task.workload._timed_by_user:
                 continue
             if chosen := finalists(task):
-                budget = len(task.records) // _TRIALS_A_FINAL
+                budget = len(task.records) // _TRIALS_PER_FINAL
                 time_finalists(chosen, self.builder, self.runner, budget)
                 task._leader = 0, None
-                self._logs[task].update(chosen)
+                self.logs[task].update(chosen)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.errors import PluginError
 from metaschedule.core.record import Record, best_of, comparable, copies, is_current, rank
+from metaschedule.core.space import Space
 from metaschedule.tuning.interfaces import SearchStrategy, Task
 
-_STALE_ROUNDS = 200
-_FINALISTS, _MORE_FINALISTS = 6, 6  # one more for each 64 trials, as more of them are lucky
+_STALE_ROUNDS = 200  # batches in a row with nothing new, after which a search has ended
+_FINALISTS, _MORE_FINALISTS = 6, 6  # one more for each 64 trials: a long run has more lucky times
 _FINALISTS_AT_A_SIZE = 2
 _RIVALS = 3  # earlier records whose drift was measured against another kernel
 _CARRIED, _SEEDS = 4, 16  # of another compiler's best: measured again at once, and suggested
@@ -37,7 +38,7 @@ class Search:
             carried, self._carried = self._carried[:count], self._carried[count:]
             self._waiting |= dict.fromkeys([each.key for each in carried], 0)
             return carried
-        asked = self._ask(count)
+        asked = ask(self.strategy, count, self.task)
         fresh, repeated = [], []
         for candidate in asked:
             if candidate.key in self._known:
@@ -60,27 +61,28 @@ class Search:
         if told:
             self.strategy.tell(copies(told))
 
-    def _ask(self, count: int) -> list[Candidate]:
-        given, name = self.strategy.ask(count), type(self.strategy).__name__
-        if not hasattr(given, "__iter__"):
-            raise PluginError(f"{name}.ask must give a list of candidates, not {given!r:.60}")
-        asked = list(given)
-        if len(asked) > count:
-            raise PluginError(f"{name}.ask({count}) gave {len(asked)} candidates")
-        own = self.task.workload.key, self.task.target.key
-        for each in asked:
-            if not isinstance(each, Candidate) or (each.workload.key, each.target.key) != own:
-                raise PluginError(f"{name}.ask must give candidates of its space, not {each!r:.60}")
-            if each.sizes:
-                raise PluginError(f"{name}.ask must give the candidate itself, not its .at(...)")
-        return asked
-
     def _earlier(self, candidate: Candidate) -> Record:
         """Another run may have reached the program in another space, by other decisions."""
         record = self._known[candidate.key]
         if candidate.key in self._inherited and record.candidate.decisions != candidate.decisions:
             return dataclasses.replace(record, candidate=candidate)
         return record
+
+
+def ask(strategy: SearchStrategy, count: int, task: Task | Space) -> list[Candidate]:
+    """What a strategy proposes, once it is checked against its contract."""
+    given, name = strategy.ask(count), type(strategy).__name__
+    if not hasattr(given, "__iter__"):
+        raise PluginError(f"{name}.ask must give a list of candidates, not {given!r:.60}")
+    if len(asked := list(given)) > count:
+        raise PluginError(f"{name}.ask({count}) gave {len(asked)} candidates")
+    own = task.workload.key, task.target.key
+    for each in asked:
+        if not isinstance(each, Candidate) or (each.workload.key, each.target.key) != own:
+            raise PluginError(f"{name}.ask must give candidates of its space, not {each!r:.60}")
+        if each.sizes:
+            raise PluginError(f"{name}.ask must give the candidate itself, not its .at(...)")
+    return asked
 
 
 def outdated(task: Task, count: int = _SEEDS) -> list[Record]:
@@ -100,12 +102,10 @@ def finalists(task: Task) -> list[Record]:
     timed_under = good[-1].conditions
     good = comparable(good, timed_under)
     count = _FINALISTS + min(len(good) // 64, _MORE_FINALISTS)
-    # A correction for drift can err too, so the raw times name every other finalist.
-    rankings = [
-        _contenders(good, count, lambda each: each.cost),
-        _contenders(good, count, lambda each: each.cost * each.drift),
-    ]
-    in_turns = filter(None, itertools.chain(*itertools.zip_longest(*rankings)))
+    # A correction for drift can err too, so every other finalist is chosen by its raw time.
+    by_cost = _contenders(good, count, lambda each: each.cost)
+    by_raw_time = _contenders(good, count, lambda each: each.cost * each.drift)
+    in_turns = filter(None, itertools.chain(*itertools.zip_longest(by_cost, by_raw_time)))
     chosen = list(dict.fromkeys(in_turns))[:count]
     for sizes in task.workload.tuning_sizes:
         chosen += heapq.nsmallest(_FINALISTS_AT_A_SIZE, good, key=lambda each: each.cost_at(sizes))
@@ -114,7 +114,8 @@ def finalists(task: Task) -> list[Record]:
     earlier = [each for each in task.history if each.status == "ok" and is_current(each)]
     earlier = [each for each in earlier if each.conditions == timed_under]
     chosen += filter(None, [best_of(good), best_of(earlier)])
-    # What was timed beside two reference kernels lets the database put their baselines in step.
+    # A record that was timed beside another reference kernel is timed beside this one too. From
+    # its two times, the database scales one kernel's baseline to the other's.
     bar = _CONTENDER * min(map(rank, good))
     rivals = [r for r in earlier if r.reference_kernel != good[-1].reference_kernel]
     chosen += [each for each in heapq.nsmallest(_RIVALS, rivals, key=rank) if rank(each) <= bar]

@@ -17,7 +17,6 @@ class Stopwatch:
 
     search: float = 0.0
     model: float = 0.0
-    _inside: bool = False
 
     @contextlib.contextmanager
     def watching(self, model: Any) -> Iterator[None]:
@@ -49,12 +48,8 @@ class _Timed:
         self.__wrapped__, self._watch = method, watch
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        watch = self._watch
-        if watch._inside:
-            return self.__wrapped__(*args, **options)
-        watch._inside, began = True, time.perf_counter()
+        before, began = self._watch.model, time.perf_counter()
         try:
             return self.__wrapped__(*args, **options)
-        finally:
-            watch._inside = False
-            watch.model += time.perf_counter() - began
+        finally:  # from `before`, so that a call within a call is not counted twice
+            self._watch.model = before + time.perf_counter() - began

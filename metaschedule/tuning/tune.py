@@ -59,7 +59,11 @@ def tune(
     `patience` trials in a row that do not improve on its best.
     """
     started = time.perf_counter()
-    _check_numbers(trials, seed, batch_size, time_limit)
+    whole_or_none("trials", trials, 0)
+    whole("seed", seed, 0)
+    whole("batch_size", batch_size)
+    if time_limit is not None and not _is_positive(time_limit):
+        raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
     whole_or_none("patience", patience)
     if not isinstance(objective, str) or objective in ("", "-", "-seconds"):
         raise ArgumentError(
@@ -75,11 +79,10 @@ def tune(
     if isinstance(runner, LocalRunner) and hasattr(workload, "_weight_bytes"):
         runner = runner._for_model(workload._weight_bytes, goal)
 
-    # A mistake is told here, before it leaves an empty database behind.
-    search = strategy, cost_model, space
-    tuner = Tuner(*search, builder, runner, task_scheduler, batch_size, warm_start, watchers)
-    tuner = dataclasses.replace(tuner, objective=objective)
-    name = run or "/".join([*map(name_of, search), f"seed={seed}"])
+    # Every argument is checked before the database is opened, so a mistake leaves no empty file.
+    options = task_scheduler, batch_size, warm_start, watchers, objective
+    tuner = Tuner(strategy, cost_model, space, builder, runner, *options)
+    name = run or "/".join([*map(name_of, (strategy, cost_model, space)), f"seed={seed}"])
     place = getattr(database, "path", database)
     scope = str(place), *([each.key for each in subjects] or [repr(workload)])
     ingredients = *tuner.ingredients(), seed, repr(run)  # a name of the user's keeps runs apart
@@ -115,14 +118,8 @@ def tune(
         return execute(tuner, work, Budget(trials, time_limit, started, patience))
 
 
-def _check_numbers(trials: Any, seed: Any, batch_size: Any, time_limit: Any) -> None:
-    whole_or_none("trials", trials, 0)
-    whole("seed", seed, 0)
-    whole("batch_size", batch_size)
-    if time_limit is not None and not (
-        isinstance(time_limit, numbers.Real) and 0 < float(time_limit) < math.inf
-    ):
-        raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and 0 < float(value) < math.inf
 
 
 class _Watcher(Callback):
@@ -144,8 +141,7 @@ def _weights(work: Any) -> dict[Any, float]:
         pairs = [(each, 1.0) for each in (work if isinstance(work, list | tuple) else [work])]
     weights: dict[Any, float] = {}
     for each, weight in pairs:
-        usable = isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf
-        if not isinstance(each, Tunable) or not usable:
+        if not isinstance(each, Tunable) or not _is_positive(weight):
             raise ArgumentError(
                 f"tune takes a graph, or workloads with positive weights, not {each!r:.60}"
             )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import zlib
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from metaschedule.core import plugins
 from metaschedule.core.errors import ArgumentError, PluginError, TuningError
 from metaschedule.core.record import Record, copies, is_current, measured_under
 from metaschedule.database.database import Database
+from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.interfaces import Builder, Runner
 from metaschedule.measurement.trials import conditions_for
 from metaschedule.tuning.interfaces import Callback, SearchContext, Task
@@ -96,33 +96,8 @@ class Tuner:
         alone: bool = True,
     ) -> TuneResult:
         """Begin or resume a run. Unless it is `alone`, a strategy that is an object is copied."""
-        if store is None:
-            return self._search(tasks, seed, budget, None, label, alone)
-        with claimed(store, tasks, label) as name:
-            result = self._search(tasks, seed, budget, store, label._replace(name=name), alone)
-        setting = f"options of {name}"
-        if "strategy" not in result.options:  # there was nothing left to search
-            return dataclasses.replace(result, options=store._setting(setting) or result.options)
-        store._set_setting(setting, result.options)
-        return result
-
-    def _search(
-        self,
-        tasks: list[Task],
-        seed: int,
-        budget: Budget,
-        store: Database | None,
-        label: Label,
-        alone: bool,
-    ) -> TuneResult:
-        trials = budget.trials
-        if trials is None and budget.seconds is None:
-            trials = DEFAULT_TRIALS * len(tasks)
-        model = plugins.load_plugin("cost model", self.cost_model)
-        model.update(copies(self._recall(store, tasks, label.name)))
-        for task in tasks:  # the model learns from unlike conditions, but the search must not
-            if (timed_under := conditions_for(self.runner, task.workload, task.target)) is not None:
-                task.history = [each for each in task.history if measured_under(each, timed_under)]
+        if budget.trials is None and budget.seconds is None:
+            budget = budget._replace(trials=DEFAULT_TRIALS * len(tasks))
         make = plugins.load_plugin if alone and len(tasks) == 1 else plugins.new_plugin
         contexts: list[SearchContext] = []
 
@@ -135,36 +110,43 @@ class Tuner:
             # A resumed run must not draw again what it drew at its start.
             entropy = [seed, zlib.crc32(workload.key.encode()), len(task.records)]
             rng = np.random.default_rng(entropy)
-            left = None if trials is None else max(trials - sum(len(t.records) for t in tasks), 0)
+            left = budget.trials and max(budget.trials - sum(len(e.records) for e in tasks), 0)
             nearest = store.nearest(workload, target) if store and self.warm_start else []
             related = copies(outdated(task) + nearest)
             history = tuple(copies([*filter(is_current, task.history), *task.records]))
-            contexts.append(
-                SearchContext(workload, target, space, model, rng, history, left, related)
-            )
-            strategy.start(contexts[-1])
+            context = SearchContext(workload, target, space, model, rng, history, left, related)
+            contexts.append(context)
+            strategy.start(context)
             return Search(task, strategy)
 
-        scheduler = plugins.load_plugin("task scheduler", self.task_scheduler)
-        loop = TuningLoop(
-            label.name, tasks, {task: label.on(task) for task in tasks}, start, scheduler, model,
-            self.builder, self.runner, store, self.callbacks, budget._replace(trials=trials),
-            self.batch_size, self.objective,
-        )  # fmt: skip
-        loop.execute()
-        options = {"cost_model": _resolved(model)}
+        with contextlib.ExitStack() as stack:
+            name = stack.enter_context(claimed(store, tasks, label)) if store else label.name
+            model = plugins.load_plugin("cost model", self.cost_model)
+            model.update(copies(self._recall(store, tasks, name)))
+            elapsed = max((each.elapsed for task in tasks for each in task.records), default=0.0)
+            logs = {e: RunLog(name, store, budget.began - elapsed, label.on(e)) for e in tasks}
+            scheduler = plugins.load_plugin("task scheduler", self.task_scheduler)
+            loop = TuningLoop(
+                logs, start, scheduler, model, self.builder, self.runner, self.callbacks, budget,
+                self.batch_size, self.objective,
+            )  # fmt: skip
+            loop.execute()
+        options, setting = {"cost_model": _resolved(model)}, f"options of {name}"
         if loop.searches:
             options["strategy"] = _resolved(next(iter(loop.searches.values())).strategy)
+            if store:
+                store._set_setting(setting, options)
+        elif store:  # there was nothing left to search
+            options = store._setting(setting) or options
         planned = not contexts or any(vars(each)["_planned"] for each in contexts)
-        return TuneResult(label.name, tuple(tasks), options, planned)
+        return TuneResult(name, tuple(tasks), options, planned)
 
     def _recall(self, store: Database | None, tasks: list[Task], run: str) -> list[Record]:
         """Give the tasks their stored records, and give all that the cost model may learn from."""
         if store is None:
             return []
-        limit = (
-            _TRANSFERRED_RECORDS if self.warm_start and tasks[0].workload._kind.has_compiler else 0
-        )
+        transfers = self.warm_start and tasks[0].workload._kind.has_compiler
+        limit, learned = _TRANSFERRED_RECORDS if transfers else 0, []
         with store._record_filter() as usable:
             for task in tasks:
                 rows = store._matching(task.workload, task.target, None if self.warm_start else run)
@@ -172,9 +154,12 @@ class Tuner:
                 known = under(self.objective, stored)
                 task.records = [record for record in known if record.run == run]
                 task.history = [record for record in known if record.run != run]
+                learned += task.history + task.records
+                # The model learns from records of unlike conditions, but the search must not.
+                if (wanted := conditions_for(self.runner, task.workload, task.target)) is not None:
+                    task.history = [each for each in task.history if measured_under(each, wanted)]
             recent = store._recent(tasks[0].target, limit, [task.workload for task in tasks])
-            others = under(self.objective, filter(usable.builds, recent))
-        return others + [record for task in tasks for record in (*task.history, *task.records)]
+            return under(self.objective, filter(usable.builds, recent)) + learned
 
 
 def _resolved(plugin: Any) -> dict[str, Any]:

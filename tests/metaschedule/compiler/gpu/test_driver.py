@@ -16,6 +16,7 @@ from gpu_cases import TARGET
 
 import metaschedule as ms
 from metaschedule import ops
+from metaschedule.compiler import kind
 from metaschedule.measurement import dask_link
 
 EXPERIMENTS = Path(__file__).parents[4] / "experiments"
@@ -125,12 +126,14 @@ def test_a_c_program_is_told_that_there_is_no_driver(tmp_path):
 
 def test_each_gpu_of_a_cluster_gets_one_worker():
     def worker(spec=None, uuid=""):
-        return dask_link._Machine(ms.Target(), [], spec and ms.Target(spec), uuid)
+        gpus = [kind._Gpu(ms.Target(spec), uuid)] if spec else []
+        return {kind.TensorPrograms: [kind._Cpu(ms.Target(), []), *gpus]}
 
     h100, a30 = "cuda -arch=sm_90 -gpu=H100", "cuda -arch=sm_80 -gpu=A30"
     workers = [worker(), worker(h100, "1"), worker(h100, "1"), worker(h100, "2"), worker(a30, "3")]
     cluster = object.__new__(dask_link.Cluster)
     cluster.address, cluster._known, cluster._present = "here", {}, lambda: dict(enumerate(workers))
-    assert [each.gpu_uuid for each in cluster.machines(ms.Target(h100)).values()] == ["1", "2"]
+    found = cluster.machines(ms.Target(h100), kind.TensorPrograms())
+    assert [each[kind.TensorPrograms][1].uuid for each in found.values()] == ["1", "2"]
     with pytest.raises(ms.TargetError, match="gpu=A30"):
-        cluster.machines(ms.Target("cuda -arch=sm_75"))
+        cluster.machines(ms.Target("cuda -arch=sm_75"), kind.TensorPrograms())
