@@ -12,6 +12,7 @@ import gzip
 import importlib.util
 import math
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -31,6 +32,7 @@ from metaschedule import ops
 from metaschedule.compiler.measurement.inputs import make_inputs
 
 TESTS = DOCS.parent / "tests" / "metaschedule" / "compiler" / "gpu" / "test_hardware.py"
+TRITON_EXAMPLE = DOCS.parent / "examples" / "triton_kernel.py"
 SANITIZED = (
     "double_buffers or GMM-static or SFM-symbolic or T2D-static or NRM-static or mma.bf16 "
     "or conv2d-int8"
@@ -108,6 +110,21 @@ class Run:
             "seconds": times,
             "bandwidth": moved_bytes(workload) / times["ours"] / 1e9 / self.target.bandwidth_gbs,
         }
+
+    def triton_example(self, seconds):
+        if not (has("triton") and has("torch") and importlib.import_module("torch").version.cuda):
+            return "not run, as it needs Triton and PyTorch for CUDA"
+        problem = runpy.run_path(str(TRITON_EXAMPLE))["problem"]
+        if not problem.expected.is_cuda:
+            return "not run, as PyTorch finds no GPU"
+        result = ms.tune(problem, self.trials, strategy="random", time_limit=seconds / 2)
+        if wrong := [each for each in result.records if each.status == "wrong_result"]:
+            raise Wrong(f"the Triton example has a wrong kernel: {wrong[0].error}")
+        best, failed = result.best, sum(each.failed for each in result.records)
+        return (
+            f"{best.seconds * 1e6:,.1f} µs with {best.candidate.configuration}, "
+            f"the best of {len(result.records)} trials, of which {failed} failed"
+        )
 
 
 @contextlib.contextmanager
@@ -188,6 +205,7 @@ def sections(run):
         tuned("tensor-cores", 110, half, gpu_rivals.beside_cublas),
         sanitized("races", "racecheck", "synccheck"),
         tuned("large", 70, large),
+        Section("triton", [Step(TRITON_EXAMPLE.name, 40, run.triton_example)], verdicts),
     ]
 
 

@@ -52,6 +52,7 @@ from metaschedule.models.graph.graph import Graph
 from metaschedule.models.onnx.from_onnx import from_onnx
 from metaschedule.models.pytorch.from_torch import from_torch
 from metaschedule.problems.datasets import dataset
+from metaschedule.problems.kernel_tuner import from_kernel_tuner
 from metaschedule.problems.parameters import Permutation
 from metaschedule.problems.problem import Problem
 from metaschedule.problems.replay import ReplaySpace
@@ -137,6 +138,7 @@ __all__ = [
     "default_rules",
     "design_space",
     "export",
+    "from_kernel_tuner",
     "from_onnx",
     "from_torch",
     "load",

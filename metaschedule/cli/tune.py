@@ -73,8 +73,9 @@ def command(
     warm_start: Annotated[bool, typer.Option(help="Learn from the database's other runs.")] = True,
     batch_size: Annotated[int, typer.Option(help="Trials between updates of the model.")] = 16,
     objective: Annotated[
-        str, typer.Option(help="The metric of a problem to minimise, or after - to maximise.")
-    ] = "seconds",
+        str | None,
+        typer.Option(help="A problem's metric to minimise, or after - to maximise."),
+    ] = None,
     patience: Annotated[
         int | None, typer.Option(help="End after this many trials without an improvement.")
     ] = None,

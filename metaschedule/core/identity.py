@@ -26,7 +26,7 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from metaschedule.core.named_files import NamedFiles, files_in
-from metaschedule.core.user_code import is_installed, our_package
+from metaschedule.core.user_code import is_installed, our_package, triton_kernel
 
 _PLAIN = (type(None), bool, int, float, complex, type(...), type(NotImplemented), range)
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not static C
@@ -65,6 +65,7 @@ class Identity:
         self._seen: dict[int, tuple[str, Any]] = {}  # the value is kept, so that its id stays its
         try:
             parts = [self._digest(each, labelled=True) for each in ingredients]
+            self.files.add_headers()
             parts += sorted(map(repr, self.files.environment.items()))
             parts += sorted(set(map(_version, self.files.libraries if versions else ())))
             parts += sorted({f"{path.name} {text}" for path, text in self.files.digests.items()})
@@ -148,7 +149,14 @@ class Identity:
         elif hasattr(kind, "cache_info"):  # functools.cache
             yield digest(value.__wrapped__)
         elif hasattr(kind, "__torch_function__") and hasattr(kind, "detach"):
-            yield digest(value.detach().cpu().numpy())  # its pickle holds an address
+            held = value.detach().cpu()  # its pickle holds an address, and NumPy lacks some types
+            raw = held.contiguous().flatten().view(sys.modules["torch"].uint8).numpy()
+            yield from (
+                f"{value.device.type} {held.dtype} {held.shape} {held.stride()}",
+                digest(raw),
+            )
+        elif kernel := triton_kernel(value):
+            yield from (digest(kernel[1:]), repr(kernel[1].__annotations__))
         elif not (kind in _STATELESS or (isinstance(value, io.TextIOBase) and value.writable())):
             yield from self._object(value, labelled)
 

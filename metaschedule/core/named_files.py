@@ -21,6 +21,9 @@ from metaschedule.core.user_code import is_installed_file, our_package
 _MOST_FILES = 1000  # in a folder that an option names
 _LONGEST_PATH = 4096
 _ENDING = re.compile(r"[\w-]*\.\w{1,12}")
+_C_LIKE = re.compile(r"\.([ch](c|h|pp|xx)?|cuh?|hip|(open)?cl|inc|inl|f\d*)", re.IGNORECASE)
+_INCLUDE = re.compile(r"^[ \t]*#?[ \t]*include[ \t]*[\"'<]([^\"'>\n]+)", re.MULTILINE)
+_HEADER_FOLDER = re.compile(r"(?:^|\s)-I\s*(\S+)")
 
 
 class NamedFiles:
@@ -32,9 +35,12 @@ class NamedFiles:
         self.sources: dict[Path, Path] = {}  # where each would lie below a folder to import from
         self.libraries: set[str] = set()  # the files of installed plug-ins that are named
         self._code_folders = {Path.cwd(), Path(tempfile.gettempdir())}
+        self._included: list[Path] = []  # relative to any of the header folders
+        self._header_folders = {Path.cwd()}
 
     def stand_in(self, text: str) -> str:
         """What an option or a captured text counts as. A path counts by what it holds."""
+        self._note_headers(text)
         if not _could_be_path(text):
             return repr(text)
         path = Path(os.path.abspath(os.path.expanduser(text)))
@@ -54,7 +60,21 @@ class NamedFiles:
     def add(self, path: Path) -> str:
         if path not in self.digests:
             self.digests[path] = content_digest(path)
+            if _C_LIKE.fullmatch(path.suffix):
+                self._note_headers(path.read_text(errors="replace"), path.parent)
         return self.digests[path]
+
+    def add_headers(self) -> None:
+        """What the sources so far include, from here, from beside them, and from folders after -I."""
+        while self._included:
+            name = self._included.pop()
+            for path in filter(os.path.isfile, [each / name for each in self._header_folders]):
+                self.add(Path(os.path.abspath(path)))
+
+    def _note_headers(self, text: str, beside: Path | None = None) -> None:
+        self._header_folders.update(Path(each) for each in _HEADER_FOLDER.findall(text))
+        for name in _INCLUDE.findall(text):
+            self._included += [Path(name), *([beside / name] if beside else [])]
 
     def add_code(self, code: CodeType, file: str | None) -> None:
         """What its constants name, here or beside its `file`, and the modules that it imports."""
@@ -63,6 +83,7 @@ class NamedFiles:
         steps = list(dis.get_instructions(code))
         formats = any(each.opname in ("BUILD_STRING", "BINARY_OP") for each in steps)
         folders = dict.fromkeys([Path.cwd(), beside])
+        self._note_headers("\n".join(_texts(code.co_consts)))
         for text in filter(_could_be_path, _texts(code.co_consts)):
             for path in [each / os.path.expanduser(text) for each in folders]:
                 if os.path.isfile(path):

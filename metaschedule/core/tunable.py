@@ -34,6 +34,7 @@ class Tunable(ABC):
     features: str
     parameters: Mapping[str, tuple[Any, ...]] = MappingProxyType({})
     samples: Mapping[str, Any] = MappingProxyType({})
+    objective = "seconds"  # what `tune` minimises unless it is told
     _kind_name: ClassVar[str]
     _imported = False  # then its records' runs and orders are only their files' names and lines
     _timed_by_user = False  # then each time is final, and no finalist is measured again

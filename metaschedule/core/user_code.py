@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import io
+import linecache
 import marshal
 import os
 import pickle
@@ -13,7 +15,7 @@ import sysconfig
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _OUR_PACKAGES = ("metaschedule", "search", "cost_model")
@@ -46,6 +48,29 @@ def is_installed(name: str | None) -> bool:
     return package in sys.stdlib_module_names or (package != name and is_installed(package))
 
 
+def triton_kernel(value: Any) -> tuple[Any, FunctionType, dict[str, Any]] | None:
+    """The class, function and options of `@triton.jit`. Its other state is locks and caches."""
+    kind = type(value)
+    if not str(kind.__module__).startswith("triton.") or not hasattr(value, "fn"):
+        return None
+    names = inspect.signature(kind).parameters.keys() - {"fn"}
+    options = {name: each for name, each in vars(value).items() if name in names}
+    return (kind, value.fn, options) if isinstance(value.fn, FunctionType) else None
+
+
+def _jitted(kind: Any, function: FunctionType, options: dict[str, Any], lines: list[str]) -> Any:
+    """Triton compiles a function's text, and a notebook's is in no file."""
+    file = function.__code__.co_filename
+    linecache.cache[file] = 0, None, lines, file
+    return kind(function, **options)
+
+
+def _lines_of(kernel: Any) -> list[str]:
+    if hasattr(kernel, "raw_src"):  # as it was when it was defined
+        return ["\n"] * (kernel.starting_line_number - 1) + list(kernel.raw_src)
+    return linecache.getlines(kernel.fn.__code__.co_filename)
+
+
 def pickled(value: Any, modules: Iterable[ModuleType]) -> bytes:
     """`value` with the code of these modules inside, for a process that has none of their files."""
     import cloudpickle
@@ -55,6 +80,8 @@ def pickled(value: Any, modules: Iterable[ModuleType]) -> bytes:
             """Code keeps the name of its file, which errors show and Triton's compiler reads."""
             if isinstance(obj, CodeType):
                 return marshal.loads, (marshal.dumps(obj),)
+            if parts := triton_kernel(obj):
+                return _jitted, (*parts, _lines_of(obj))
             return super().reducer_override(obj)
 
     with _pickling, io.BytesIO() as file:

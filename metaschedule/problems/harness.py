@@ -11,11 +11,12 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.user_code import is_installed_file
 from metaschedule.measurement import sampling
 from metaschedule.measurement.core_locks import FOLDER_VARIABLE
 from metaschedule.measurement.interfaces import Measurement
@@ -25,7 +26,7 @@ _TICK = 1e-12  # a time of zero was below its clock's resolution
 _held = SimpleNamespace()  # the problem, its working inputs, and the function last built
 
 
-class _Misuse(ArgumentError):
+class Misuse(ArgumentError):
     """The problem breaks its contract. That ends the run, unlike an exception in its own code."""
 
 
@@ -41,7 +42,7 @@ def load(problem: Any) -> None:
     _held.inputs = copy.deepcopy(problem.inputs)
 
 
-def _recording(status: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def recording(status: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """An exception in the user's code becomes a measurement with this status, and its place."""
 
     def decorate(job: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,25 +50,37 @@ def _recording(status: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
         def run(*arguments: Any) -> Any:
             try:
                 return job(*arguments)
-            except _Misuse as error:
+            except Misuse as error:
                 raise ArgumentError(str(error)) from None
             except outputs.WrongResult as error:
                 return Measurement(status="wrong_result", error=str(error))
             except (Exception, SystemExit) as error:
-                frames = traceback.extract_tb(error.__traceback__)
-                own = [
-                    f" ({e.filename}, line {e.lineno})" for e in frames if e.filename != __file__
-                ]
-                said = getattr(error, "stderr", None) or ""  # of a compiler that it ran
-                text = f"{type(error).__name__}: {error}{''.join(own[:1])} {said!s:.1000}"
-                return Measurement(status=status, error=text.strip())
+                return Measurement(status=status, error=_described(error))
 
         return run
 
     return decorate
 
 
-@_recording("crash")
+def _described(error: BaseException) -> str:
+    """With the innermost line of the user's own code, and what a compiler that it ran has said."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [e for e in frames if not is_installed_file(e.filename) and "<frozen" not in e.filename]
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    said = getattr(error, "stderr", None) or ""
+    said = said.decode(errors="replace") if isinstance(said, bytes) else said
+    return f"{type(error).__name__}: {error!s:.2000}{place} {said!s:.2000}".strip()
+
+
+def measurement(seconds: Sequence[float], metrics: dict[str, float]) -> Measurement:
+    """Of times that the user's code has taken, which are a failure unless all is finite."""
+    if min(seconds) < 0 or not all(map(math.isfinite, (*seconds, *metrics.values()))):
+        found = {"seconds": list(seconds), **metrics}
+        return Measurement(status="crash", error=f"it has measured {found!r:.200}")
+    return Measurement({(): tuple(each or _TICK for each in seconds)}, metrics=metrics)
+
+
+@recording("crash")
 def measure(decisions: tuple[Any, ...]) -> Measurement:
     given = _held.problem.measure(_held.problem._point(decisions))
     if isinstance(given, Measurement):
@@ -76,9 +89,7 @@ def measure(decisions: tuple[Any, ...]) -> Measurement:
     metrics = {str(name): _number(each, given) for name, each in named.items()}
     if (seconds := metrics.pop("seconds", -1.0)) < 0:
         raise _misuse(given)
-    if not all(map(math.isfinite, (seconds, *metrics.values()))):
-        return Measurement(status="crash", error=f"measure gave {given!r:.200}")
-    return Measurement({(): (seconds or _TICK,)}, metrics=metrics)
+    return measurement([seconds], metrics)
 
 
 def _number(value: Any, given: Any) -> float:
@@ -91,30 +102,37 @@ def _number(value: Any, given: Any) -> float:
     return float(value)
 
 
-def _misuse(given: Any) -> _Misuse:
-    return _Misuse(
+def _misuse(given: Any) -> Misuse:
+    return Misuse(
         f"measure of {_held.problem.name!r} must return a number of seconds, or a dict of numbers "
         f'with "seconds" among them, not {given!r:.80}. To fail a trial, raise an exception.'
     )
 
 
-@_recording("build_error")
+@recording("build_error")
 def build(decisions: tuple[Any, ...]) -> None:
     _held.function = _held.problem.build(_held.problem._point(decisions))
     if not callable(_held.function):
-        raise _Misuse(
+        raise Misuse(
             f"build of {_held.problem.name!r} must return a function, not {_held.function!r:.80}"
         )
 
 
-@_recording("crash")
+def _wait_for_gpu() -> None:
+    """PyTorch and Triton return when they have launched a kernel, before it has run."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+@recording("crash")
 def check() -> float:
     """Check one call, and give its seconds."""
     began = time.perf_counter()
     result = _held.function(*_held.inputs)
+    _wait_for_gpu()
     seconds = time.perf_counter() - began
     if result is None:
-        raise _Misuse(f"the function that {_held.problem.name!r} builds must return its result")
+        raise Misuse(f"the function that {_held.problem.name!r} builds must return its result")
     problem = _held.problem
     if outputs.changed(_held.inputs, problem.inputs):
         raise outputs.WrongResult("it has changed its inputs")
@@ -125,7 +143,7 @@ def check() -> float:
     return seconds
 
 
-@_recording("crash")
+@recording("crash")
 def time_checked(first: float, best: float, repeats: int | None) -> Measurement:
     """Time it, and check it again: a race, or a buffer that is not cleared, shows only later."""
 
@@ -134,11 +152,13 @@ def time_checked(first: float, best: float, repeats: int | None) -> Measurement:
         began = time.perf_counter()
         for _ in range(number):
             function(*inputs)
+        _wait_for_gpu()
         return max(time.perf_counter() - began, _TICK) / number
 
     again = check()  # the first call may have compiled something
     if isinstance(again, Measurement):
         return dataclasses.replace(again, error=f"on its second call, {again.error}")
+    _wait_for_gpu()
     gc.disable()
     try:
         once = min(first, again)

@@ -37,12 +37,16 @@ def require_close(result: Any, expected: Any, inputs: Any, tolerance: float | No
             good = np.isclose(got, right, share, share * typical, equal_nan=True)
         else:
             good = got == right
-        if not np.all(good):
-            at = tuple(map(int, np.argwhere(~np.asarray(good))[0]))
-            raise WrongResult(
-                f"{np.size(good) - np.count_nonzero(good)} of {right.size} elements are wrong: "
-                f"at {at} it has {got[at]}, not {right[at]}"
-            )
+        require_all(good, got, right)
+
+
+def require_all(good: Any, got: np.ndarray, right: np.ndarray, whose: str = "") -> None:
+    if not np.all(good):
+        at = tuple(map(int, np.argwhere(~np.asarray(good))[0]))
+        raise WrongResult(
+            f"{np.size(good) - np.count_nonzero(good)} of {right.size} elements{whose} are wrong: "
+            f"at {at} it has {got[at]}, not {right[at]}"
+        )
 
 
 def changed(inputs: Any, originals: Any) -> bool:

@@ -7,6 +7,7 @@ import copy
 import functools
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from metaschedule.core import host, user_code
@@ -20,6 +21,7 @@ from metaschedule.core.stored import plain_text
 from metaschedule.core.tunable import KINDS, Device, Tunable
 from metaschedule.measurement.interfaces import Build
 from metaschedule.measurement.worker import borrowed
+from metaschedule.problems import harness
 from metaschedule.problems.foreign import PROBLEM, ForeignTarget, ForeignWorkload
 from metaschedule.problems.foreign_kind import ForeignKind
 from metaschedule.problems.parameters import Parameters, ParameterSpace
@@ -44,6 +46,7 @@ class Problem(Tunable):
 
     features = "decisions"
     _kind_name = PROBLEM
+    _harness: Any = harness  # the module whose steps a worker takes for `build`
     _key: str
     _identity: Identity | None = None  # of a copy that `_current` has fixed
 
@@ -162,9 +165,16 @@ class _Machine(NamedTuple):
         return None if target.key.startswith(_MACHINE) and target != self.target else ""
 
 
+@dataclass(frozen=True)
 class _Problems(ForeignKind):
+    """The default target is the `name` of a `device`, or else this machine."""
+
+    device: Any = None
+
     def target(self, spec: Any, runtime: Runtime | None = None) -> ForeignTarget:
-        if spec is None:
+        if spec is None and self.device:
+            spec = self.device.name
+        elif spec is None:
             spec = f"{_MACHINE}{host.describe()['hardware']['cpu']}, {host.usable_cores()} cores"
         return super().target(spec)
 
@@ -182,7 +192,7 @@ class _Problems(ForeignKind):
         pickle.dumps(workload)
         if workload._identity:
             workload._identity.warn_of_doubt()
-        workload._own_space(None)
+        workload._own_space("")
 
     def start_workers(self) -> None:
         with borrowed(ROLE, all_threads=True):

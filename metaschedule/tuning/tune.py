@@ -45,7 +45,7 @@ def tune(
     warm_start: bool = True,
     time_limit: float | None = None,
     batch_size: int = 16,
-    objective: str = "seconds",
+    objective: str | None = None,
     patience: int | None = None,
 ) -> TuneResult:
     """Search for fast schedules of a workload, a graph or several workloads, or tune a `Problem`.
@@ -65,6 +65,9 @@ def tune(
     if time_limit is not None and not _is_positive(time_limit):
         raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
     whole_or_none("patience", patience)
+    subjects = {} if hasattr(workload, "_resolve") else _weights(workload)
+    if objective is None:
+        objective = _own_objective(subjects)
     if not isinstance(objective, str) or objective in ("", "-", "-seconds"):
         raise ArgumentError(
             f'objective is "seconds" or the name of a metric, not {objective!r:.60}'
@@ -72,7 +75,6 @@ def tune(
     listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
     watchers: list[Callback] = [_Watcher(each) for each in listed]
     builder, runner = load_plugin("builder", builder), load_runner(runner, runtime)
-    subjects = {} if hasattr(workload, "_resolve") else _weights(workload)
     if target is None and is_object("space", space):
         target = space.target
     goal = measured_on(next((each._kind for each in subjects), KINDS[PROGRAMS]), target, runner)
@@ -120,6 +122,13 @@ def tune(
 
 def _is_positive(value: Any) -> bool:
     return isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+
+
+def _own_objective(subjects: Iterable[Tunable]) -> str:
+    found = sorted({each.objective for each in subjects}) or ["seconds"]
+    if len(found) > 1:
+        raise ArgumentError(f"the problems have unlike objectives, {found}. Give objective=.")
+    return found[0]
 
 
 class _Watcher(Callback):
