@@ -56,6 +56,7 @@ from metaschedule.problems.kernel_tuner import from_kernel_tuner
 from metaschedule.problems.parameters import Permutation
 from metaschedule.problems.problem import Problem
 from metaschedule.problems.replay import ReplaySpace
+from metaschedule.problems.tvm.problem import from_tvm
 from metaschedule.research.collect import collect
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison
@@ -141,6 +142,7 @@ __all__ = [
     "from_kernel_tuner",
     "from_onnx",
     "from_torch",
+    "from_tvm",
     "load",
     "load_plugin",
     "measure",

@@ -1,0 +1,1 @@
+"""TVM MetaSchedule as a problem. Only workers import `schedules` and `kernels`, which load TVM."""
