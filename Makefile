@@ -3,16 +3,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Twice quiet leaves only the errors.
-INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --editable
+INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4
+COMPILER_TESTS := tests/metaschedule/compiler
+TORCH_TESTS := tests/pytorch \
+	$(COMPILER_TESTS)/ir/test_types.py::test_bfloat16_tensors_of_pytorch_are_read_and_written \
+	$(COMPILER_TESTS)/gpu/test_gpu_spaces.py::test_untuned_kernels_assemble_and_do_not_spill \
+	$(COMPILER_TESTS)/gpu/test_tensor_cores.py::test_untuned_kernels_use_them_and_do_not_spill
 
-.PHONY: demo test lint interpreters clean
+.PHONY: demo test test-torch lint interpreters clean
 
 # These variables can hold NumPy to an older, slower kernel, which would flatter ours.
 demo: $(VENV)/.installed
 	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python experiments/demo.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) --dist loadfile --ignore tests/pytorch $(PYTEST_ARGS)
+
+# The tests that need PyTorch or NVIDIA's assembler, which are large downloads.
+test-torch: $(VENV)/.installed-torch
+	$(BIN)/python -c 'import torch, transformers' && $(BIN)/ptxas --version > /dev/null
+	PATH="$(abspath $(BIN)):$$PATH" $(PYTEST) $(TORCH_TESTS) $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -34,10 +45,17 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@echo 'Installing into $(VENV)'
-	@$(INSTALL) .
+	@$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	@echo 'Installing into $(VENV), with the test tools'
-	@$(INSTALL) '.[dev]'
+	@$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-torch: $(VENV)/.installed-dev
+	@echo 'Installing PyTorch and ptxas into $(VENV)'
+	@$(INSTALL) torch==2.13.0 expecttest transformers==5.27.1
+	@$(INSTALL) --no-deps nvidia-cuda-nvcc==13.0.88
+	@ln -sf $(abspath $(VENV))/lib/python*/site-packages/nvidia/cu13/bin/ptxas $(BIN)/ptxas
+	@touch $@

@@ -1,6 +1,5 @@
 """Seven public pretrained models, and their exports. Only loading a module imports PyTorch."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,32 +67,46 @@ def inputs_of(name, length):
     return {"input_ids": ids} | ({} if model.is_decoder else {"attention_mask": np.ones_like(ids)})
 
 
-def exported(name):
-    """The ONNX file that `from_torch` reads, and its `dims`. It is made only once."""
-    path, note = EXPORTS / f"{name}.onnx", EXPORTS / f"{name}.json"
-    if not note.exists():
-        import onnx
-        import torch
+def example_of(name):
+    """The example inputs and the `dims` of `from_torch`."""
+    import torch
 
-        from metaschedule.models.pytorch.from_torch import export
-
-        model = MODELS[name]
-        example = {key: torch.from_numpy(each) for key, each in inputs_of(name, 8).items()}
-        dims = (
-            {} if model.shape else {e: {1: NEW if model.is_decoder else LENGTHS} for e in example}
-        )
-        example |= {"logits_to_keep": 1} if model.is_decoder else {}
-        proto, sizes, _ = export(module_of(name), example, dims, PAST if model.is_decoder else None)
-        EXPORTS.mkdir(parents=True, exist_ok=True)
-        onnx.save(proto, path)
-        note.write_text(json.dumps({key: [e, isinstance(e, tuple)] for key, e in sizes.items()}))
-    stored = json.loads(note.read_text())
-    return path, {
-        key: tuple(each) if is_range else each for key, (each, is_range) in stored.items()
-    }
+    model = MODELS[name]
+    example = {key: torch.from_numpy(each) for key, each in inputs_of(name, 8).items()}
+    dims = {} if model.shape else {e: {1: NEW if model.is_decoder else LENGTHS} for e in example}
+    return example | ({"logits_to_keep": 1} if model.is_decoder else {}), dims
 
 
 def graph_of(name):
     import metaschedule as ms
 
-    return ms.from_onnx(*exported(name), past=PAST if MODELS[name].is_decoder else None)
+    past = PAST if MODELS[name].is_decoder else None
+    return ms.from_torch(module_of(name), *example_of(name), past=past)
+
+
+def exported(name):
+    """An ONNX file of the model, and the `dims` of `from_onnx`. It is made only once."""
+    model, path = MODELS[name], EXPORTS / f"{name}.onnx"
+    if not path.exists():
+        import torch
+
+        from metaschedule.models.pytorch import kv_cache
+
+        module, (kwargs, dims), args = module_of(name), example_of(name), ()
+        tensors, shapes = kwargs, torch.export.ShapesCollection()
+        if model.is_decoder:
+            module, tensors, dims = kv_cache.unfolded(module, (), kwargs, dims, PAST)
+            args, kwargs = (tensors,), {}
+        for key, axes in dims.items():
+            shapes[tensors[key]] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+        free = shapes.dynamic_shapes(module, args, kwargs) if dims else None
+        with torch.no_grad():
+            traced = torch.export.export(module, args, kwargs, dynamic_shapes=free, strict=False)
+            program = torch.onnx.export(traced, input_names=list(tensors), opset_version=20)
+        proto = program.model_proto
+        for each in proto.graph.input:
+            for axis in dims.get(each.name, ()):
+                each.type.tensor_type.shape.dim[axis].dim_param = "new" if axis == 1 else "old"
+        EXPORTS.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(proto.SerializeToString())
+    return path, {} if model.shape else {"new": NEW if model.is_decoder else LENGTHS}

@@ -342,14 +342,21 @@ def reduce(
     return stage(_without(shape, axes), body, name)
 
 
-def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+def softmax(x: Tensor, axes: Sequence[int], masked: bool = False) -> Tensor:
+    """If `masked`, a row that is all minus infinity gives zeros, and not NaN."""
+
+    def share(i: Indices) -> Any:
+        row = _without(i, axes)
+        value = exp[i] * inverse[row]
+        return rounded(
+            te.if_then_else(peak[row] == -math.inf, 0, value) if masked else value, x.dtype
+        )
+
     peak = reduce(te.max, x.shape, axes, lambda i: widened(x[i]), "peak")
     exp = stage(x.shape, lambda i: te.exp(x[i] - peak[_without(i, axes)]), "exp")
     total = reduce(te.sum, x.shape, axes, exp.__getitem__, "total")
     inverse = stage(total.shape, lambda i: 1 / total[i], "inverse")
-    return stage(
-        x.shape, lambda i: rounded(exp[i] * inverse[_without(i, axes)], x.dtype), "softmax"
-    )
+    return stage(x.shape, share, "softmax")
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, weigh: Callable[[Tensor], Tensor]) -> Tensor:

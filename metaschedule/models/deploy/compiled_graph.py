@@ -156,7 +156,9 @@ class CompiledGraph:
             each: self._memory.copy(network.constants[each]) for each in _unpacked(network)
         }
         whole_run = range(len(network.steps) + 1)
-        lives = dict.fromkeys(self._interface.inputs.values(), whole_run)
+        self._borrowed = dict.fromkeys(self._interface.borrowed if self._kind is Kernel else ())
+        copied = [each for each in self._interface.inputs.values() if each not in self._borrowed]
+        lives = dict.fromkeys(copied, whole_run)
         self._planner = memory.Planner(lives | memory.lifetimes(network))
         self._row_sizes = memory.Sizes([(e._shape[1:], e.dtype) for e in self._caches])
         variables: list[Tensor | str] = [
@@ -165,6 +167,7 @@ class CompiledGraph:
             *self._planner.lives,
             *self._constants,
             *self._interface.signature.sizes,
+            *self._borrowed,
         ]
         self._calls = Calls(network.steps, frozen, variables, self._kind)
         self._alignment = VECTOR_BYTES if any(k.target.kind == "cuda" for k in frozen) else 1
@@ -186,9 +189,10 @@ class CompiledGraph:
             results = self._run(given, sizes, cache)
             if not winograd.are_safe(results[self._result_count :]):
                 results = self._plain._run(given, sizes, cache)
+            outputs = self._interface.deliver(results[: self._result_count], sizes)
             if cache is not None:
                 cache._length = self._length(sizes)
-            return self._interface.deliver(results[: self._result_count], sizes)
+            return outputs
 
     def _run(
         self, given: Mapping[Tensor, np.ndarray], sizes: dict[str, int], cache: Cache | None
@@ -204,7 +208,7 @@ class CompiledGraph:
         """
         with self._lock:
             cache = self._checked(cache)
-            self._load(*self._interface.accept(inputs, len(cache or ())), cache)
+            _held = self._load(*self._interface.accept(inputs, len(cache or ())), cache)
             times = self._calls.list.time_each()
         return OperatorTimes(OperatorTime(*step, time) for step, time in zip(self._steps, times))
 
@@ -245,9 +249,13 @@ class CompiledGraph:
                 for tensor, start in ((whole, 0), (whole.source, len(cache) * row))
                 if tensor in self._results
             }
+        if self._borrowed:
+            lent = {each: np.require(given[each], None, ("C", "A")) for each in self._borrowed}
+            values, arrays = np.append(values, list(map(address, lent.values()))), arrays | lent
         self._calls.fill(values)
         for tensor, array in given.items():
-            self._memory.write(arrays[tensor], array)
+            if tensor not in self._borrowed:
+                self._memory.write(arrays[tensor], array)
         return arrays
 
     def _lay_out(self, sizes: dict[str, int]) -> _Layout:

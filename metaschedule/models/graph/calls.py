@@ -26,7 +26,8 @@ class Interface:
 
     `booleans` names the inputs and outputs that are bool outside and uint8 inside. `requirements`
     are expressions in the sizes that must not be negative, each with what it means. A decoder
-    had the inputs `caches`, and has the size `PAST` in their place.
+    had the inputs `caches`, and has the size `PAST` in their place. After its outputs, a network
+    gives a flag for each of `checks`, which is set if the call is to be refused.
     """
 
     def __init__(
@@ -40,6 +41,9 @@ class Interface:
         self.inputs, self.booleans, self.caches = dict(inputs), booleans, dict(caches or {})
         self.requirements = dict(requirements or {})
         self.conditions: Callable[[Mapping[str, int]], None] | None = None  # on the sizes
+        self.checks: list[str] = []
+        self.strides: dict[str, tuple[int, ...]] = {}  # in elements, if the model depends on them
+        self.borrowed: list[Tensor] = []  # large inputs, which kernels read where they lie
         self.infos = [TensorInfo(each.dtype, each.shape, name) for name, each in inputs.items()]
         self.signature = Signature(
             [*self.infos, *[ScalarInfo(nodes.INDEX, PAST)] * bool(caches)],
@@ -60,6 +64,8 @@ class Interface:
             array = as_array(given[name], name)
             if name in self.booleans and array.dtype != bool:
                 raise ArgumentError(f"{name!r} must be bool, not {array.dtype}")
+            if name in self.strides:
+                _check_strides(name, given[name], array, self.strides[name])
             arrays[tensor] = array.astype("uint8") if name in self.booleans else array
         sizes = self.signature.infer([*arrays.values(), *[past] * bool(self.caches)])
         for slack, meaning in self.requirements.items():
@@ -72,12 +78,25 @@ class Interface:
 
     def deliver(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> list[np.ndarray]:
         """Copies of the outputs, in their declared shapes and types."""
+        for meaning, flag in zip(self.checks, arrays[len(self.signature.outputs) :]):
+            if flag.any():
+                raise ArgumentError(f"the model cannot run on these inputs: {meaning}")
         return [
             np.array(array, bool if info.name in self.booleans else None, order="C").reshape(
                 info.shape_at(sizes)
             )
             for array, info in zip(arrays, self.signature.outputs)
         ]
+
+
+def _check_strides(name: str, given: Any, array: np.ndarray, strides: Sequence[int]) -> None:
+    steps = zip(array.shape, array.strides, strides)
+    moved = getattr(given, "storage_offset", int)()
+    if moved or any(n > 1 and own != each * array.itemsize for n, own, each in steps):
+        raise ArgumentError(
+            f"the model reads memory by strides, so {name!r} must start its storage and have the "
+            f"strides {strides}"
+        )
 
 
 def apply(workload: Workload, *arguments: Any) -> Any:

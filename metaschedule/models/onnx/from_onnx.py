@@ -89,8 +89,7 @@ def _convert(
         elif not problems:
             raise FormatError(f"nothing in the model computes its output {each.name!r}")
     if problems:
-        lines = [f"  {text} ({n} times)" if n > 1 else f"  {text}" for text, n in problems.items()]
-        raise WorkloadError("\n".join(["the model uses what is not supported:", *sorted(lines)]))
+        raise network.refusal(problems)
     ends = [*declared, *model.graph.output]
     booleans = {each.name for each in ends if each.type.tensor_type.elem_type == 9}
     return network.finish(context, inputs, outputs, booleans)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from metaschedule.core.errors import WorkloadError
+from metaschedule.models.stages import network
 
 
 class CacheInput(NamedTuple):
@@ -27,19 +27,12 @@ def find(model: Any) -> dict[str, CacheInput]:
             joins += zip(given, node.output, axes)
         elif node.op_type == "Attention":
             joins += zip(given[4:6], node.output[1:3], (2, 2))
-    found = {}
+    found = []
     for name, joined, axis in joins:
         outputs = [e.name for e in model.graph.output if original.get(e.name, e.name) == joined]
         shape = inputs.get(name, ())
         if outputs and -len(shape) <= axis < len(shape):
             if shape[axis].HasField("dim_value") and shape[axis].dim_value >= 0:
                 continue
-            if name in found:
-                raise WorkloadError(f"the cache {name!r} is continued in two ways")
-            found[name] = CacheInput(axis % len(shape), outputs)
-    if not found:
-        raise WorkloadError(
-            "past= is for a model with a cache: inputs of a symbolic length that it gives back "
-            "with new rows joined to their end. This one has none."
-        )
-    return found
+            found.append((name, CacheInput(axis % len(shape), outputs)))
+    return network.caches_of(found)

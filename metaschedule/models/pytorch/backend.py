@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from metaschedule.compiler.ir.dtypes import in_memory
 from metaschedule.core.errors import ArgumentError, WorkloadError, suggest
 from metaschedule.models.deploy.compile import compile as compile_best
 from metaschedule.models.pytorch import partition
-from metaschedule.models.pytorch.from_torch import from_torch
+from metaschedule.models.pytorch.modules import graph_of
 from metaschedule.tuning.tune import tune
 
-_OPTIONS = ("trials", "time_limit", "database", "target")
+_OPTIONS = ("trials", "time_limit", "database", "target", "freeze")
 _KEPT = 64  # sets of weights that one piece of code may serve, as the layers of a model do
 _MOST_VALUES = 8  # of the floats that go with one set of weights
-_SAMPLED_BYTES = 256
 _LEAST_TUNED = 128
+_PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
 
 
 def backend(
@@ -37,6 +38,8 @@ def backend(
     for name in options or {}:
         if name not in _OPTIONS:
             raise ArgumentError(f"unknown option {name!r}. {suggest(name, _OPTIONS)}")
+    if not isinstance(freeze := (options or {}).get("freeze", False), bool):
+        raise ArgumentError(f"the option 'freeze' is True or False, not {freeze!r:.60}")
     return _Compiled(module, dict(options or {}))
 
 
@@ -47,6 +50,7 @@ class _Whole(WorkloadError):
 class _Compiled:
     """A piece of code that PyTorch has traced. Its arguments include the weights, and the sizes.
 
+    The weights are inputs like the others, read where they lie, unless they are to be frozen.
     Code that we cannot take whole is split. Its pieces add their `reasons` to one list.
     """
 
@@ -58,10 +62,11 @@ class _Compiled:
         self._nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         self._examples = [node.meta.get("example_value") for node in self._nodes]
         self._floats = [n for n, node in enumerate(self._nodes) if partition.is_float(node)]
-        self._weights: list[int] = []
+        self._weights: list[int] = []  # the frozen ones
         self._inputs: list[int] = []
         self._models: dict[tuple[Any, Any], tuple[_Weights, Any]] = {}
         self._orders: list[list[int]] = []  # of each output's dimensions in memory
+        self._learned: list[int] = []  # the outputs that would have gradients
         self._instead: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
@@ -76,7 +81,8 @@ class _Compiled:
         if not self._models:
             tensors = [n for n, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
             tensors = [n for n in tensors if n not in self._floats]
-            self._weights = [n for n in tensors if _is_weight(self._nodes[n], arguments[n])]
+            if self._options.get("freeze"):
+                self._weights = [n for n in tensors if _can_freeze(self._nodes[n], arguments[n])]
             self._inputs = [n for n in tensors if n not in self._weights]
         weights = [arguments[n] for n in self._weights]
         # Each value of a float gets its own model.
@@ -100,9 +106,8 @@ class _Compiled:
         except ArgumentError:  # PyTorch knows what to do at these sizes, or has its own error
             return self._module(*arguments)
         outputs = list(map(_tensor, arrays, self._orders))
-        learning = [e for e in arguments if isinstance(e, torch.Tensor) and e.requires_grad]
-        if learning and torch.is_grad_enabled():
-            return _NoGradient.apply(outputs, *learning)
+        for n in self._learned:
+            outputs[n] = _NoGradient.apply([outputs[n]], torch.empty(0, requires_grad=True))
         return outputs
 
     def _without(self, error: WorkloadError) -> Any:
@@ -120,6 +125,10 @@ class _Compiled:
     def _compile(self, arguments: Sequence[Any]) -> Any:
         if any(isinstance(e, torch.Tensor) and e.device.type != "cpu" for e in arguments):
             raise _Whole("its tensors are not on the CPU")
+        if any(type(e) not in _PLAIN_TENSORS for e in arguments if isinstance(e, torch.Tensor)):
+            raise _Whole("it takes a subclass of Tensor")
+        if self._module.state_dict() and not self._options.get("freeze"):
+            raise WorkloadError("it holds tensors of its own, of which we would keep a copy")
         (results,) = next(node for node in self._module.graph.nodes if node.op == "output").args
         if not results or not all(
             isinstance(getattr(each, "meta", {}).get("example_value"), torch.Tensor)
@@ -135,6 +144,7 @@ class _Compiled:
         if "_assert_async" in called or called.count("_set_grad_enabled") % 2:
             raise WorkloadError("it asserts on its data, or switches gradients on or off")
         self._orders = [_order(each) for each in values]
+        self._learned = [n for n, each in enumerate(values) if each.requires_grad]
         sizes: dict[str, tuple[int, int]] = {}
         dims: dict[str, dict[int, tuple[int, int]]] = {}
         for place, n in enumerate(self._inputs):
@@ -150,14 +160,24 @@ class _Compiled:
                     raise WorkloadError(f"it takes the number {self._nodes[n].name}")
                 sources[n] = sizes[str(example)]
         bound = _Bound(self._module, arguments, self._weights, self._inputs, sources)
-        try:
-            graph = from_torch(bound, tuple(arguments[n] for n in self._inputs), dims)
+        try:  # PyTorch traces a size of 1 apart
+            given = tuple(arguments[n] for n in self._inputs)
+            graph = graph_of(bound, given, dims, at_size_1=False)
         except ArgumentError as error:
             raise WorkloadError(str(error)) from None
+        types = [in_memory(str(each.dtype).removeprefix("torch.")) for each in values]
+        if [each.dtype for each in graph.outputs] != types:
+            raise _Whole("its results would have other types than PyTorch's")
+        pairs = zip(self._inputs, graph._interface.inputs.values())
+        graph._interface.borrowed = [
+            e for n, e in pairs if _is_weight(self._nodes[n], arguments[n])
+        ]
         return _tuned(graph, **self._options)
 
 
-def _tuned(graph: Any, trials: Any = None, time_limit: Any = None, **where: Any) -> Any:
+def _tuned(
+    graph: Any, trials: Any = None, time_limit: Any = None, freeze: bool = False, **where: Any
+) -> Any:
     """The same budget resumes the same run, so that new weights cost no new trials."""
     if trials or time_limit:
         where.setdefault("database", _scratch_database())
@@ -178,29 +198,27 @@ def _scratch_database() -> Path:
 
 
 def _is_weight(node: Any, tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or "_buffers_" in node.name
+
+
+def _can_freeze(node: Any, tensor: Any) -> bool:
     """A tensor made in inference mode keeps no count of its changes, so it stays an input."""
-    held = isinstance(tensor, torch.nn.Parameter) or "_buffers_" in node.name
-    return held and not tensor.is_inference() and not node.meta.get(partition.CHANGES)
+    steady = not tensor.is_inference() and not node.meta.get(partition.CHANGES)
+    return _is_weight(node, tensor) and steady
 
 
 class _Weights:
-    """Holding them keeps their ids apart.
-
-    PyTorch counts most changes. A sample of the bytes shows those of fused optimisers and the like.
-    """
+    """Frozen weights, and PyTorch's count of their changes. Holding them keeps their ids apart."""
 
     def __init__(self, tensors: list[Any]) -> None:
         self._tensors = tensors
-        memories = [torch.empty(0, dtype=torch.uint8).set_(e.untyped_storage()) for e in tensors]
-        self._samples = [each.numpy()[:: len(each) // _SAMPLED_BYTES | 1] for each in memories]
         self._first = self._state()
 
     def have_changed(self) -> bool:
         return self._state() != self._first
 
     def _state(self) -> list[Any]:
-        pairs = zip(self._tensors, self._samples)
-        return [(each.data_ptr(), each._version, sample.tobytes()) for each, sample in pairs]
+        return [(each.data_ptr(), each._version) for each in self._tensors]
 
 
 def _order(example: Any) -> list[int]:
@@ -245,8 +263,8 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
 
 class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, outputs: list[Any], *learning: Any) -> tuple[Any, ...]:
-        return tuple(outputs)
+    def forward(context: Any, result: list[Any], learning: Any) -> Any:
+        return result[0]  # from a list, or PyTorch would make it a view
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:

@@ -1,12 +1,21 @@
-"""Give a decoder of Hugging Face's `transformers` its cache as plain tensors, which export."""
+"""Find a decoder's cache. One of Hugging Face's `transformers` first gets it as plain tensors."""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
+from metaschedule import te
 from metaschedule.core.errors import ArgumentError, WorkloadError
+from metaschedule.models.pytorch.operators.movement import passed_on
+from metaschedule.models.pytorch.sizes import Sizes
+from metaschedule.models.pytorch.tracing import Trace
+from metaschedule.models.stages import network
+from metaschedule.models.stages.context import Unsupported
 
 AXIS = 2  # of the positions, in (batch, heads, positions, width)
 MASK = "attention_mask"  # which covers the past too
@@ -22,7 +31,6 @@ def cache_argument(module: Any) -> str | None:
 
 
 def unfolded(
-    torch: Any,
     module: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
@@ -67,6 +75,8 @@ def unfolded(
         def forward(self, inputs: dict[str, Any]) -> Any:
             inputs = dict(inputs)
             rows, held = [inputs.pop(name) for name in names], kind()
+            for each in rows:  # with one symbol for all, PyTorch works each shape out only once
+                torch._check(each.shape[AXIS] == rows[0].shape[AXIS])
             for number, (keys, values) in enumerate(zip(rows[::2], rows[1::2])):
                 held.update(keys, values, number)
             results = dict(self.inner(**inputs, **fixed, **{argument: held}))
@@ -76,16 +86,34 @@ def unfolded(
     return Decoder(), tensors | past, dims
 
 
-def relate(model: Any, sizes: dict[str, Any]) -> None:
+def relate(shapes: dict[str, list[Any]], sizes: dict[str, Any]) -> None:
     """State what the trace may not have seen: all have one batch, and the mask covers all rows."""
-    shapes = {each.name: each.type.tensor_type.shape.dim for each in model.graph.input}
     tokens = next(shapes[name] for name in shapes if name in _TOKENS)
     for shape in shapes.values():
-        if shape and shape[0].dim_param and tokens[0].dim_param:
-            shape[0].dim_param = tokens[0].dim_param
+        if shape and isinstance(shape[0], str) and isinstance(tokens[0], str):
+            shape[0] = tokens[0]
     if MASK in shapes:
-        shapes[MASK][1].dim_param = f"{MASK}_1"
-        new = tokens[1].dim_param or tokens[1].dim_value
-        sizes[f"{MASK}_1"] = f"{shapes['past_0_key'][AXIS].dim_param} + {new}"
-    for unused in sizes.keys() - {each.dim_param for shape in shapes.values() for each in shape}:
+        shapes[MASK][1] = f"{MASK}_1"
+        sizes[f"{MASK}_1"] = f"{shapes['past_0_key'][AXIS]} + {tokens[1]}"
+    for unused in sizes.keys() - {each for shape in shapes.values() for each in shape}:
         del sizes[unused]
+
+
+def find(trace: Trace) -> tuple[dict[str, int], list[Any]]:
+    """The axis of each input that comes back with new rows at its end, and the other results."""
+    shapes = {name: [te.var() for _ in fake.shape] for name, fake in trace.inputs.items()}
+    sizes, names = Sizes(trace.symbols(shapes)), {id(e): n for n, e in trace.inputs.items()}
+    sources: dict[int, int] = {}  # of a value that is only passed on
+    joins: dict[int, tuple[str, int]] = {}
+    for call in trace.calls:
+        with contextlib.suppress(Unsupported):  # which the importer reports
+            if (source := passed_on(call, sizes)) is not None:
+                sources[id(call.result)] = sources.get(id(source), id(source))
+            elif call.op is torch.ops.aten.cat.default and len(call.args[0]) == 2:
+                old, axis = call.args[0][0], [*call.args, 0][1] % call.result.ndim
+                name = names.get(sources.get(id(old), id(old)))
+                if name and not isinstance(old.shape[axis], int):
+                    joins[id(call.result)] = name, axis
+    origins = [sources.get(id(each), id(each)) for each in trace.results]
+    axes = network.caches_of(joins[each] for each in dict.fromkeys(origins) if each in joins)
+    return axes, [each for each, origin in zip(trace.results, origins) if origin not in joins]

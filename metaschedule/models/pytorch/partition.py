@@ -11,8 +11,11 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+from torch import fx
+
 from metaschedule.core.errors import MetaScheduleError, WorkloadError
-from metaschedule.models.pytorch.from_torch import from_torch, import_torch
+from metaschedule.models.pytorch.modules import graph_of
 
 CHANGES = "metaschedule_changes"  # marks an input that PyTorch's part of the code may write to
 # Another call without a result may change what later ones mean, as entering autocast does.
@@ -32,7 +35,6 @@ class _Role(enum.Enum):
 
 def split(module: Any, wrap: Callable[[Any], Callable[..., Any]]) -> tuple[Any, list[str]]:
     """The code with a call of `wrap(piece)` for each piece, and what is left to PyTorch."""
-    fx = import_torch().fx
     nodes = list(module.graph.nodes)
     for node in filter(_is_call, nodes):
         name = _name(node)
@@ -99,8 +101,7 @@ class _Judge:
 
     def _refusal(self, node: Any, copied: bool) -> str | None:
         """Why the call cannot be imported. With `copied`, it gets a copy of its first argument."""
-        torch = import_torch()
-        graph, examples = torch.fx.Graph(), []
+        graph, examples = fx.Graph(), []
 
         def stand_in(value: Any) -> Any:
             if not torch.is_tensor(value):
@@ -114,8 +115,8 @@ class _Judge:
             return (value.dtype, value.ndim) if torch.is_tensor(value) else type(value)
 
         def each_value(change: Callable[[Any], Any]) -> Any:
-            mapped = torch.fx.node.map_aggregate
-            return torch.fx.map_arg((node.args, node.kwargs), lambda e: mapped(_value(e), change))
+            mapped = fx.node.map_aggregate
+            return fx.map_arg((node.args, node.kwargs), lambda e: mapped(_value(e), change))
 
         key = repr((node.target, copied, each_value(outline)))
         if key not in self._tried:
@@ -127,7 +128,7 @@ class _Judge:
                 ):
                     raise WorkloadError("it runs other code")
                 graph.output(graph.create_node(node.op, node.target, *each_value(stand_in)))
-                from_torch(torch.fx.GraphModule(torch.nn.Module(), graph), tuple(examples))
+                graph_of(fx.GraphModule(torch.nn.Module(), graph), tuple(examples))
             except MetaScheduleError as error:
                 self._tried[key] = " ".join(str(error).split()).replace("the model uses", "it uses")
         return self._tried[key]
@@ -149,7 +150,6 @@ def _results(run: list[Any], roles: dict[Any, _Role]) -> list[Any]:
 
 def _piece(module: Any, run: list[Any], results: list[Any], judge: _Judge) -> tuple[Any, list[Any]]:
     """The run as a module, and the nodes whose values it takes."""
-    fx = import_torch().fx
     inside = [node for node in run if judge.roles[node] is not _Role.FREE]
     inputs: dict[Any, None] = {}
     for node in inside:  # which grows
@@ -201,6 +201,5 @@ def _value(node: Any) -> Any:
 
 
 def _memories(nodes: Iterable[Any]) -> set[int]:
-    torch = import_torch()
     leaves = torch.utils._pytree.tree_leaves([_value(each) for each in nodes])
     return {each.untyped_storage()._cdata for each in leaves if torch.is_tensor(each)}

@@ -9,7 +9,6 @@ from metaschedule import te
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.models.stages.context import Context, at, in_float32
 from metaschedule.models.stages.movement import expand
-from metaschedule.models.stages.reductions import kept
 from metaschedule.models.stages.sizes import settled
 from metaschedule.ops import stages
 from metaschedule.ops.stages import Indices, same, stage
@@ -49,10 +48,6 @@ def attention(
             return te.if_then_else(te.all(*seen), value, te.min_value(q.dtype))
 
         logits = context.cast(stage(shape, masked, "masked"), softmax_dtype or q.dtype)
-        shares = stages.softmax(logits, [3])
-        if mask is not None:
-            peak = kept(logits, stages.reduce(te.max, shape, [3], logits.__getitem__, "peak"), [3])
-            shares = context.map(lambda p, m: te.if_then_else(m == -math.inf, 0, p), shares, peak)
-        return context.cast(shares, q.dtype)
+        return context.cast(stages.softmax(logits, [3], masked=mask is not None), q.dtype)
 
     return context.cast(stages.attention(q, k, v, weigh), q.dtype)

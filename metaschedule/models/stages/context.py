@@ -38,6 +38,7 @@ class Context:
         self.constants: Constants = {}
         self.requirements: dict[Linear, str] = {}
         self.caches: dict[Tensor, int] = {}  # the inputs that hold the past, and along which axis
+        self.checks: list[tuple[str, Tensor]] = []  # flags that refuse a call, and what each means
 
     def constant(self, array: Any) -> Tensor:
         array = np.asarray(array)

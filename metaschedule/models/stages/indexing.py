@@ -33,7 +33,7 @@ def checked(context: Context, indices: Tensor, extent: Any, from_end: bool = Tru
     return gather(context, stage([extent], lambda i: i[0], "positions"), indices, 0, from_end)
 
 
-def _require_inside(
+def require_inside(
     context: Context, indices: Tensor, last: Sequence[int], extent: Any, from_end: bool
 ) -> None:
     """Require the ends of indices that are a linear formula, such as a range, to be in range.
@@ -76,7 +76,7 @@ def gather(
     context: Context, x: Tensor, indices: Tensor, axis: int, from_end: bool = True
 ) -> Tensor:
     """The dimensions of `indices` take the place of `axis`."""
-    _require_inside(context, indices, (), x.shape[axis], from_end)
+    require_inside(context, indices, (), x.shape[axis], from_end)
     end = axis + indices.ndim
 
     def body(i: Indices) -> Expr:
@@ -96,7 +96,7 @@ def gather_elements(
 ) -> Tensor:
     """An element for each of `indices`, from its own place in the other axes."""
     require_within(context, x, indices, axis)
-    _require_inside(context, indices, (), x.shape[axis], from_end)
+    require_inside(context, indices, (), x.shape[axis], from_end)
 
     def body(i: Indices) -> Expr:
         return x[replaced(i, axis, position(indices[i], x.shape[axis], from_end))]
@@ -114,7 +114,7 @@ def gather_nd(
     for pair in zip(x.shape[:batch_dims], outer):
         context.equal(*pair)
     for n, extent in enumerate(extents):
-        _require_inside(context, indices, [n], extent, from_end)
+        require_inside(context, indices, [n], extent, from_end)
 
     def body(i: Indices) -> Expr:
         own = i[: len(outer)]

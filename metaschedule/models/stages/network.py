@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.compiler.ir.linear import linear
@@ -12,6 +13,8 @@ from metaschedule.models.graph.calls import Interface
 from metaschedule.models.graph.tensors import Appended, Constants
 from metaschedule.models.stages.context import Context
 from metaschedule.ops.stages import stage
+
+_T = TypeVar("_T")
 
 
 def name_stages(results: Iterable[Tensor], name: str, named: set[Tensor]) -> None:
@@ -33,9 +36,31 @@ def finish(
         _check_caches(outputs, context.caches)
     given = {name: each for name, each in inputs.items() if name not in caches}
     interface = Interface(given, outputs, booleans, context.requirements, caches)
+    interface.checks = [meaning for meaning, _ in context.checks]
     for each in outputs:
         each.name = f"copy@{each.name}"
-    return interface, outputs, context.constants
+    return interface, outputs + [flag for _, flag in context.checks], context.constants
+
+
+def refusal(problems: Mapping[str, int]) -> WorkloadError:
+    """One error for all that is not supported, given how often each occurs."""
+    lines = [f"  {text} ({n} times)" if n > 1 else f"  {text}" for text, n in problems.items()]
+    return WorkloadError("\n".join(["the model uses what is not supported:", *sorted(lines)]))
+
+
+def caches_of(joins: Iterable[tuple[str, _T]]) -> dict[str, _T]:
+    """`joins` names the inputs that a model gives back with new rows at their end, and says how."""
+    found: dict[str, _T] = {}
+    for name, how in joins:
+        if name in found:
+            raise WorkloadError(f"the cache {name!r} is continued in two ways")
+        found[name] = how
+    if not found:
+        raise WorkloadError(
+            "past= is for a model with a cache: inputs of a symbolic length that it gives back "
+            "with new rows joined to their end. This one has none."
+        )
+    return found
 
 
 def _check_caches(outputs: Sequence[Tensor], caches: Collection[Tensor]) -> None:

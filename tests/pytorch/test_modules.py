@@ -1,15 +1,17 @@
-"""PyTorch modules, through `from_torch` and `torch.compile`. They need the extra `torch`."""
+"""PyTorch modules, through `from_torch` and `torch.compile`."""
 
+import subprocess
+import sys
 import warnings
 
 import numpy as np
 import pytest
+import torch
+from torch_routes import Function, compiled, imported
 
 import metaschedule as ms
 from metaschedule.cli import options
 
-torch = pytest.importorskip("torch")
-pytest.importorskip("onnxscript")
 pytestmark = pytest.mark.filterwarnings("ignore:.*run untuned")
 
 
@@ -25,19 +27,6 @@ class Scorer(torch.nn.Module):
 
 def arguments(length):
     return torch.arange(length)[None] % 20, torch.arange(length)[None] % 3 > 0
-
-
-@pytest.fixture
-def exports(monkeypatch):
-    """The graphs that the back end makes."""
-    from metaschedule.models.pytorch import backend
-
-    made = []
-    torch.compiler.reset()
-    monkeypatch.setattr(
-        backend, "from_torch", lambda *a: made.append(ms.from_torch(*a)) or made[-1]
-    )
-    return made
 
 
 def test_from_torch_with_a_dynamic_length():
@@ -128,7 +117,7 @@ def test_compile_tunes_into_a_database(exports, tmp_path):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: torch.linalg.det((x * 2)[:4].reshape(2, 2)), "Det"),
+        (lambda x: torch.linalg.det((x * 2)[:4].reshape(2, 2)), "det"),
         (lambda x: x.add_(1) * 2, "changes"),
     ],
 )
@@ -224,3 +213,143 @@ def test_a_module_with_its_past_as_a_tensor():
     model = ms.compile(ms.from_torch(Summing(), example, dims, past=(0, 8)))
     cache = model.new_cache()
     assert [model(cache, x=torch.ones(1, n, 4))[0][0, 0] for n in (3, 1, 1)] == [6, 8, 10]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_compile_follows_weights_that_change_or_move(freeze, exports):
+    module, x = (
+        torch.nn.Sequential(torch.nn.Linear(70, 90), torch.nn.BatchNorm1d(90)),
+        torch.ones(2, 70),
+    )
+    layer, norm = module.eval()
+    fast = torch.compile(module, backend="metaschedule", options={"freeze": freeze})
+    changes = [
+        module.share_memory,
+        lambda: layer.weight.mul_(2),
+        lambda: setattr(layer.weight, "data", torch.randn(70, 90).t()),
+        lambda: setattr(layer, "bias", torch.nn.Parameter(torch.ones(90))),
+    ]
+    uncounted = [
+        lambda: layer.weight.data[41, 13].add_(5),
+        lambda: np.put(layer.bias.detach().numpy(), 17, 9),
+        lambda: norm.running_mean.data[3].add_(5),
+    ]
+    with torch.no_grad():
+        fast(x)
+        for change in changes if freeze else uncounted:
+            change()
+            torch.testing.assert_close(fast(x), module(x), rtol=1e-4, atol=1e-4)
+        if not freeze:
+            assert len(exports) == 1 and not exports[0]._constants
+            for change in changes:
+                change()
+                torch.testing.assert_close(fast(x), module(x), rtol=1e-4, atol=1e-4)
+    assert len(exports[0].inputs) == (1 if freeze else 7)
+
+
+def test_an_imported_graph_has_a_copy_of_the_weights():
+    module, x = torch.nn.Linear(3, 2).requires_grad_(False), torch.ones(1, 3)
+    graph, wanted = ms.from_torch(module, (x,)), module(x)
+    module.share_memory().weight.data[0, 0] = 9
+    np.testing.assert_allclose(ms.compile(graph)(input=x)[0], wanted, 1e-5)
+
+
+def test_only_the_results_that_would_have_gradients_require_them(exports):
+    layer = torch.nn.Linear(3, 3)
+    results = compiled(lambda x: ((layer(x) + 1).detach(), layer(x), x * 2), ())(torch.ones(3))
+    assert [each.requires_grad for each in results] == [False, True, False]
+
+
+_AT_SIZE_1 = {
+    "another path": lambda x, y: x * 2 if x.shape[0] == 1 else x + 100,
+    "another number": lambda x, y: x + (2 if x.shape[0] < 2 else 3),
+    "another literal": lambda x, y: x + torch.tensor(2.0 if x.shape[0] == 1 else 3.0),
+    "a path that needs two sizes": lambda x, y: -x if x.shape[0] == 1 and y.shape[0] > 4 else x + 0,
+    "another rank": lambda x, y: x.squeeze().sum(0),
+}
+
+
+@pytest.mark.parametrize("name", _AT_SIZE_1)
+def test_another_branch_at_size_1_is_taken_or_refused(name):
+    function, example = _AT_SIZE_1[name], (torch.ones(4, 2), torch.ones(3))
+    dims, one = {"x_0": {0: (1, 8)}, "x_1": {0: (1, 8)}}, (torch.ones(1, 2), torch.ones(5))
+    ours, fast = (route(function, example, dims) for route in (imported, compiled))
+    torch.testing.assert_close(ours(*example), [function(*example)])
+    with pytest.raises(ms.ArgumentError, match=r"traced for|change the rank"):
+        ours(*one)
+    torch.testing.assert_close(fast(*example) + fast(*one), [function(*example), function(*one)])
+
+
+def test_a_question_about_size_1_that_changes_nothing_is_allowed():
+    def function(x):
+        return x.t().reshape(-1) * (3 if x.shape[0] > 1 and x.dtype == torch.int8 else 2)
+
+    run, x = imported(function, [torch.ones(4, 2)], {"x_0": {0: (1, 8)}}), torch.rand(1, 2)
+    torch.testing.assert_close(run(x), [function(x)])
+
+
+def test_a_check_of_a_size_holds_in_each_call():
+    def function(x):
+        torch._check(x.shape[0] <= 6)
+        return x + 1
+
+    run = imported(function, [torch.ones(4)], {"x_0": {0: (1, 8)}})
+    assert run(torch.ones(6))[0].tolist() == [2] * 6
+    with pytest.raises(ms.ArgumentError, match="traced for"):
+        run(torch.ones(7))
+
+
+def test_another_branch_at_an_empty_past_is_refused():
+    def function(x, rows):
+        joined = torch.cat([rows, x], 0)
+        return joined.sum(0) * (2 if rows.shape[0] == 0 else 1), joined
+
+    example, dims = (torch.ones(1, 4), torch.ones(3, 4)), {"x_1": {0: (0, 8)}}
+    model = ms.compile(ms.from_torch(Function(function), example, dims, past=(0, 8)))
+    with pytest.raises(ms.ArgumentError, match="past is empty"):
+        model(x_0=torch.ones(1, 4))
+
+
+def test_longrope_is_refused_for_its_real_cause():
+    transformers = pytest.importorskip("transformers")
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 2, "long_factor": [2.0] * 2}
+    config = transformers.Phi3Config(
+        vocab_size=20, hidden_size=8, intermediate_size=8, num_hidden_layers=1, pad_token_id=0,
+        num_attention_heads=2, original_max_position_embeddings=4, max_position_embeddings=16,
+        rope_parameters=rope, use_cache=False,
+    )  # fmt: skip
+    module, ids = transformers.Phi3ForCausalLM(config).eval(), torch.arange(6)[None]
+    with pytest.raises(ms.WorkloadError, match=r"inv_freq|depends on data") as refusal:
+        ms.from_torch(module, {"input_ids": ids})
+    assert "eval" not in str(refusal.value)
+    with torch.no_grad():
+        found = compiled(lambda x: module(x).logits, (), whole=False)(ids)
+        torch.testing.assert_close(found, [module(ids).logits])
+
+
+def test_a_buffer_that_changes_in_eval_mode_is_named():
+    with pytest.raises(ms.WorkloadError, match=r"'calls' as it runs\. A graph keeps no state"):
+        ms.from_torch(Mixed().eval(), (torch.ones(3, 4),))
+
+
+def test_neither_onnx_nor_onnxscript_is_needed():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["onnx", "onnxscript", "onnx_ir"]))
+import torch, metaschedule as ms
+
+class Summing(torch.nn.Module):
+    def forward(self, x, rows):
+        rows = torch.cat([rows, x])
+        return rows.sum(), rows
+
+x = torch.ones(2)
+print(ms.compile(ms.from_torch(torch.nn.ReLU(), (x,)))(input=x)[0].sum())
+model = ms.compile(ms.from_torch(Summing(), (x, torch.ones(3)), {"rows": {0: (0, 8)}}, past=(0, 8)))
+cache = model.new_cache()
+print([model(cache, x=x)[0] for _ in range(2)][1])
+print(torch.compile(lambda x: (x * 3).sum(), backend="metaschedule")(x).item())
+"""
+    command = [sys.executable, "-W", "error:a part of the model", "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout.split() == ["2.0", "4.0", "6.0"], result.stderr
