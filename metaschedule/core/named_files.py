@@ -65,7 +65,7 @@ class NamedFiles:
         return self.digests[path]
 
     def add_headers(self) -> None:
-        """What the sources so far include, from here, from beside them, and from folders after -I."""
+        """What the sources include: from here, from beside them, and from folders after -I."""
         while self._included:
             name = self._included.pop()
             for path in filter(os.path.isfile, [each / name for each in self._header_folders]):
