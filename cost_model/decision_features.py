@@ -2,47 +2,67 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 import metaschedule as ms
 
-_UNNAMED_VALUES = 64
+_UNNAMED = [f"decision_{i}" for i in range(64)]
 
 
 class DecisionFeatures(ms.FeatureExtractor):
     """Two columns for each value decided: its magnitude, and the power of two that divides it.
 
     Hardware likes multiples of its lanes and warps, which no threshold on a magnitude can tell.
-    The columns are the parameters of the first workload seen, or else its first 64 values.
+    A column belongs to a parameter's name, and is 0 for a workload that lacks it. A name not seen
+    before adds columns at the end. A workload without parameters gives its first 64 values.
     """
 
     def __init__(self) -> None:
-        self._count = 0
+        self._places: dict[str, int] = {}  # of each parameter, in the order that they came
+        self._magnitudes: list[int] = []  # the two columns of each place
+        self._alignments: list[int] = []
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        if candidates and not self._count:
-            numbered = (f"decision_{i}" for i in range(_UNNAMED_VALUES))
-            parameters = list(candidates[0].workload.parameters or numbered)
-            self._count = len(parameters)
-            self.names = [*parameters, *(f"{name}_alignment" for name in parameters)]
-        values = np.zeros((len(candidates), self._count))
-        for row, candidate in zip(values, candidates):
-            named = bool(candidate.workload.parameters)  # then a tuple is one category
-            taken = [str(e) if named and isinstance(e, tuple) else e for e in candidate.decisions]
-            numbers = list(_numbers(taken))[: self._count]
-            row[: len(numbers)] = numbers
+        decided = [_by_name(each) for each in candidates]
+        self._add_columns(name for each in decided for name in each)
+        values = np.zeros((len(candidates), len(self._places)))
+        for row, own in zip(values, decided):
+            row[[self._places[name] for name in own]] = list(own.values())
         whole = np.clip(np.abs(values), 1, 2**62).astype("int64")
-        magnitude = np.sign(values) * np.log2(1 + np.abs(values))
-        return np.hstack([magnitude, np.log2(whole & -whole)], dtype="float32")
+        matrix = np.zeros((len(candidates), len(self.names)), "float32")
+        matrix[:, self._magnitudes] = np.sign(values) * np.log2(1 + np.abs(values))
+        matrix[:, self._alignments] = np.log2(whole & -whole)
+        return matrix
+
+    def _add_columns(self, parameters: Iterable[str]) -> None:
+        new = [name for name in dict.fromkeys(parameters) if name not in self._places]
+        for column, name in enumerate(new, len(self.names)):
+            self._places[name] = len(self._places)
+            self._magnitudes.append(column)
+            self._alignments.append(column + len(new))
+        self.names = [*self.names, *new, *(f"{name}_alignment" for name in new)]
+
+
+def _by_name(candidate: ms.Candidate) -> dict[str, float]:
+    names, taken = candidate.workload.parameters, candidate.decisions
+    if names:  # then a tuple is one category
+        taken = tuple(str(each) if isinstance(each, tuple) else each for each in taken)
+    return dict(zip(names or _UNNAMED, itertools.chain(_numbers(taken), itertools.repeat(0))))
+
+
+def is_by_parameter(names: Sequence[str]) -> bool:
+    """Whether these are columns of `DecisionFeatures`, in any order."""
+    return 2 * sum(f"{name}_alignment" in names for name in names) == len(names)
 
 
 def are_decisions(names: Sequence[str]) -> bool:
-    """Whether these are the columns of `DecisionFeatures`."""
+    """Whether these are the columns of `DecisionFeatures`, with none added later."""
     half = len(names) // 2
     return bool(names) and list(names[half:]) == [f"{name}_alignment" for name in names[:half]]
 

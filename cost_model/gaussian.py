@@ -65,7 +65,8 @@ class _Embedding:
     """Coordinates for the parameters that vary. Those of one of `groups` share a weight."""
 
     def __init__(self, features: np.ndarray) -> None:
-        columns = features[:, : features.shape[1] // 2].T
+        self._count = features.shape[1] // 2  # another problem may add columns later
+        columns = features[:, : self._count].T
         found = {place: np.unique(column) for place, column in enumerate(columns)}
         self._values = {place: values for place, values in found.items() if len(values) > 1}
         self.signature = b"|".join(values.tobytes() for values in found.values())
@@ -80,7 +81,7 @@ class _Embedding:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         parts = [np.zeros((len(features), 0))]
         for place, values in self._values.items():
-            own, alignment = features[:, [place]], features[:, [place + features.shape[1] // 2]]
+            own, alignment = features[:, [place]], features[:, [place + self._count]]
             equal = own == values
             equal = np.hstack([equal, ~equal.any(1, keepdims=True)])
             parts += [(own - values[0]) / np.ptp(values), equal / math.sqrt(2)]

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import metaschedule as ms
+from cost_model.decision_features import is_by_parameter
 from cost_model.default_features import DefaultFeatures
 
 ESTIMATE, PRETRAINED = "log_estimate", "log_pretrained"
@@ -293,6 +294,9 @@ class LearnedModel(ms.CostModel):
         if len(names) != matrix.shape[1]:
             names = [f"feature_{column}" for column in range(matrix.shape[1])]
         if self._names and names != self._names:
+            related = not set(names).isdisjoint(self._names)
+            if related and is_by_parameter(names) and is_by_parameter(self._names):
+                return self._by_parameter(_finite(matrix), names)
             # A saved model outlives the adding of features.
             if names[0] != "feature_0" and set(self._names) <= set(names):
                 return _finite(matrix[:, [names.index(name) for name in self._names]])
@@ -303,6 +307,16 @@ class LearnedModel(ms.CostModel):
             )
         self._names = names
         return _finite(matrix)
+
+    def _by_parameter(self, matrix: np.ndarray, names: list[str]) -> np.ndarray:
+        """Another problem's rows. Its new parameters come last, so what was fitted still holds."""
+        if new := [name for name in names if name not in self._names]:
+            self._names = [*self._names, *new]
+            self._rows = np.pad(self._rows, ((0, 0), (0, len(new))))
+            self._cache |= {key: np.pad(row, (0, len(new))) for key, row in self._cache.items()}
+        rows = np.zeros((len(matrix), len(self._names)), "float32")
+        rows[:, [self._names.index(name) for name in names]] = matrix
+        return rows
 
 
 def _machine(target: Any) -> Any:

@@ -28,4 +28,5 @@ class Refiner:
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         with one_thread():
-            return np.asarray(self._process.predict(features / self._units))
+            known = features[:, : len(self._units)]  # another problem may have added columns
+            return np.asarray(self._process.predict(known / self._units))

@@ -92,8 +92,8 @@ def _extractor(name: str | None, tasks: Sequence[tuple[Any, Any]]) -> Any:
     offered = {each.features for each in workloads}
     if name == "plan" and offered - {"plan"}:
         raise ArgumentError("these records have no plans. Use --features sequence or decisions.")
-    if name is None and "decisions" in offered:
-        if len({tuple(each.parameters) for each in workloads}) > 1:
+    if name in (None, "decisions") and "decisions" in offered:
+        if len({frozenset(each.parameters) for each in workloads}) > 1:
             raise ArgumentError("these records have no features in common. Choose a --workload.")
         name = "decisions"
     return load_plugin("features", name or ("sequence" if offered - {"plan"} else "plan"))

@@ -10,6 +10,7 @@ from cost_model.decision_features import DecisionFeatures
 from cost_model.sequence_features import SequenceFeatures
 from cost_model.xgboost_model import XGBoostModel
 from metaschedule import ops
+from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 from metaschedule.problems.logs.reading import read_records
 
 
@@ -29,6 +30,57 @@ def test_decisions_give_magnitude_and_alignment():
     row = named(DecisionFeatures(), candidate)
     assert row["a"] == 3 and row["c"] == pytest.approx(math.log2(9))
     assert [row[f"{name}_alignment"] for name in "abc"] == [0, 1, 3]
+
+
+def renamed(records, names):
+    """The same points and times, of a problem whose parameters are called otherwise."""
+    workload = ForeignWorkload(names, names, names, "test", dict.fromkeys(names, range(1, 9)))
+    target = ForeignTarget("gpu")
+    return [
+        ms.Record(foreign_candidate(workload, target, e.candidate.decisions), timings=e.timings)
+        for e in records
+    ]
+
+
+def test_a_column_follows_its_parameter_across_problems():
+    first = [each for each in grid() if each.candidate.decisions == (7, 6, 8)]
+    extractor = DecisionFeatures()
+    before = named(extractor, first[0].candidate)
+    row = named(extractor, renamed(first, "cxa")[0].candidate)
+    assert list(row) == [*before, "x", "x_alignment"]
+    assert (row["c"], row["x"], row["a"], row["b"]) == (before["a"], before["b"], before["c"], 0)
+    assert [row[f"{name}_alignment"] for name in "abcx"] == [3, 0, 0, 1]
+
+
+def test_dependent_parameters_keep_their_columns():
+    parameters = {"a": [1, 3], "b": lambda p: [(2,) * p["a"]], "c": [7]}
+    space = ms.Problem("p", parameters, measure=lambda p: 1.0)._own_space("gpu")
+    rows = [named(DecisionFeatures(), each) for each in space]
+    assert [(row["a"], row["c"]) for row in rows] == [(1, 3), (2, 3)]
+
+
+@pytest.mark.parametrize("spec", ["xgboost", "xgboost:refiner=true", "random-forest"])
+def test_one_model_ranks_two_problems_with_unlike_parameters(spec):
+    first, second = grid(count=200, best=1), renamed(grid(count=200, best=8), "xyz")
+    model = ms.load_plugin("cost model", spec)
+    model.update(first[:100])
+    scores = model.predict(candidates(first))
+    assert np.ptp(model.predict(candidates(second))) < 1e-6  # it knows nothing of them yet
+    assert np.isfinite(model.uncertainty(candidates(second))).all()
+    np.testing.assert_allclose(model.predict(candidates(first)), scores)
+    model.update(second[:100])
+    assert min(agreement(model, each[100:]) for each in (first, second)) > 0.7
+
+
+def test_a_model_of_two_problems_is_loaded_for_either(tmp_path):
+    problems = grid(count=60, best=1), renamed(grid(count=60, best=8), "xyz")
+    model = XGBoostModel()
+    for records in problems:
+        model.update(records)
+    model.save(tmp_path / "model.zip")
+    for own in map(candidates, problems):
+        loaded = XGBoostModel(path=tmp_path / "model.zip")
+        np.testing.assert_allclose(loaded.predict(own), model.predict(own), atol=1e-5)
 
 
 def test_our_own_trace():
