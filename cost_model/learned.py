@@ -20,6 +20,14 @@ from cost_model.default_features import DefaultFeatures
 
 ESTIMATE, PRETRAINED = "log_estimate", "log_pretrained"
 PRIORS = {"pretrained": PRETRAINED, "analytic": ESTIMATE}  # and their columns, the better first
+# What each option of the models can be, besides "auto".
+OPTIONS: dict[str, tuple[Any, ...]] = {
+    "prior": (*PRIORS, "none"),
+    "head_start": (*PRIORS, "none"),
+    "process": (True, "always", False),
+    "refiner": (True, False),
+    "trees": ("standard", "cautious"),
+}
 _LOWERING = " lowering "
 # In a task's name: a hash, after which the target's key may have spaces, or else all but one word.
 _WORKLOAD = re.compile(r"[0-9a-f]{12,}(?= )|.*(?= \S+ \()|.*")
@@ -58,9 +66,7 @@ class Examples:
 
     def behind(self, values: np.ndarray) -> np.ndarray:
         """How far each value is below the highest of its task."""
-        highest = np.full(self.tasks.max() + 1, -np.inf)
-        np.maximum.at(highest, self.tasks, values)
-        return np.asarray(highest[self.tasks] - values)
+        return np.asarray(_highest(values, self.tasks) - values)
 
     def weights(self, speed: np.ndarray) -> np.ndarray:
         """It is the fast end that must be ranked well. The weights average 1."""
@@ -105,13 +111,13 @@ class LearnedModel(ms.CostModel):
     def __init__(self, features: Any = None, prior: str = "auto", head_start: str = "auto") -> None:
         self.features = DefaultFeatures if features in (None, "auto") else features
         self._asked: dict[str, Any] = {}
-        self._add_option("prior", prior, *PRIORS, "none")
-        self._add_option("head_start", head_start, *PRIORS, "none")
+        self._add_option("prior", prior)
+        self._add_option("head_start", head_start)
         self._forget()
 
-    def _add_option(self, name: str, value: Any, *choices: Any) -> None:
-        if value != "auto" and value not in choices:
-            listed = ", ".join(str(each).lower() for each in ("auto", *choices))
+    def _add_option(self, name: str, value: Any) -> None:
+        if value not in (choices := ("auto", *OPTIONS[name])):
+            listed = ", ".join(str(each).lower() for each in choices)
             raise ms.ArgumentError(f"the option {name} must be one of {listed}, not {value!r:.60}")
         self._asked[name] = value
 
@@ -242,15 +248,12 @@ class LearnedModel(ms.CostModel):
         if cut.any():
             # Bounds follow the best time of their moment. All take their task's highest, or a
             # model would learn from them when a program was measured.
-            lowest = np.full(len(self._task_numbers), np.inf)
-            np.minimum.at(lowest, tasks[cut & timed], speed[cut & timed])
-            speed = np.where(cut & timed, lowest[tasks] - _CUT_PENALTY, speed)
-        fastest, slowest = (np.full(len(self._task_numbers), end) for end in (-np.inf, np.inf))
-        np.maximum.at(fastest, tasks[timed], speed[timed])
-        np.minimum.at(slowest, tasks[timed], speed[timed])
-        fastest, slowest = (np.where(np.isfinite(end), end, 0.0) for end in (fastest, slowest))
+            lowest = -_highest(np.where(cut & timed, -speed, -np.inf), tasks)
+            speed = np.where(cut & timed, lowest - _CUT_PENALTY, speed)
+        fastest = np.nan_to_num(_highest(np.where(timed, speed, -np.inf), tasks), neginf=0)
+        slowest = -np.nan_to_num(_highest(np.where(timed, -speed, -np.inf), tasks), neginf=0)
         # A time of zero is below the clock's resolution: as fast as any, not infinitely faster.
-        untimed = np.where(seconds == 0, fastest[tasks], slowest[tasks] - _FAILURE_PENALTY)
+        untimed = np.where(seconds == 0, fastest, slowest - _FAILURE_PENALTY)
         return Examples(self._rows[: len(seconds)], np.where(timed, speed, untimed), tasks, cut)
 
     def _mean_over_sizes(self, candidates: Sequence[ms.Candidate], function: _OfRows) -> np.ndarray:
@@ -317,6 +320,13 @@ class LearnedModel(ms.CostModel):
         rows = np.zeros((len(matrix), len(self._names)), "float32")
         rows[:, [self._names.index(name) for name in names]] = matrix
         return rows
+
+
+def _highest(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    """For each row, the highest value of its task."""
+    highest = np.full(tasks.max() + 1, -np.inf)
+    np.maximum.at(highest, tasks, values)
+    return np.asarray(highest[tasks])
 
 
 def _machine(target: Any) -> Any:

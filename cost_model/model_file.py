@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import metaschedule as ms
-from cost_model.learned import PRETRAINED, PRIORS, records_by_workload
+from cost_model.learned import OPTIONS, PRETRAINED, PRIORS, records_by_workload
 from cost_model.trees import NODE, Trees
 
 FORMAT_VERSION = 3
@@ -28,13 +28,6 @@ MAX_BYTES = 2**30
 MAX_NODES = 2_000_000
 MAX_TREES = 20_000
 _MAX_HEADER_BYTES = 2**25
-_OPTIONS: dict[str, tuple[Any, ...]] = {
-    "prior": (*PRIORS, "none"),
-    "head_start": (*PRIORS, "none"),
-    "process": (True, "always", False),
-    "refiner": (True, False),
-    "trees": ("standard", "cautious"),
-}
 _MALFORMED = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, OverflowError,
     RuntimeError,
@@ -140,8 +133,8 @@ def _parse(archive: zipfile.ZipFile) -> ModelFile:
     if header["version"] < 3:
         header["options"] = _implied_options(names, bool(header.get("process")))
         header["trained_on"] = records_by_workload(task_names, tasks)
-    options = {name: header["options"][name] for name in _OPTIONS}
-    if any(value not in ("auto", *_OPTIONS[name]) for name, value in options.items()):
+    options = {name: header["options"][name] for name in OPTIONS}
+    if any(value not in ("auto", *OPTIONS[name]) for name, value in options.items()):
         raise ValueError(f"it has unknown options: {options}")
     if options["prior"] in PRIORS and layers and PRIORS[options["prior"]] not in names:
         raise ValueError("its prior is none of its features")
@@ -153,7 +146,7 @@ def _parse(archive: zipfile.ZipFile) -> ModelFile:
 def _implied_options(names: list[str], process: bool) -> dict[str, Any]:
     """In formats 1 and 2 the features decided the parts, and `process` switched both kernels."""
     if not names:
-        return dict.fromkeys(_OPTIONS, "auto") | {"process": "auto" if process else False}
+        return dict.fromkeys(OPTIONS, "auto") | {"process": "auto" if process else False}
     return {
         "prior": next((name for name, column in PRIORS.items() if column in names), "none"),
         "head_start": "auto",

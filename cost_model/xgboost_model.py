@@ -85,9 +85,9 @@ class XGBoostModel(LearnedModel):
         if not isinstance(seed, int) or not isinstance(params, dict | None):
             raise ms.ArgumentError("seed is a whole number, and params a dict of XGBoost's options")
         super().__init__(features, prior, head_start)
-        self._add_option("process", "auto" if process is True else process, True, "always", False)
-        self._add_option("refiner", refiner, True, False)
-        self._add_option("trees", trees, *_TREES)
+        self._add_option("process", "auto" if process is True else process)
+        self._add_option("refiner", refiner)
+        self._add_option("trees", trees)
         self._path: str | None = None
         self._objective, self._seed, self._params = objective, seed, dict(params or {})
         self._slope = 1.0

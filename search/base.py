@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import metaschedule as ms
@@ -76,10 +76,13 @@ class Explorer(ms.SearchStrategy):
                     break
         return claimed
 
-    def fresh(self, n: int) -> list[ms.Candidate]:
-        """Claim `n` random new candidates; fewer only if the space has no more."""
+    def fresh(self, n: int, propose: Callable[[], list[ms.Candidate]] = list) -> list[ms.Candidate]:
+        """Claim `n` new candidates; fewer only if the space has no more.
+
+        Each is random, unless `propose()` has claimed one.
+        """
         found: list[ms.Candidate] = []
-        while len(found) < n and (drawn := self._draw()):
+        while len(found) < n and (drawn := propose() or self._draw()):
             found += drawn
         return found
 
@@ -98,16 +101,9 @@ class Explorer(ms.SearchStrategy):
         return []
 
 
-def has_plain_parameters(context: ms.SearchContext) -> bool:
-    """Whether candidates are only values of parameters, with no loops to estimate a time from."""
-    return bool(context.workload.features == "decisions")
-
-
 def cost_at(record: ms.Record, sizes: tuple[int, ...] | None) -> float:
     """The cost of a successful record at one tuple of sizes, or over all of them for None."""
-    if sizes is None:
-        return float(record.cost)
-    return float(record.cost_at(sizes))
+    return record.cost if sizes is None else record.cost_at(sizes)
 
 
 def check_option(name: str, value: Any, low: float, high: float = math.inf) -> None:
@@ -129,5 +125,5 @@ def _best_of_each_size(context: ms.SearchContext) -> list[ms.Record]:
     good = [record for record in context.history if record.status == "ok"]
     best = sorted(good, key=lambda record: record.cost)[:_ADOPTED]
     for sizes in context.workload.tuning_sizes:
-        best += sorted(good, key=lambda record: cost_at(record, sizes))[:4]
+        best += sorted(good, key=lambda record: record.cost_at(sizes))[:4]
     return list(dict.fromkeys(best))

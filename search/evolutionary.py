@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import metaschedule as ms
-from search.base import Explorer, check_choice, check_option, cost_at, has_plain_parameters
+from search.base import Explorer, check_choice, check_option, cost_at
 from search.distances import distance, far_apart
 
 _GENERATIONS = 3
@@ -112,7 +112,7 @@ class EvolutionarySearch(Explorer):
 
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
-        plain = has_plain_parameters(context)
+        plain = context.workload.features == "decisions"  # no loops to estimate a time from
         self.acquisition, self.opening, self.batches = (
             _AUTO[name][plain] if value == "auto" else value for name, value in self._asked.items()
         )

@@ -47,10 +47,7 @@ class MonteCarloTreeSearch(Explorer):
         self._credit()
 
     def ask(self, n: int) -> list[ms.Candidate]:
-        batch: list[ms.Candidate] = []
-        while len(batch) < n and (found := self._descend() or self.fresh(1)):
-            batch += found
-        return batch
+        return self.fresh(n, self._descend)
 
     def tell(self, records: Sequence[ms.Record]) -> None:
         super().tell(records)

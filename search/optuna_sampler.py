@@ -68,9 +68,7 @@ class OptunaSearch(Explorer):
         waiting = self._told + len(self.pending)
         batch = self.fresh(min(n, self.initial - waiting) if self._told or not self.initial else n)
         with _quiet():
-            while len(batch) < n and (found := self._suggest() or self.fresh(1)):
-                batch += found
-        return batch
+            return batch + self.fresh(n - len(batch), self._suggest)
 
     def tell(self, records: Sequence[ms.Record]) -> None:
         super().tell(records)
