@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from typing import Annotated
 
@@ -10,8 +9,6 @@ import typer
 
 from metaschedule.cli import options, output
 from metaschedule.research.collect import DEFAULT_CUTOFF, DEFAULT_REPEATS, collect
-
-_INTERRUPTED = 130
 
 
 def command(
@@ -27,9 +24,7 @@ def command(
     db: options.DbOption = options.DEFAULT_DB,
     shapes: options.ShapesOption = None,
     suite: options.SuiteOption = None,
-    space: Annotated[
-        str, typer.Option(help="A name, or file.py:function of a workload and a target.")
-    ] = "default",
+    space: options.SpaceOption = "default",
     target: options.TargetOption = None,
     seed: options.SeedOption = 0,
     run: Annotated[
@@ -52,7 +47,7 @@ def command(
     metaschedule collect matmul --shapes layers.csv
     """
     given = getattr(context.get_parameter_source("repeats"), "name", "") != "DEFAULT"
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with output.prints_aside(as_json):
         work = options.parse_workloads(words, shapes, suites=suite)
         how = options.measurement_options(cluster, pin, spin_us, emulate)
         how |= {
@@ -65,7 +60,7 @@ def command(
             rows = collect(work, trials, db, progress=output.counter("records"), **how)
         except KeyboardInterrupt:
             print(f"\nInterrupted. {db} has what was measured; the same command resumes.")
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(output.INTERRUPTED) from None
     if as_json:
         output.print_json(rows)
         return
@@ -73,7 +68,7 @@ def command(
     lines = [
         [labels[row["key"]], row["records"], row["new"], row["failed"], row["slow"]]
         + [output.duration(row[key]) for key in ("best_seconds", "median_seconds")]
-        + ["-" if row["spread"] is None else f"{row['spread']:.1%}"]
+        + [output.percent(row["spread"])]
         for row in rows
     ]
     header = ["workload", "records", "new", "failed", "slow", "best", "median", "spread"]

@@ -41,7 +41,7 @@ def command(
     ] = None,
     workload: options.WorkloadOption = None,
     target: options.TargetOption = None,
-    run: Annotated[str | None, typer.Option(help="Only the records of this run.")] = None,
+    run: options.RunOption = None,
     features: Annotated[
         str | None,
         typer.Option(

@@ -61,6 +61,10 @@ WorkloadOption = Annotated[
         "--workload", metavar="NAME", help="Only this name, or key as `show` prints it. Repeatable."
     ),
 ]
+SpaceOption = Annotated[
+    str, typer.Option(help="A name, or file.py:function of a workload and a target.")
+]
+RunOption = Annotated[str | None, typer.Option(help="Only the records of this run.")]
 SeedOption = Annotated[int, typer.Option("--seed", help="Seeds every random choice.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ClusterOption = Annotated[

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 from collections import Counter
@@ -14,6 +15,7 @@ from rich.table import Table
 from metaschedule.core.plugins import name_of
 from metaschedule.core.record import TIMED, Record
 
+INTERRUPTED = 130  # what a shell reports for Ctrl-C
 _PIPE_WIDTH = 10_000  # a pipe has no edge to wrap or crop at
 
 
@@ -26,6 +28,11 @@ def open_console(stderr: bool = False) -> Console:
 def printable(text: object) -> str:
     """Text without the control characters that would steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+
+
+def prints_aside(as_json: bool) -> contextlib.AbstractContextManager[object]:
+    """What a plug-in prints must not end up inside the JSON."""
+    return contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
 
 
 def print_json(data: Any) -> None:
@@ -60,6 +67,10 @@ def rate(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}"
 
 
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
 def label(workload: Any) -> str:
     """The name and the input shapes, which tell the layers of a model apart."""
     shapes = [f"[{','.join(map(str, shape))}]" for shape in workload._input_shapes()[:2]]
@@ -77,16 +88,12 @@ def gflops(record: Record | None, sizes: tuple[int, ...] | None = None) -> float
 
 
 def describe_task(
-    workload: Any, target: Any, records: Sequence[Record], best: Record | None
-) -> dict[str, Any]:
-    """What `tune --json` and `show --json` say about one workload on one target."""
-    return describe_outcomes(workload, target, Counter((r.status, r.error) for r in records), best)
-
-
-def describe_outcomes(
     workload: Any, target: Any, outcomes: Counter[tuple[str, str | None]], best: Record | None
 ) -> dict[str, Any]:
-    """The same, from the number of records with each status and error."""
+    """What `tune --json` and `show --json` say about one workload on one target.
+
+    `outcomes` has the number of records with each status and error.
+    """
     causes = Counter({each: count for each, count in outcomes.items() if each[0] not in TIMED})
     return {
         "workload": workload.name,
@@ -135,9 +142,8 @@ RESULT_HEADER = ("trials", "failed", "best", "spread", "GFLOP/s")
 def result_cells(task: dict[str, Any]) -> list[object]:
     """The columns of `RESULT_HEADER`, from what `describe_task` gave."""
     best = task["best"] or {}
-    spread = "-" if best.get("spread") is None else f"{best['spread']:.1%}"
     seconds, speed = duration(best.get("seconds")), rate(best.get("gflops"))
-    return [task["trials"], task["failed"], seconds, spread, speed]
+    return [task["trials"], task["failed"], seconds, percent(best.get("spread")), speed]
 
 
 def failure_lines(task: dict[str, Any], limit: int) -> list[str]:

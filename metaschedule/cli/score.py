@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shlex
 import sys
@@ -65,7 +64,7 @@ def command(
     metaschedule score data.db --cost-model xgboost --cost-model my_model.py:Model
     """
     shipped = [] if dataset is None else [datasets.dataset(dataset)]
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with output.prints_aside(as_json):
         rows = score(
             [*shipped, *(databases or ()), *(db or ())] or options.DEFAULT_DB,
             _split(cost_model) or None,

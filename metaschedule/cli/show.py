@@ -28,7 +28,7 @@ def command(
     db: options.DbOption = options.DEFAULT_DB,
     workload: options.WorkloadOption = None,
     target: options.TargetOption = None,
-    run: Annotated[str | None, typer.Option(help="Only the records of this run.")] = None,
+    run: options.RunOption = None,
     details: Annotated[
         bool | None,
         typer.Option(
@@ -71,7 +71,7 @@ def _describe(
         ranking = Ranking(store, usable, workload, target, run)
         best = next(iter(ranking.top(1)), None)
         choice = best_known(ranking) if details and workload.size_names else None
-    task = output.describe_outcomes(workload, target, outcomes, best)
+    task = output.describe_task(workload, target, outcomes, best)
     task["runs"] = dict(runs)
     if best is not None:
         task["best"]["current"] = is_current(best)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import sys
 import time
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -14,9 +13,9 @@ from metaschedule.cli import options, output
 from metaschedule.cli.progress import Progress, estimate
 from metaschedule.core.errors import ArgumentError
 from metaschedule.models.graph.combine import combine_parallel
+from metaschedule.tuning.interfaces import Task
 from metaschedule.tuning.tune import tune
 
-_INTERRUPTED = 130  # what a shell reports for Ctrl-C
 _CAUSES = 3
 
 
@@ -43,9 +42,7 @@ def command(
         str, typer.Option(help="A name or file.py:Class, with options: annealing:temperature=0.2")
     ] = "evolutionary",
     cost_model: Annotated[str, typer.Option(help="A name or file.py:Class.")] = "xgboost",
-    space: Annotated[
-        str, typer.Option(help="A name, or file.py:function of a workload and a target.")
-    ] = "default",
+    space: options.SpaceOption = "default",
     task_scheduler: Annotated[
         str, typer.Option(help="Shares the trials: gradient, round-robin or file.py:Class.")
     ] = "gradient",
@@ -96,8 +93,7 @@ def command(
     metaschedule tune model.onnx batch_size=1 sequence_length=8..128
     """
     started, interrupted = time.monotonic(), False
-    # What a plug-in prints must not end up inside the JSON.
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with output.prints_aside(as_json):
         work = options.parse_workloads(words, shapes, repeats=True, suites=suite)
         if combine or batch_parallel or min_branches is not None:
             work = _combined(work, combine or Combine.concat, batch_parallel or [], min_branches)
@@ -137,15 +133,11 @@ def command(
         "new_trials": progress.measured,
         "elapsed": time.monotonic() - started,
         "estimated_seconds": estimate(bests),
-        "tasks": [
-            output.describe_task(task.workload, task.target, task.records, best)
-            | {"weight": task.weight}
-            for task, best in bests.items()
-        ],
+        "tasks": [_describe(task) for task in bests],
     }
     (output.print_json if as_json else _print_summary)(summary)
     if interrupted:
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(output.INTERRUPTED)
 
 
 def _combined(graph: Any, dense: Combine, kinds: list[str], min_branches: int | None) -> Any:
@@ -156,6 +148,12 @@ def _combined(graph: Any, dense: Combine, kinds: list[str], min_branches: int | 
     for kind in kinds:
         graph = combine_parallel(graph, None if kind.lower() == "all" else kind, least)
     return graph
+
+
+def _describe(task: Task) -> dict[str, Any]:
+    outcomes = Counter((each.status, each.error) for each in task.records)
+    described = output.describe_task(task.workload, task.target, outcomes, task.best)
+    return described | {"weight": task.weight}
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

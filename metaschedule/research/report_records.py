@@ -19,7 +19,7 @@ from metaschedule.research import figures, metrics
 from metaschedule.research.estimates import pareto_front
 from metaschedule.research.experiment import Curve
 from metaschedule.research.page import Page
-from metaschedule.research.splits import by_configuration
+from metaschedule.research.splits import by_configuration, grouped
 
 MAX_PANELS = 12  # of one figure
 _PLOTTED_WORKLOADS = 4 * MAX_PANELS
@@ -102,12 +102,10 @@ def _labels(workloads: Sequence[Any]) -> dict[str, str]:
 
 
 def _summarise(label: str, records: list[Record], share: int) -> _Summary:
-    runs: dict[str, list[float]] = {}
-    for record in records:
-        runs.setdefault(record.run, []).append(record.cost)
+    runs = grouped(records, lambda each: each.run)
     curves = []
     for run in sorted(runs, key=lambda run: -len(runs[run]))[:_PLOTTED_RUNS]:
-        best = np.minimum.accumulate(runs[run])
+        best = np.minimum.accumulate([each.cost for each in runs[run]])
         best[np.isinf(best)] = np.nan
         trials = np.arange(1, len(best) + 1)
         curves.append(Curve(label, run or "unnamed", "trials", trials, best, best, best))

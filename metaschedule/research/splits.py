@@ -91,13 +91,13 @@ def by_configuration(records: Sequence[Record]) -> dict[str, list[Record]]:
 
     texts = {key: _configuration(each) for key, each in {source(r): r for r in records}.items()}
     of_run = {(r.run, *source(r)[1:]): texts[source(r)] for r in records if r.environment}
-    groups: dict[str, list[Record]] = {}
-    for record in records:
-        key = texts[source(record)]
-        if not record.environment and record.status != "ok":
-            key = of_run.get((record.run, *source(record)[1:]), key)
-        groups.setdefault(key, []).append(record)
-    return groups
+
+    def configuration(record: Record) -> str:
+        own = texts[source(record)]
+        ran = record.environment or record.status == "ok"
+        return own if ran else of_run.get((record.run, *source(record)[1:]), own)
+
+    return grouped(records, configuration)
 
 
 def gather(records: Iterable[Record], seed: int, note: Note, by_space: bool = False) -> list[Item]:
