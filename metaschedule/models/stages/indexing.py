@@ -14,10 +14,10 @@ from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.linear import linear
 from metaschedule.compiler.ir.nodes import Node, Var
-from metaschedule.models.graph import folding
+from metaschedule.models.graph import folding, tensors
 from metaschedule.models.stages.context import Context
 from metaschedule.models.stages.movement import replaced
-from metaschedule.ops.stages import Indices, stage
+from metaschedule.ops.stages import Indices, reduce, same, stage
 
 _MAX_FORMULA_DEPTH = 16  # in stages
 _MAX_FORMULA_TERMS = 64
@@ -34,26 +34,54 @@ def checked(context: Context, indices: Tensor, extent: Any, from_end: bool = Tru
 
 
 def require_inside(
-    context: Context, indices: Tensor, last: Sequence[int], extent: Any, from_end: bool
+    context: Context,
+    indices: Tensor,
+    last: Sequence[int],
+    extent: Any,
+    from_end: bool,
+    is_stored: bool = False,
 ) -> None:
-    """Require the ends of indices that are a linear formula, such as a range, to be in range.
+    """Require indices that are a formula in the sizes, such as a range, to be in range.
 
-    No kernel could tell: the formula takes the place of the indices, and a slice or a broadcast
-    that it reads from loses its own shape. `last` fixes the last axes of `indices`.
+    No kernel could tell, unless the indexed axis `is_stored`: the formula takes the place of the
+    indices, and a slice or a broadcast that it reads from loses its own shape. A linear formula is
+    judged by its ends, and any other in each call. `last` fixes the last axes of `indices`.
     """
+    meaning, least = f"no index may be outside the size {extent}", -extent if from_end else 0
+
+    def outside(i: Indices) -> Any:
+        index = indices[*i, *last].astype("int64")
+        return ((index < least) | (index >= extent)).astype("uint8")
+
+    if ends := _ends(context, indices, last):
+        context.require(ends[0] - least, meaning)
+        context.require(extent - 1 - ends[1], meaning)
+    elif not is_stored and _follows_from_sizes(indices):
+        shape = indices.shape[: indices.ndim - len(last)]
+        context.checks.append((meaning, reduce(te.max, shape, range(len(shape)), outside, "check")))
+
+
+def _follows_from_sizes(x: Tensor) -> bool:
+    """Whether `x` depends on a symbolic size, and on no input."""
+    behind = tensors.in_order([x])
+    sources = [each for each in map(tensors.producer, behind) if each._body is None]
+    return all(each.constant for each in sources) and bool(tensors.symbols(behind))
+
+
+def _ends(context: Context, indices: Tensor, last: Sequence[int]) -> tuple[Expr, Expr] | None:
+    """The lowest and the highest of indices that are a linear formula, and never empty."""
     axes = {Var(f"i{p}"): n for p, n in enumerate(indices._shape[: indices.ndim - len(last)])}
     form = linear(_formula(context, indices, (*axes, *map(nodes.const, last)), {}))
     lowest = highest = form.without(axes.__contains__)
     if any(map(nodes.loads, lowest.terms)) or axes.keys() & lowest.variables():
-        return
+        return None
+    if any(folding.interval(linear(count), 1)[0] <= 0 for count in axes.values()):
+        return None
     for axis, count in axes.items():
         step = form.terms.get(axis, 0)
         lowest = lowest.plus(linear(count) - 1, min(step, 0))
         highest = highest.plus(linear(count) - 1, max(step, 0))
-    if all(folding.interval(linear(count), 1)[0] > 0 for count in axes.values()):
-        meaning = f"no index may be outside the size {extent}"
-        context.require(Expr(lowest.node()) + (extent if from_end else 0), meaning)
-        context.require(extent - 1 - Expr(highest.node()), meaning)
+    return Expr(lowest.node()), Expr(highest.node())
 
 
 def _formula(
@@ -76,7 +104,9 @@ def gather(
     context: Context, x: Tensor, indices: Tensor, axis: int, from_end: bool = True
 ) -> Tensor:
     """The dimensions of `indices` take the place of `axis`."""
-    require_inside(context, indices, (), x.shape[axis], from_end)
+    # An input or a weight keeps its shape, except that an axis of 1 is dropped.
+    is_stored = tensors.producer(x)._body is None and not same(x.shape[axis], 1)
+    require_inside(context, indices, (), x.shape[axis], from_end, is_stored)
     end = axis + indices.ndim
 
     def body(i: Indices) -> Expr:

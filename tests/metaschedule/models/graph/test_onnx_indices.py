@@ -211,6 +211,36 @@ def test_a_range_of_indices_cannot_leave_a_slice(model, layer):
         graph.evaluate(x=m.random(9, 1), y=m.random(4))
 
 
+FORMULAS = {  # of the range up to n. They are below 3 for n = 2, but not for n = 4.
+    "square": lambda m, r: m.Mul(r, r),
+    "through-floats": lambda m, r: m.Cast(m.Mul(m.Cast(r, to=1), 1.5), to=7),
+    "perhaps-empty": lambda m, r: m.Slice(r, [1], [MOST]),
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+@pytest.mark.parametrize("layer", TAKING_INDICES.values(), ids=TAKING_INDICES)
+def test_no_formula_of_indices_can_leave_a_slice(model, layer, formula):
+    m = model()
+    places = formula(m, m.Range(0, m.Squeeze(m.Shape(m.input("y", "n"))), 1))
+    proto = m.finish(layer(m, m.Slice(m.input("x", 30, 1), [0], [3]), m.Unsqueeze(places, [1])))
+    graph = ms.from_onnx(proto, {"n": (1, 2)})
+    model.check(proto, graph.evaluate, x=m.random(30, 1), y=m.random(2))
+    with pytest.raises(ms.ArgumentError, match="outside"):
+        graph.evaluate(x=m.random(30, 1), y=m.random(4))
+
+
+def test_a_compiled_formula_cannot_leave_an_axis_of_one(model, untuned):
+    m = model()
+    places = m.Slice(m.Range(-1, m.Sub(m.Squeeze(m.Shape(m.input("y", "n"))), 1), 1), [1], [MOST])
+    proto = m.finish(m.Gather(m.input("x", 1), places))
+    run = untuned(ms.from_onnx(proto, {"n": (1, 2)}))
+    for n in (1, 2):
+        model.check(proto, run, x=m.random(1), y=m.random(n))
+    with pytest.raises(ms.ArgumentError, match="outside the size 1"):
+        run(x=m.random(1), y=m.random(3))
+
+
 def test_a_rotary_position_does_not_count_from_the_end(model):
     m = model(opset=23)
     x, at = m.input("x", 1, 1, 2, 4), m.input("at", 1, 2, dtype="int64")
