@@ -134,9 +134,7 @@ def gather_elements(
     return stage(indices.shape, body, "gather")
 
 
-def gather_nd(
-    context: Context, x: Tensor, indices: Tensor, batch_dims: int = 0, from_end: bool = True
-) -> Tensor:
+def gather_nd(context: Context, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     """The last dimension of `indices` holds places in the leading axes after the batch's."""
     *outer, last = indices.shape
     (depth,) = context.numbers([last])
@@ -144,11 +142,11 @@ def gather_nd(
     for pair in zip(x.shape[:batch_dims], outer):
         context.equal(*pair)
     for n, extent in enumerate(extents):
-        require_inside(context, indices, [n], extent, from_end)
+        require_inside(context, indices, [n], extent, from_end=True)
 
     def body(i: Indices) -> Expr:
         own = i[: len(outer)]
-        picked = [position(indices[*own, n], extent, from_end) for n, extent in enumerate(extents)]
+        picked = [position(indices[*own, n], extent) for n, extent in enumerate(extents)]
         return x[*i[:batch_dims], *picked, *i[len(outer) :]]
 
     return stage([*outer, *x.shape[batch_dims + depth :]], body, "gather")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +11,11 @@ import numpy as np
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor, as_index
 from metaschedule.compiler.ir.linear import linear
-from metaschedule.compiler.ir.nodes import Load, is_float, is_op, variables
+from metaschedule.compiler.ir.nodes import Load, is_op, variables
 from metaschedule.models.graph import folding
 from metaschedule.models.graph.tensors import Alias, Appended, same_shape
 from metaschedule.models.stages.context import Context, at
-from metaschedule.models.stages.sizes import factorized, quotient, settled, volume
+from metaschedule.models.stages.sizes import factorized, quotient, volume
 from metaschedule.ops.stages import Indices, same, stage
 
 
@@ -140,21 +139,6 @@ def concat(context: Context, parts: Sequence[Tensor], axis: int) -> Tensor:
     plain = not any(is_op(each, "min", "max") for each in length.terms)
     total = Expr(length.node()) if plain else starts[-1]
     return stage([*shape[:axis], total, *shape[axis:]], body, "concat")
-
-
-def full(context: Context, shape: Sequence[Any], value: np.generic | np.ndarray) -> Tensor:
-    fill = context.constant(value.reshape(()))
-    return stage(shape, lambda _: fill[()], "fill")
-
-
-def arange(first: Any, last: Any, step: float, dtype: str) -> Tensor:
-    """Floats are counted and computed in float64, and then rounded."""
-    wide = "float64" if is_float(dtype) else dtype
-    if is_float(wide):
-        count = max(math.ceil((last - first) / step), 0)
-    else:
-        count = settled(te.max(((last - first) * (1 if step > 0 else -1) - 1) // abs(step) + 1, 0))
-    return stage([count], lambda i: (first + i[0].astype(wide) * step).astype(dtype), "range")
 
 
 def triangle(x: Tensor, diagonal: Any, upper: bool) -> Tensor:

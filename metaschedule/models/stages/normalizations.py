@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from metaschedule import te
 from metaschedule.compiler.ir.dtypes import DTYPES
@@ -12,7 +11,6 @@ from metaschedule.models.stages.context import Context, in_float32
 from metaschedule.models.stages.movement import reshaped
 from metaschedule.models.stages.reductions import kept, log_of_exponentials, mean, square
 from metaschedule.ops import stages
-from metaschedule.ops.stages import Indices, stage
 
 
 @in_float32
@@ -68,40 +66,15 @@ def layer_norm(
     wide = context.cast(x, dtype or DTYPES[x.dtype].compute)
     average = kept(x, mean(context, wide, axes), axes)
     centred = context.map(Expr.__sub__, wide, average)
-    inverse = _inverse_root(context, centred, axes, epsilon)
+    inverse = inverse_root(context, centred, axes, epsilon)
     standard = context.cast(context.map(Expr.__mul__, centred, inverse), x.dtype)
     return [affine(context, standard, scale, bias), average, inverse]
 
 
-def _inverse_root(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+def inverse_root(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    """`1 / sqrt(mean(x * x) + epsilon)`, with a dimension of 1 for each of `axes`."""
     squares = kept(x, mean(context, context.map(square, x), axes), axes)
     return context.map(lambda v: 1 / te.sqrt(v + epsilon), squares)
-
-
-@in_float32
-def mean_variance_norm(context: Context, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    """Unlike in the other norms, `epsilon` is added to the standard deviation."""
-    centred = context.map(Expr.__sub__, x, kept(x, mean(context, x, axes), axes))
-    variance = kept(x, mean(context, context.map(square, centred), axes), axes)
-    return context.map(lambda value, v: value / (te.sqrt(v) + epsilon), centred, variance)
-
-
-def rms_norm(
-    context: Context, x: Tensor, scale: Tensor | None, axes: Sequence[int], epsilon: float,
-    dtype: str | None = None,
-) -> Tensor:  # fmt: skip
-    """The result has the type of `scale`. `dtype` is as in `layer_norm`."""
-    wide = context.cast(x, dtype or DTYPES[x.dtype].compute)
-    standard = context.map(Expr.__mul__, wide, _inverse_root(context, wide, axes, epsilon))
-    standard = context.cast(standard, x.dtype if scale is None else scale.dtype)
-    return affine(context, standard, scale, None)
-
-
-@in_float32
-def instance_norm(
-    context: Context, x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float
-) -> Tensor:
-    return channel_affine(context, stages.standardize(x, range(2, x.ndim), epsilon), scale, bias)
 
 
 @in_float32
@@ -117,18 +90,3 @@ def group_norm(
     if per_group:
         return reshaped(channel_affine(context, y, scale, bias), x.shape)
     return channel_affine(context, reshaped(y, x.shape), scale, bias)
-
-
-@in_float32
-def local_response_norm(
-    context: Context, x: Tensor, size: int, alpha: float, beta: float, bias: float
-) -> Tensor:
-    padded = stages.pad(x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-    k = te.reduce_axis(size, "k")
-
-    def body(i: Indices) -> Any:
-        value = padded[i[0], i[1] + k, *i[2:]]
-        return te.sum(value * value, k)
-
-    squares = stage(x.shape, body, "squares")
-    return context.map(lambda v, s: v * te.exp(-beta * te.log(bias + alpha / size * s)), x, squares)

@@ -7,6 +7,8 @@ from metaschedule.models.onnx.operators.context import converts
 from metaschedule.models.stages import indexing, scatter
 from metaschedule.models.stages.context import Context
 
+converts("GatherND")(indexing.gather_nd)
+
 
 @converts("Gather")
 def gather(context: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
@@ -16,11 +18,6 @@ def gather(context: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Te
 @converts("GatherElements")
 def gather_elements(context: Context, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return indexing.gather_elements(context, x, indices, context.axis(axis, x.ndim))
-
-
-@converts("GatherND")
-def gather_nd(context: Context, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    return indexing.gather_nd(context, x, indices, batch_dims)
 
 
 @converts("ScatterND")

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from metaschedule.compiler.ir.expr import Tensor
+from metaschedule import te
+from metaschedule.compiler.ir.expr import Expr, Tensor
+from metaschedule.compiler.ir.nodes import is_float
 from metaschedule.models.onnx.operators.context import converts, dtype_of
 from metaschedule.models.stages import convolutions, products
 from metaschedule.models.stages.attention import attention
@@ -15,7 +17,20 @@ from metaschedule.models.stages.sizes import settled
 from metaschedule.ops.stages import Window
 
 converts("MatMul")(products.matmul)
-converts("Einsum")(products.einsum)
+
+
+@converts("Einsum")
+def einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
+    return context.cast(te.einsum(equation, *operands), operands[0].dtype)
+
+
+def _scaled(context: Context, x: Tensor, factor: float) -> Tensor:
+    """Integers stay exact under a whole factor, and become float64 under another."""
+    if not is_float(x.dtype) and factor % 1 == 0:
+        factor = int(factor)
+    elif not is_float(x.dtype):
+        x = context.cast(x, "float64")
+    return x if factor == 1 else context.map(lambda value: value * factor, x)
 
 
 @converts("Gemm")
@@ -24,8 +39,12 @@ def gemm(
     context: Context, a: Tensor, b: Tensor, c: Tensor | None = None, *,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Tensor:  # fmt: skip
+    """`alpha * a @ b + beta * c`. If `beta` is 0, `c` is not read."""
     a, b = (transposed(x, (1, 0)) if flip else x for x, flip in ((a, transA), (b, transB)))
-    return products.gemm(context, a, b, c, alpha, beta)
+    y = _scaled(context, products.matmul(context, a, b), alpha)
+    if c is not None and beta:
+        y = context.map(Expr.__add__, y, _scaled(context, c, beta))
+    return context.cast(y, a.dtype)
 
 
 def _windows(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Tensor, as_index
+from metaschedule.compiler.ir.nodes import is_float
 from metaschedule.models.graph.tensors import same_shape
 from metaschedule.models.onnx.operators.context import OnnxContext, converts
 from metaschedule.models.stages import movement, slicing
@@ -31,7 +33,8 @@ def constant(
 
 @converts("ConstantOfShape")
 def constant_of_shape(context: Context, shape: Tensor, *, value: Any = None) -> Tensor:
-    return movement.full(context, context.values(shape), np.float32(0) if value is None else value)
+    fill = context.constant(np.float32(0) if value is None else value.reshape(()))
+    return stage(context.values(shape), lambda _: fill[()], "fill")
 
 
 @converts("Shape")
@@ -48,9 +51,16 @@ def size(context: Context, x: Tensor) -> Tensor:
 def arange(
     context: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1
 ) -> Tensor:
+    """Floats are counted and computed in float64, and then rounded."""
     (first,), (last,) = context.values(start), context.values(limit)
     (step,) = context.numbers(delta)
-    return movement.arange(first, last, step, start.dtype)
+    dtype = start.dtype
+    wide = "float64" if is_float(dtype) else dtype
+    if is_float(dtype):
+        count = max(math.ceil((last - first) / step), 0)
+    else:
+        count = settled(te.max(((last - first) * (1 if step > 0 else -1) - 1) // abs(step) + 1, 0))
+    return stage([count], lambda i: (first + i[0].astype(wide) * step).astype(dtype), "range")
 
 
 @converts("Reshape")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from metaschedule.compiler.ir.expr import Tensor
+from metaschedule import te
+from metaschedule.compiler.ir.expr import Expr, Tensor
 from metaschedule.compiler.ir.nodes import is_float
 from metaschedule.models.onnx.operators.context import OnnxContext, converts, dtype_of, single
 from metaschedule.models.stages import normalizations, reductions
-from metaschedule.models.stages.context import Context, Unsupported
-from metaschedule.ops.stages import same
+from metaschedule.models.stages.context import Context, Unsupported, in_float32
+from metaschedule.ops import stages
+from metaschedule.ops.stages import Indices, same, stage
 
 _EPSILON, _LRN_ALPHA, _MVN_EPSILON = single(1e-5), single(1e-4), single(1e-9)
 _KINDS = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
@@ -100,15 +102,20 @@ def rms_norm(
     context: Context, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> Tensor:  # fmt: skip
-    axes, dtype = range(context.axis(axis, x.ndim), x.ndim), _stash_dtype(stash_type, x)
-    return normalizations.rms_norm(context, x, scale, axes, epsilon, dtype)
+    """The result has the type of `scale`."""
+    axes = range(context.axis(axis, x.ndim), x.ndim)
+    wide = context.cast(x, _stash_dtype(stash_type, x))
+    y = context.map(Expr.__mul__, wide, normalizations.inverse_root(context, wide, axes, epsilon))
+    return context.map(Expr.__mul__, context.cast(y, scale.dtype), scale)
 
 
 @converts("InstanceNormalization")
+@in_float32
 def instance_norm(
     context: Context, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = _EPSILON
 ) -> Tensor:
-    return normalizations.instance_norm(context, x, scale, bias, epsilon)
+    standard = stages.standardize(x, range(2, x.ndim), epsilon)
+    return normalizations.channel_affine(context, standard, scale, bias)
 
 
 @converts("GroupNormalization")
@@ -123,16 +130,30 @@ def group_norm(
 
 
 @converts("MeanVarianceNormalization")
+@in_float32
 def mean_variance_norm(
     context: Context, x: Tensor, *, axes: Any = (0, 2, 3), epsilon: float = _MVN_EPSILON
 ) -> Tensor:
-    axes = sorted(context.axes(axes, x.ndim))
-    return normalizations.mean_variance_norm(context, x, axes, epsilon)
+    """Unlike in the other norms, `epsilon` is added to the standard deviation."""
+    axes = context.axes(axes, x.ndim)
+    mean = reductions.reduce(context, x, "mean", axes, keepdims=True)
+    centred = context.map(Expr.__sub__, x, mean)
+    squares = context.map(reductions.square, centred)
+    variance = reductions.reduce(context, squares, "mean", axes, keepdims=True)
+    return context.map(lambda value, v: value / (te.sqrt(v) + epsilon), centred, variance)
 
 
 @converts("LRN")
+@in_float32
 def local_response_norm(
     context: Context, x: Tensor, *, size: int, alpha: float = _LRN_ALPHA, beta: float = 0.75,
     bias: float = 1.0,
 ) -> Tensor:  # fmt: skip
-    return normalizations.local_response_norm(context, x, size, alpha, beta, bias)
+    padded = stages.pad(x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    k = te.reduce_axis(size, "k")
+
+    def body(i: Indices) -> Any:
+        return te.sum(reductions.square(padded[i[0], i[1] + k, *i[2:]]), k)
+
+    squares = stage(x.shape, body, "squares")
+    return context.map(lambda v, s: v * te.exp(-beta * te.log(bias + alpha / size * s)), x, squares)
