@@ -131,7 +131,12 @@ def depthwise_conv2d(
     windows = _windows({"h": h, "w": w}, kernel, stride, padding, dilation)
     data = te.placeholder((n, h, w, c), dtype, "data")
     weight = te.placeholder((1, *[each.size for each in windows], c), dtype, "kernel", constant)
-    return Workload([data, weight], [stages.depthwise(data, weight, windows)], "depthwise_conv2d")
+
+    def body(read: Any, taps: stages.Indices, axes: list[Expr], channel: Expr) -> Any:
+        return te.sum(stages.product(read(channel), weight[0, *taps, channel]), axes)
+
+    result = stages.slide(data, windows, data.shape[-1], 0, "conv", body)
+    return Workload([data, weight], [result], "depthwise_conv2d")
 
 
 def conv2d_transpose(

@@ -40,11 +40,8 @@ def rotary_embedding(
     check_float("rotary_embedding", dtype)
     if whole("dim", dim) % 2 or not isinstance(base, int | float) or not 0 < base < 1e30:
         raise WorkloadError(f"dim must be even and base positive, not {dim} and {base!r:.60}")
-    x, start, half = (
-        te.placeholder((heads, t, dim), dtype, "x"),
-        te.scalar("int32", "start"),
-        dim // 2,
-    )
+    x, start = te.placeholder((heads, t, dim), dtype, "x"), te.scalar("int32", "start")
+    half = dim // 2
     wide = "float64" if dtype == "float64" else "float32"
     rate = te.compute((half,), lambda d: te.power(base, d * (-1 / half)).astype(wide), "rate")
     cos, sin = (

@@ -218,15 +218,6 @@ def convolution(
     return slide(x, windows, kernel.shape[-1], 0, "conv", body)
 
 
-def depthwise(x: Tensor, kernel: Tensor, windows: Sequence[Window]) -> Tensor:
-    """A convolution of each channel with its own kernel, which is (1, spatial..., channel)."""
-
-    def body(read: Any, taps: Indices, axes: list[Expr], c: Expr) -> Any:
-        return te.sum(product(read(c), kernel[0, *taps, c]), axes)
-
-    return slide(x, windows, x.shape[-1], 0, "conv", body)
-
-
 def transposed_convolution(
     x: Tensor, kernel: Tensor, windows: Sequence[Window], groups: int = 1, wide: bool = False
 ) -> Tensor:

@@ -56,15 +56,13 @@ def compile(
 
     With symbolic sizes, the kernel chooses among at most `max_kernels` variants in each call.
     """
-    if not isinstance(workload, Workload):
-        if not isinstance(workload, Graph):
-            raise ArgumentError(f"compile takes a workload or a graph, not {workload!r:.60}")
-        return compile_graph(
-            workload, database=database, target=target, runtime=runtime, max_kernels=max_kernels
-        )
-    goal = as_target(target)
+    if not isinstance(workload, Workload | Graph):
+        raise ArgumentError(f"compile takes a workload or a graph, not {workload!r:.60}")
+    goal, options = as_target(target), as_runtime(runtime)
+    if isinstance(workload, Graph):
+        return compile_graph(workload, database, goal, options, max_kernels)
     with opened(database, create=False) as store:
-        kernel = compile_workload(workload, store, goal, as_runtime(runtime), max_kernels)
+        kernel = compile_workload(workload, store, goal, options, max_kernels)
     if not kernel.records:
         warn_untuned(workload, goal, kernel.rule)
     return kernel

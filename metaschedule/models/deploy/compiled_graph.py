@@ -20,9 +20,9 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime.arrays import address
 from metaschedule.compiler.runtime.gpu.kernel import kernel_class
 from metaschedule.compiler.runtime.kernel import Kernel
-from metaschedule.compiler.target import TargetLike, as_target
+from metaschedule.compiler.target import Target
 from metaschedule.core.errors import ArgumentError
-from metaschedule.core.runtime import Runtime, as_runtime
+from metaschedule.core.runtime import Runtime
 from metaschedule.database.database import DatabaseLike, opened
 from metaschedule.models.deploy import residency
 from metaschedule.models.deploy.cache import Cache
@@ -37,13 +37,8 @@ _NAMED_IN_WARNING = 12
 
 
 def compile_graph(
-    graph: Graph,
-    database: DatabaseLike = None,
-    target: TargetLike = None,
-    runtime: Runtime | None = None,
-    max_kernels: int = 4,
+    graph: Graph, database: DatabaseLike, goal: Target, options: Runtime, max_kernels: int
 ) -> CompiledGraph:
-    goal, options = as_target(target), as_runtime(runtime)
     cold = goal._runs_cold(graph._weight_bytes)
     with opened(database, create=False) as store:
         graph = graph._resolve(store, goal)

@@ -94,10 +94,8 @@ def _direct(product: Tensor, kept: Collection[Tensor], scaled: bool) -> tuple[Te
         assert isinstance(moved, Load)
         return through(moved)
 
-    node = nodes.substitute(
-        tensors.term(product), {e: through(e) for e in tensors.factors(product)}
-    )
-    return tensors.restage(product, node), factor
+    direct = tensors.edited(product, {each: through(each) for each in tensors.factors(product)})
+    return direct, factor
 
 
 def _scaled_load(node: Node) -> tuple[Node, float]:

@@ -145,15 +145,15 @@ def evaluate(stage: Tensor, constants: Constants) -> np.ndarray:
         moved = constants[node.buffer].transpose([node.args.index(axis) for axis in stage._axes])
         if list(moved.shape) == shape:
             return moved
-    arrays = [constants[each] for each in tensors.reads(stage)]
-    numbered = {each: Tensor(str(i), (), each.dtype) for i, each in enumerate(tensors.reads(stage))}
+    sources = tensors.reads(stage)
+    numbered = {each: Tensor(str(i), (), each.dtype) for i, each in enumerate(sources)}
     node = tensors.map_loads(node, lambda each: nodes.load(numbered[each.buffer], each.args))
     node = nodes.substitute(
         node, {axis: nodes.named(f"i{i}") for i, axis in enumerate(stage._axes)}
     )
 
     def read(name: str, indices: list[np.ndarray], live: Any) -> Any:
-        array = arrays[int(name)]
+        array = constants[sources[int(name)]]
         outside = [(index < 0) | (index >= n) for index, n in zip(indices, array.shape)]
         if any(each.any() and (each & live).any() for each in outside):
             raise ArgumentError(f"{stage.name!r} reads outside a constant of shape {array.shape}")

@@ -15,20 +15,12 @@ from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.compiler.ir.signature import as_array
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import ArgumentError, WorkloadError
-from metaschedule.models.graph import (
-    attention,
-    fusion,
-    layout,
-    steps,
-    stored_form,
-    tensors,
-    weights,
-)
+from metaschedule.models.graph import attention, fusion, layout, steps, tensors, weights
 from metaschedule.models.graph.calls import Interface, apply
 from metaschedule.models.graph.narrowing import narrow_weights
 from metaschedule.models.graph.quantization import quantize
 from metaschedule.models.graph.steps import Network
-from metaschedule.models.graph.stored_form import Combination
+from metaschedule.models.graph.stored_form import Combination, resolve
 from metaschedule.models.graph.tensors import Appended, Constants
 from metaschedule.models.graph.winograd import use_winograd
 
@@ -157,7 +149,7 @@ class Graph:
 
     def _resolve(self, database: Any, target: Any, tune: Any = None) -> Graph:
         """This graph as it is combined on `target`. Given `tune`, the choice is made and stored."""
-        return self._with(stored_form.resolve(self, database, target, tune))
+        return self._with(resolve(self, database, target, tune))
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -47,13 +47,11 @@ def join_dense(
         joined = _joined(branches, heads, constants, to_batch)
         offset = 0
         for position, (layer, head) in enumerate(zip(branches, heads)):
-            stage = replacements.get(layer.end, layer.after)  # it may continue two products
-            *rows, channel = stage._axes
+            *rows, channel = layer.after._axes
             index: tuple[Node, ...] = (*rows, (linear(channel) + offset).node())
             if to_batch:
                 index = (nodes.const(position), *rows, channel)
-            node = nodes.substitute(tensors.term(stage), {head: nodes.load(joined, index)})
-            replacements[layer.end] = tensors.restage(stage, node)
+            layer.replace_head(replacements, head, nodes.load(joined, index))
             offset += linear(layer.product._shape[-1]).offset
     return tensors.substitute(outputs, replacements)
 

@@ -85,11 +85,8 @@ def as_workload(group: Sequence[Tensor], flatten: bool = False) -> tuple[Workloa
             new[tensor] = tensors.restage(tensor, node, kept(tensor, tensor._axes), sizes)
             new[tensor].name = tensors.kind(tensor)
         else:
-            name = (
-                f"{'w' if tensor.constant else 'x'}{inputs.index(tensor)}"
-                if flatten
-                else tensor.name
-            )
+            letter = "w" if tensor.constant else "x"
+            name = f"{letter}{inputs.index(tensor)}" if flatten else tensor.name
             dimensions = tuple(each.node() for each in shape)
             new[tensor] = Tensor(name, dimensions, tensor.dtype, tensor.constant)
     arguments: list[Any] = [new[each] for each in inputs]

@@ -10,7 +10,8 @@ from metaschedule.compiler.ir.expr import Tensor
 from metaschedule.core.checks import whole
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, FormatError, MetaScheduleError, suggest
-from metaschedule.models.graph import fusion, layout, parallel_branches
+from metaschedule.models.graph import fusion, layout
+from metaschedule.models.graph.parallel_branches import join_dense, join_kernels
 from metaschedule.models.graph.tensors import Constants
 
 FORMS = ("concat", "batch", "none")
@@ -34,17 +35,15 @@ class Combination(NamedTuple):
 
     def apply(self, outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
         """The combined network. Until it is measured, "auto" concatenates."""
-        passes = [
-            functools.partial(parallel_branches.join_kernels, kind=kind, min_branches=least)
-            for kind, least in self.kinds
-        ]
-        if self.dense != "none":
-            options: Any = {"min_branches": self.min_branches, "to_batch": self.dense == "batch"}
-            passes.append(functools.partial(parallel_branches.join_dense, **options))
+
+        def tidied(joined: list[Tensor]) -> list[Tensor]:
+            return result if joined == result else fusion.inline(layout.arrange(joined, constants))
+
         result = list(outputs)
-        for join in passes:
-            if (joined := join(result, constants)) != result:
-                result = fusion.inline(layout.arrange(joined, constants))
+        for kind, least in self.kinds:
+            result = tidied(join_kernels(result, constants, kind, least))
+        if self.dense != "none":
+            result = tidied(join_dense(result, constants, self.min_branches, self.dense == "batch"))
         return result
 
 

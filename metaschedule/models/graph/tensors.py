@@ -91,6 +91,11 @@ def restage(
     )
 
 
+def edited(stage: Tensor, parts: Mapping[Any, Node]) -> Tensor:
+    """A stage like `stage`, with these parts of its term replaced."""
+    return restage(stage, nodes.substitute(term(stage), parts))
+
+
 def loads(stage: Tensor) -> tuple[Load, ...]:
     return () if stage._body is None else nodes.loads(term(stage))
 

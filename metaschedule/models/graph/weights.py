@@ -30,6 +30,11 @@ class Layer(NamedTuple):
     end: Tensor
     heads: list[Node]
 
+    def replace_head(self, replacements: dict[Tensor, Tensor], head: Node, value: Node) -> None:
+        """Add to `replacements` the stage `after`, with `value` in place of `head`."""
+        stage = replacements.get(self.end, self.after)  # it may continue two products
+        replacements[self.end] = tensors.edited(stage, {head: value})
+
 
 def layers(outputs: Sequence[Tensor], constants: Constants) -> list[Layer]:
     found = []
@@ -92,18 +97,14 @@ def fold_scales(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]
         if np.any(scale != 1):
             scaled = constants[weight.buffer] * np.asarray(scale, dtype)
             other = nodes.load(tensors.add_constant(constants, scaled), weight.args)
-            product = tensors.restage(
-                product, nodes.substitute(tensors.term(product), {weight: other})
-            )
+            product = tensors.edited(product, {weight: other})
         axes = layer.after._axes
         value: Node = nodes.load(product, axes)
         if shift is not None:
             width = linear(product._shape[-1]).offset
             bias = tensors.add_constant(constants, np.full(width, shift, dtype))
             value = nodes.op("add", value, nodes.load(bias, axes[-1:]))
-        stage = replacements.get(layer.end, layer.after)  # it may continue two products
-        node = nodes.substitute(tensors.term(stage), {head: value})
-        replacements[layer.end] = tensors.restage(stage, node)
+        layer.replace_head(replacements, head, value)
     return tensors.substitute(outputs, replacements)
 
 

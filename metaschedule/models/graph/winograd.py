@@ -50,10 +50,8 @@ def use_winograd(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor
     replacements: dict[Tensor, Tensor] = {}
     for layer in weights.layers(outputs, constants):
         if m := _tile(layer):
-            after = replacements.get(layer.end, layer.after)  # it may continue two products
-            result = nodes.load(_transformed(layer, m, constants), after._axes)
-            node = nodes.substitute(tensors.term(after), {layer.heads[0]: result})
-            replacements[layer.end] = tensors.restage(after, node)
+            result = nodes.load(_transformed(layer, m, constants), layer.after._axes)
+            layer.replace_head(replacements, layer.heads[0], result)
     return tensors.substitute(outputs, replacements)
 
 
