@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from harness.graphs import alternately, session_of, tuned
-from pretrained import MODELS, chosen, exported, graph_of, inputs_of, module_of
+from pretrained import MODELS, chosen, PAST, exported, inputs_of, module_of
 
 SECONDS, TOKENS, LENGTHS, ROUNDS = 600, 32, (16, 128), 5
 QUANTIZED = "smollm2-135m"
@@ -30,6 +30,13 @@ TEXT = (
 
 # An engine is a function of the inputs that gives the first output. A decoder's is a function
 # that starts a sequence, and gives such a function.
+
+
+def graph_of(name):
+    """From the file that ONNX Runtime reads, so that no PyTorch counts toward our memory."""
+    import metaschedule as ms
+
+    return ms.from_onnx(*exported(name), past=PAST if MODELS[name].is_decoder else None)
 
 
 def ours(name, database, bits=None):
@@ -212,14 +219,14 @@ def main():
         return print_peak(*json.loads(options.peak))
     from importlib.metadata import version
 
-    from common import machine, publish, state
+    from common import cached, machine, publish
 
     import metaschedule as ms
 
     def resumed(part, name):
         stem, target = f"whole-{name}-{part.__name__}-{options.seconds}", ms.Target()
-        if not (path := state(f"{stem}.json")).exists():
-            database = state(f"{stem}-{target.mcpu}.db")
+        if not (path := cached(f"{stem}.json")).exists():
+            database = cached(f"{stem}.db")
             with warnings.catch_warnings(action="ignore"):
                 result = part(name, database, options.seconds, target.num_cores)
             path.write_text(json.dumps(result | {"machine": machine()}))
