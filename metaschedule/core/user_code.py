@@ -9,6 +9,7 @@ import linecache
 import marshal
 import os
 import pickle
+import re
 import site
 import sys
 import sysconfig
@@ -34,7 +35,16 @@ def is_installed_file(file: str) -> bool:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     path = Path(file).resolve()
     within = any(path.is_relative_to(os.path.realpath(each)) for each in folders)
-    return within or "site-packages" in path.parts or our_package(file) is not None
+    if within or "site-packages" in path.parts or our_package(file):
+        return True
+    return any(each.name in _installed_in(each.parent) for each in (path, *path.parents))
+
+
+@functools.cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    """The packages and modules that `pip install --target` has put there."""
+    listings = [each.read_text(errors="replace") for each in folder.glob("*.dist-info/RECORD")]
+    return frozenset(re.findall(r"(?m)^[^/,]+", "".join(listings)))
 
 
 def is_installed(name: str | None) -> bool:

@@ -54,11 +54,12 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._cores: list[int] = []
         self._jobs = 0
+        self.most_jobs: float = _JOBS_PER_LIFE
         self._busy = False
 
     def start(self) -> None:
         """Start a process unless the present one is fit for more jobs. This does not wait."""
-        fit = self._jobs < _JOBS_PER_LIFE and not self._busy and self._cores == host.cores()
+        fit = self._jobs < self.most_jobs and not self._busy and self._cores == host.cores()
         if fit and self._process is not None and self._process.poll() is None:
             return
         self.stop()

@@ -97,7 +97,7 @@ def test_the_first_write_upgrades_it_and_changes_no_answer(path):
 def test_an_upgrade_that_fails_leaves_version_1(path, monkeypatch):
     before = summary(ms.Database(path))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("metaschedule.database.writing.rank", lambda _: _interrupt())
+        patch.setattr("metaschedule.database.writing._ranks", lambda _: _interrupt())
         ms.Database(path).add([one_more()])
     assert pragma(path, "user_version") == 1 and summary(ms.Database(path)) == before
 

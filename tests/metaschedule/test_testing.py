@@ -101,7 +101,7 @@ def test_good_strategies_pass(strategy):
         (Greedy, r"ask\(4\) gave 5"),
         (Silent, "proposes nothing"),
         (Unseeded, r"context\.rng"),
-        (Foreign, r"not of context\.space"),
+        (Foreign, r"candidates of its space"),
     ],
 )
 def test_a_broken_contract_is_named(strategy, message):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import sys
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ def worker_module(name: str) -> ModuleType:
 def ask(program: Program, method: str, *arguments: Any) -> Any:
     """Call a method of the program's `schedules.Design`, in the worker that holds it."""
     with borrowed("tvm") as (worker,):
-        worker._jobs = 0  # it compiles nothing, so it does not wear out
+        worker.most_jobs = math.inf  # it compiles nothing, so it does not wear out
         return worker.call(_SECONDS, _answer, program, method, arguments)
 
 

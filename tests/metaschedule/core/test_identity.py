@@ -16,6 +16,7 @@ from metaschedule import ops
 from metaschedule.core import identity as module
 from metaschedule.core import plugins
 from metaschedule.core.identity import Identity, identity
+from metaschedule.core.user_code import is_installed_file
 
 
 @pytest.fixture(autouse=True)
@@ -155,3 +156,11 @@ def test_reading_a_database_keeps_its_locks(tmp_path):
     assert Identity("a.db").doubt is None
     script = "import sqlite3; sqlite3.connect('a.db', timeout=0).execute('BEGIN IMMEDIATE')"
     assert b"locked" in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
+
+
+def test_what_pip_has_installed_into_a_folder_is_a_library(tmp_path):
+    for name in ("theirs", "mine", "theirs-1.0.dist-info"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "theirs-1.0.dist-info" / "RECORD").write_text("theirs/__init__.py,,\n")
+    assert is_installed_file(str(tmp_path / "theirs" / "inner" / "module.py"))
+    assert not is_installed_file(str(tmp_path / "mine" / "__init__.py"))

@@ -97,9 +97,9 @@ def test_a_generator_and_a_verifier_without_an_answer():
 
 
 def test_the_bench_works_on_it():
-    Path("twice.c").write_text('#include "time.h"\n' + TWICE.replace("x + 10 * y", "TIME"))
-    Path("time.h").write_text("#define TIME (x + 10 * y)\n")
-    problem, runner = twice(["twice.c", "time.h"], {"x": [1, 2], "y": [1, 2]}), ms.LocalRunner()
+    Path("twice.c").write_text('#include "claimed.c"\n' + TWICE.replace("x + 10 * y", "TIME"))
+    Path("claimed.c").write_text("#define TIME (x + 10 * y)\n")
+    problem, runner = twice(["twice.c", "claimed.c"], {"x": [1, 2], "y": [1, 2]}), ms.LocalRunner()
     first = ms.tune(problem, 2, "a.db", runner=runner).records
     second = ms.tune(problem, 4, "a.db", runner=runner).records
     assert [each.timestamp for each in second[:2]] == [each.timestamp for each in first]
@@ -107,7 +107,7 @@ def test_the_bench_works_on_it():
     assert ms.collect(problem, 9, "table.db", runner=runner)[0]["records"] == 4
     both = [problem, ms.ReplaySpace("table.db")]
     strategies = ["annealing", "bayesian", "droplet", "mcts"]
-    rows = ms.compare(both, strategies, "random", seeds=1, trials=4, runner=runner)
+    rows = ms.compare(both, strategies, seeds=1, trials=4, runner=runner)
     assert [row["best_seconds"] for row in rows] == pytest.approx([0.011] * 8)
     assert "x = 1, y = 1" in ms.report("a.db", "report").read_text()
     assert not list(Path().glob("temp_*"))

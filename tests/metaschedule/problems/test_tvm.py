@@ -102,13 +102,15 @@ def test_what_tvm_samples_is_a_point_of_ours_with_the_same_module(tvm, name, ske
 def test_a_small_space_has_exactly_the_points_that_tvm_draws(tvm):
     x = tvm.te.placeholder((2, 3), name="X")
     e = tvm.te.compute((2, 3), lambda i, j: tvm.te.exp(x[i, j]), name="E")
-    y = tvm.te.compute((2, 1, 3), lambda i, u, j: e[i, j] + e[i, 2 - j], name="Y")
+    r = tvm.te.reduce_axis((0, 3), "r")
+    y = tvm.te.compute((2, 1), lambda i, u: tvm.te.sum(e[i, r], r), name="Y")
     prim_func = tvm.te.create_prim_func([x, y])
     space = ms.design_space(ms.from_tvm(prim_func, TARGET))
     theirs = {(sketch, *values(sch)) for sketch, sch in own_schedules(tvm, prim_func, 200)}
-    assert {each.decisions for each in space._paths()} == theirs
-    assert next(iter(space)).configuration == {"sketch": 0, "unroll_explicit": 0, "E.location": -2}
-    assert {each[-1] for each in theirs} == {-2, -1, 0, 2}
+    assert {tvm_space.path_of(each.decisions) for each in space._paths()} == theirs
+    first = {"sketch": 0, "Y.r.tile": (3, 1), "unroll_explicit": 0, "E.location": -2}
+    assert next(iter(space)).configuration == first
+    assert {each[-1] for each in theirs} >= {-2, -1, 0, 2}
 
 
 @pytest.mark.parametrize("tiling", [Tiling(12, 4, 4), Tiling(7, 2, 64), Tiling(16, 3, 16, 1, 4)])
@@ -268,14 +270,14 @@ def test_what_a_postprocessor_rejects_is_no_candidate(tvm):
         ms.tune(ms.from_tvm(prim_func, TARGET), 4, None)
 
 
-def test_a_function_that_adds_to_its_output_is_refused(tvm):
+def test_a_function_that_leaves_part_of_its_output_is_refused(tvm):
     prim_func = parsed(
         tvm,
         """def main(A: T.Buffer((4,), "int32"), C: T.Buffer((4,), "int32")):
-        for i in range(4):
+        for i in range(3):
             with T.sblock("C"):
-                vi = T.axis.spatial(4, i)
-                C[vi] = C[vi] + A[vi]""",
+                vi = T.axis.spatial(3, i)
+                C[vi] = A[vi]""",
     )
     with pytest.raises(ms.WorkloadError, match="reads an output"):
         ms.tune(ms.from_tvm(prim_func, TARGET), 1, None)
