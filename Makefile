@@ -11,19 +11,27 @@ TORCH_TESTS := tests/pytorch \
 	$(COMPILER_TESTS)/gpu/test_gpu_spaces.py::test_untuned_kernels_assemble_and_do_not_spill \
 	$(COMPILER_TESTS)/gpu/test_tensor_cores.py::test_untuned_kernels_use_them_and_do_not_spill
 
-.PHONY: demo test test-torch lint interpreters clean
+TUNER_TESTS := $(addprefix tests/metaschedule/problems/, \
+	test_five_problems.py test_kernel_tuner.py test_triton.py test_tvm.py)
+
+.PHONY: demo test test-torch test-tuners lint interpreters clean
 
 # These variables can hold NumPy to an older, slower kernel, which would flatter ours.
 demo: $(VENV)/.installed
 	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python experiments/demo.py
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) --dist loadfile --ignore tests/pytorch $(PYTEST_ARGS)
+	$(PYTEST) --dist loadfile $(addprefix --ignore=,tests/pytorch $(TUNER_TESTS)) $(PYTEST_ARGS)
 
 # The tests that need PyTorch or NVIDIA's assembler, which are large downloads.
 test-torch: $(VENV)/.installed-torch
 	$(BIN)/python -c 'import torch, transformers' && $(BIN)/ptxas --version > /dev/null
 	PATH="$(abspath $(BIN)):$$PATH" $(PYTEST) $(TORCH_TESTS) $(PYTEST_ARGS)
+
+# The tests that need Kernel Tuner, TVM and Triton. That of OpenCL skips without a device.
+test-tuners: $(VENV)/.installed-tuners
+	$(BIN)/python -c 'import kernel_tuner, pyopencl, triton' && $(BIN)/python -c 'import tvm'
+	$(PYTEST) --dist loadfile $(TUNER_TESTS) $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -58,4 +66,9 @@ $(VENV)/.installed-torch: $(VENV)/.installed-dev
 	@$(INSTALL) torch==2.13.0 expecttest transformers==5.27.1
 	@$(INSTALL) --no-deps nvidia-cuda-nvcc==13.0.88
 	@ln -sf $(abspath $(VENV))/lib/python*/site-packages/nvidia/cu13/bin/ptxas $(BIN)/ptxas
+	@touch $@
+
+$(VENV)/.installed-tuners: $(VENV)/.installed-torch
+	@echo 'Installing Kernel Tuner, TVM and Triton into $(VENV)'
+	@$(INSTALL) --editable '.[kernel-tuner,tvm]' pyopencl triton==3.9.0
 	@touch $@
