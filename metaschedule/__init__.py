@@ -39,7 +39,6 @@ from metaschedule.core.record import Record
 from metaschedule.core.runtime import Runtime
 from metaschedule.core.space import Space
 from metaschedule.database.database import Database
-from metaschedule.database.datasets import replay_spaces
 from metaschedule.database.files import replacing
 from metaschedule.measurement.cluster import DaskBuilder, DaskRunner
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
@@ -56,6 +55,7 @@ from metaschedule.problems.kernel_tuner import from_kernel_tuner
 from metaschedule.problems.parameters import Permutation
 from metaschedule.problems.problem import Problem
 from metaschedule.problems.replay import ReplaySpace
+from metaschedule.problems.tables import replay_spaces
 from metaschedule.problems.tvm.problem import from_tvm
 from metaschedule.research.collect import collect
 from metaschedule.research.compare import compare

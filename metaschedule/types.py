@@ -12,6 +12,7 @@ from metaschedule.models.deploy.cache import Cache
 from metaschedule.models.deploy.compiled_graph import CompiledGraph, OperatorTime, OperatorTimes
 from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload
+from metaschedule.research.comparison import Summary
 
 __all__ = [
     "Access",
@@ -43,4 +44,5 @@ __all__ = [
     "PlanLoop",
     "Profile",
     "RegionInfo",
+    "Summary",
 ]  # fmt: skip

@@ -7,6 +7,7 @@ import functools
 import itertools
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ import typer
 from metaschedule.cli import experiment_file, options, output
 from metaschedule.core.errors import ArgumentError
 from metaschedule.problems.replay import ReplaySpace
+from metaschedule.problems.tables import GROUPS, replay_spaces
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison, arms_table, spaces_table, summary_table
 from metaschedule.research.folder import INDEX
@@ -49,7 +51,13 @@ def command(
     ] = None,
     replay: Annotated[
         list[str] | None,
-        _several("--replay", "A fully measured space, by its name or file", "none"),
+        _several("--replay", "A fully measured space by its name or file, or a group", "none"),
+    ] = None,
+    blind: Annotated[
+        bool, typer.Option("--blind", help="Hide the plans and traces of the replayed spaces.")
+    ] = False,
+    jobs: Annotated[
+        int | None, typer.Option(help="Processes for replays, or -1 for all cores. Default: 1.")
     ] = None,
     seeds: Annotated[int | None, typer.Option(help="Runs of each arm. Default: 5.")] = None,
     trials: Annotated[int | None, typer.Option(help="Trials in each run. Default: 256.")] = None,
@@ -88,6 +96,8 @@ def command(
         "workloads": words or None,
         "suites": suite or None,
         "shapes": shapes,
+        "blind": blind or None,
+        "jobs": jobs,
         "seeds": seeds,
         "trials": trials,
         "threshold": threshold,
@@ -101,13 +111,13 @@ def command(
     live = options.parse_workloads(words, table, suites=suites) if words or table or suites else []
     if not isinstance(live, list):
         live = list(live.tasks())
-    replayed = [ReplaySpace(path) for path in settings.pop("replay", ())]
+    replayed = _replayed(settings.pop("replay", ()), settings.pop("blind", False))
     if not (live or replayed or folder):
         raise ArgumentError(
             "name a workload, a --suite, a space to --replay, an experiment file or a folder"
         )
     chosen = cluster or pin or emulate or spin_us != options.DEFAULT_SPIN_US
-    if chosen if folder else live:
+    if chosen or (live and not folder):
         settings |= options.measurement_options(cluster, pin, spin_us, emulate)
     settings.setdefault("out", str(folder or "comparison"))
     settings["workloads"], progress = [*live, *replayed], output.counter("runs")
@@ -124,6 +134,16 @@ def command(
     else:
         _show(rows)
         print(f"For the curves: metaschedule report {shlex.quote(settings['out'])}")
+
+
+def _replayed(sources: Sequence[str], blind: bool) -> list[ReplaySpace]:
+    if blind and not sources:
+        raise ArgumentError("blind goes with the spaces to replay. Name them with --replay.")
+    names = []
+    for each in sources:
+        is_group = each.strip().lower() in GROUPS and not Path(each).is_file()
+        names += replay_spaces(each) if is_group else [each]
+    return [ReplaySpace(each, blind) for each in dict.fromkeys(names)]
 
 
 def _is_folder(word: str) -> bool:

@@ -17,7 +17,7 @@ _PATH = re.compile(r"[^:=~][^:=]*\.\w+")
 _PLUGINS = ("strategies", "cost_models", "spaces")
 _LISTS = ("workloads", "suites", "replay", *_PLUGINS)
 _TEXTS = ("shapes", "out", "target")
-_KEYS = (*_LISTS, *_TEXTS, "arms", "seeds", "trials", "threshold", "batch_size")
+_KEYS = (*_LISTS, *_TEXTS, "arms", "seeds", "trials", "threshold", "batch_size", "blind", "jobs")
 _SINGULAR = {"workload": "workloads", "suite": "suites", "space": "spaces", "arm": "arms"}
 _SINGULAR |= {"strategy": "strategies", "cost_model": "cost_models"}  # as the flags are
 _MOST_COMBINATIONS = 1000
@@ -35,7 +35,7 @@ def read(path: Path) -> dict[str, Any]:
             raise FormatError(f"{path} has the unknown setting {written!r}. {suggest(key, _KEYS)}")
         if key in settings:
             raise FormatError(f"{path} gives {key} twice")
-        if isinstance(value, bool):
+        if isinstance(value, bool) and key != "blind":
             raise FormatError(f"{key} in {path} cannot be true or false")
         if key in _LISTS:
             value = value if isinstance(value, list) else [value]

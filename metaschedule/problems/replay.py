@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, InvalidCandidate
 from metaschedule.core.record import Record, comparable
 from metaschedule.core.space import Space
-from metaschedule.database.datasets import replay_records
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
+from metaschedule.problems import tables
+from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 from metaschedule.problems.logs.reading import read_records
 
 _TICK = 1e-12  # another tuner's time of zero was below its clock's resolution
+_UNUSED = "unused"  # in place of a decision that only other candidates have
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +38,21 @@ class ReplaySpace(Space):
 
     `records` are those of one workload, target and space, the path of a database or of a file that
     `metaschedule import` reads, or one of `replay_spaces()`. Sampling is uniform over the
-    candidates, failed ones included.
+    candidates, failed ones included. If it is `blind`, its candidates have only their decisions: no
+    plan, no trace, and so no analytic estimate.
 
         ms.tune(space.workload, space=space, builder=space.builder, runner=space.runner)
     """
 
-    def __init__(self, records: Iterable[Record] | str | os.PathLike[str]) -> None:
-        self._source: str | Path | None = None  # the name that it ships under, or its file
+    def __init__(
+        self, records: Iterable[Record] | str | os.PathLike[str], blind: bool = False
+    ) -> None:
+        if not isinstance(blind, bool):
+            raise ArgumentError(f"blind is True or False, not {blind!r:.60}")
+        self._source: str | Path | None = None  # its name in a group, or its file
+        self._blind = blind
         if isinstance(records, str) and not os.path.isfile(records) and not {*"./"} & {*records}:
-            self._source, records = str(records), replay_records(records)
+            self._source, records = str(records), tables.records_of(records)
         elif isinstance(records, str | os.PathLike):
             self._source, records = Path(records).absolute(), read_records(records)
         found = list(records)
@@ -58,13 +67,15 @@ class ReplaySpace(Space):
                 ". Select one with Database.records(workload, target)."
             )
         found = comparable(found)
-        self.name = "replay"
-        self.workload, self.target = found[0].candidate.workload, found[0].candidate.target
-        if self.workload._imported and not self.workload.parameters:
+        if found[0].candidate.workload._imported and not found[0].candidate.workload.parameters:
             raise ArgumentError(
                 "a search log of another tuner covers too little of its space to be replayed. "
                 "Use it with `metaschedule score`."
             )
+        if blind and found[0].candidate.workload.features != "decisions":
+            found = _blinded(found)
+        self.name = "replay"
+        self.workload, self.target = found[0].candidate.workload, found[0].candidate.target
         found.sort(key=lambda each: each.status == "slow")  # a time says more than a bound
         by_key = {each.candidate.key: each for each in reversed(found)}  # the first of repeats
         self.records = sorted(by_key.values(), key=lambda each: _order(each.candidate.decisions))
@@ -126,6 +137,27 @@ class ReplaySpace(Space):
 
     def __iter__(self) -> Iterator[Candidate]:
         return (record.candidate for record in self.records)
+
+
+def _blinded(records: Sequence[Record]) -> list[Record]:
+    """The same decisions and costs, of a workload that is known only by its parameters."""
+    points = [each.candidate.decisions for each in records]
+    columns = list(itertools.zip_longest(*points, fillvalue=_UNUSED))
+    parameters = {
+        f"decision {place}": tuple(sorted(set(values), key=_order))
+        for place, values in enumerate(columns)
+    }
+    seen, target = records[0].candidate.workload, ForeignTarget(records[0].candidate.target.key)
+    key = digest(["blind", seen.key, parameters])
+    workload = ForeignWorkload(key, f"{seen.name} (blind)", key, "ReplaySpace", parameters)
+    found = []
+    for record, decisions in zip(records, zip(*columns)):
+        candidate = foreign_candidate(workload, target, decisions)
+        candidate.key = record.candidate.key  # other decisions may give the same program
+        seconds = record.seconds or record.slower_than or 0.0
+        timings: dict[Any, Any] = {} if record.failed else {(): (seconds,)}
+        found.append(replace(record, candidate=candidate, timings=timings, final=0, counted={}))
+    return found
 
 
 class _Table:

@@ -11,6 +11,7 @@ from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.plugins import name_of
 from metaschedule.core.space import Space
 from metaschedule.core.tunable import Tunable
+from metaschedule.problems.replay import ReplaySpace
 
 KINDS = {"strategy": "strategy", "cost_model": "cost model", "space": "space"}
 _KEYS = (*KINDS, "seed_offset")
@@ -103,15 +104,19 @@ def by_name(specs: Any, kind: str) -> dict[str, Any]:
 
 
 def labelled(workloads: Any) -> dict[str, Any]:
-    """Workloads, problems and spaces, each under the shortest label that tells it apart."""
-    items = list(workloads.values()) if isinstance(workloads, Mapping) else _listed(workloads)
+    """Workloads, problems and spaces, each under the shortest label that tells it apart.
+
+    A text names a space to replay.
+    """
+    given = list(workloads.values()) if isinstance(workloads, Mapping) else _listed(workloads)
+    items = [ReplaySpace(each) if isinstance(each, str) else each for each in given]
     inner = [each.workload if isinstance(each, Space) else each for each in items]
     if not inner or not all(isinstance(each, Tunable) for each in inner):
         raise ArgumentError(f"compare takes workloads, problems and spaces, not {workloads!r:.60}")
-    if len(set(items)) < len(items):
+    if len(set(given)) < len(given):
         raise ArgumentError("a workload is given twice")
     if isinstance(workloads, Mapping):
-        return {str(label): each for label, each in workloads.items()}
+        return {str(label): each for label, each in zip(workloads, items)}
     forms = [[each.name, *other_labels(each.name, item)] for each, item in zip(inner, items)]
     for labels in zip(*forms):
         if len(set(labels)) == len(labels):

@@ -10,12 +10,29 @@ from typing import Any, TypeAlias
 from metaschedule.research import calls
 from metaschedule.research.experiment import Experiment
 from metaschedule.research.runs import PHASES
+from metaschedule.research.table_files import Rows
 
 Row: TypeAlias = dict[str, Any]
 Table: TypeAlias = tuple[list[str], list[list[str]]]
+_FOR_PAPER = (
+    "Workload", "Arm", "Pretrained on", "Best, µs", "Regret", "End ÷ first arm", "p, paired",
+    "Mean rank",
+)  # fmt: skip
 
 
-class Comparison(list[Row]):
+def _main_columns(header: list[str], lines: list[list[str]]) -> Table:
+    kept = [place for place, name in enumerate(header) if name in _FOR_PAPER]
+    return [header[place] for place in kept], [[line[place] for place in kept] for line in lines]
+
+
+class Summary(Rows):
+    """A row for each arm, across the workloads."""
+
+    def _for_paper(self) -> tuple[list[str], list[list[str]], int]:
+        return *_main_columns(*summary_table(self)), 1
+
+
+class Comparison(Rows):
     """A row for each workload and arm, and what they say together."""
 
     def __init__(self, experiment: Experiment) -> None:
@@ -27,9 +44,9 @@ class Comparison(list[Row]):
         """Every run that has finished in `folder`, of all the calls that were made on it."""
         return Comparison(calls.load(folder))
 
-    def summary(self, baseline: str | None = None) -> list[Row]:
+    def summary(self, baseline: str | None = None) -> Summary:
         """A row for each arm, across the workloads, against the arm `baseline` or the first."""
-        return self._experiment.across(baseline)
+        return Summary(self._experiment.across(baseline))
 
     def spaces(self) -> list[Row]:
         """A row for each workload and space: its size, valid share and distribution of times."""
@@ -43,6 +60,9 @@ class Comparison(list[Row]):
     def threshold(self) -> float:
         return self._experiment.threshold
 
+    def _for_paper(self) -> tuple[list[str], list[list[str]], int]:
+        return *_main_columns(*arms_table(self, self.threshold)), 2
+
 
 def arms_table(rows: Sequence[Row], threshold: float) -> Table:
     within = f"Within {threshold - 1:.0%}"
@@ -53,6 +73,7 @@ def arms_table(rows: Sequence[Row], threshold: float) -> Table:
                 "Arm": row["arm"],
                 **_prior_data(rows, row, "this one too" if row["seen"] else "not this one"),
                 "Best, µs": spanned(row, "best_seconds", "best", ",.1f", 1e6),
+                "Regret": spanned(row, "regret"),
                 **({"Score": spanned(row, "score")} if _any(rows, "score") else {}),
                 "p": show(row["p_value"], ".2g"),
                 within: show(row["reached"], ".0%"),
@@ -78,6 +99,7 @@ def summary_table(rows: Sequence[Row]) -> Table:
             {
                 "Arm": row["arm"],
                 **_prior_data(rows, row, f"{row['seen']} of these"),
+                "Regret": spanned(row, "regret"),
                 "End ÷ first arm": spanned(row, "ratio"),
                 "p, paired": show(row["p_value"], ".2g"),
                 "Curve ÷ first arm": spanned(row, "curve_ratio"),

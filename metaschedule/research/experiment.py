@@ -15,16 +15,26 @@ import numpy as np
 
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.research import estimates
+from metaschedule.research.arm_runs import (
+    ArmRuns,
+    against_both_axes,
+    arm_runs,
+    common_seeds,
+    scaled,
+    usual_reference,
+)
 from metaschedule.research.estimates import expected_random, geometric_interval, interval, p_values
 from metaschedule.research.runs import PHASES, Run
 
 _AXES = ("strategy", "cost_model", "space")
 _QUANTILES = {"p10": 0.1, "median": 0.5, "p90": 0.9}
-_TIME_STEPS = 200
 
 
 class Curve(NamedTuple):
-    """The best time so far against "trials" or "seconds": its geometric mean and 95% interval."""
+    """The best time so far against "trials" or "seconds": its geometric mean and 95% interval.
+
+    `identity` is what the arm runs, whatever else is compared. `optimum` is the best time known.
+    """
 
     workload: str
     arm: str
@@ -33,6 +43,8 @@ class Curve(NamedTuple):
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    identity: str = ""
+    optimum: float | None = None
 
 
 class Sample(NamedTuple):
@@ -50,20 +62,6 @@ class Sample(NamedTuple):
     failed: int
 
 
-class _Arm(NamedTuple):
-    """The runs of an arm on a workload. The matrices have a row for each seed.
-
-    `best` is the best time so far, and `logs` its logarithm. There, a run that has no time yet
-    counts as the workload's slowest trial, so that it loses without making a mean infinite.
-    """
-
-    name: str
-    runs: list[Run]
-    best: np.ndarray
-    logs: np.ndarray
-    elapsed: np.ndarray
-
-
 @dataclass(frozen=True)
 class Experiment:
     """Runs by any key, and the times of each replayed workload's candidates (None: no time)."""
@@ -77,22 +75,50 @@ class Experiment:
     def curves(self) -> list[Curve]:
         found = []
         for workload, arms in self._workloads.items():
-            for name, _, best, _, elapsed in arms:
-                trials = np.arange(1, best.shape[1] + 1)
-                found.append(Curve(workload, name, "trials", trials, *geometric_interval(best)))
-                clock = np.linspace(0, elapsed.max(), _TIME_STEPS + 1)[1:]
-                done = np.array([np.searchsorted(row, clock, "right") for row in elapsed])
-                then = np.where(done > 0, np.take_along_axis(best, done - 1, 1), np.inf)
-                found.append(Curve(workload, name, "seconds", clock, *geometric_interval(then)))
+            optimum = self._optimum(workload)
+            for arm in arms:
+                for axis, x, times in against_both_axes([arm]):
+                    found.append(_curve(workload, arm, axis, x, times[0], optimum))
         return found
+
+    def regret_curves(self) -> list[Curve]:
+        """For each arm that has run on all workloads: its times over their optima, as one curve."""
+        found = []
+        for arms in self._everywhere():
+            optima = np.array([self._optimum(each) for each in self._workloads])
+            for axis, x, times in against_both_axes(arms):
+                by_seed = np.exp(np.log(np.maximum(times / optima[:, None, None], 1)).mean(0))
+                found.append(_curve("", arms[0], axis, x, by_seed, 1.0))
+        return found
+
+    def _everywhere(self) -> list[list[ArmRuns]]:
+        """The arms that have some seed on every workload."""
+        by_name: dict[str, list[ArmRuns]] = {}
+        for arm in itertools.chain(*self._workloads.values()):
+            by_name.setdefault(arm.name, []).append(arm)
+        count = len(self._workloads)
+        return [own for own in by_name.values() if len(own) == count and common_seeds(own)]
+
+    def _optimum(self, workload: str) -> float:
+        """The least time in a replayed table, or else of any run."""
+        recorded = [each for each in self.replayed.get(workload, ()) if each is not None]
+        finals = [arm.best[:, -1].min() for arm in self._workloads[workload]]
+        return max(float(min(recorded or finals)), 1e-12)
+
+    def _regret(self, arms: dict[str, ArmRuns]) -> dict[str, Any]:
+        """The final time over the optimum, for one arm by workload. Each seed is one sample."""
+        seeds = common_seeds(list(arms.values()))
+        finals = {workload: arm.of_seeds(arm.logs, seeds)[:, -1] for workload, arm in arms.items()}
+        logs = [each - np.log(self._optimum(workload)) for workload, each in finals.items()]
+        band = _above(1.0, np.exp(interval(np.mean(logs, 0)))) if seeds else [None] * 3
+        return dict(zip(("regret", "regret_low", "regret_high"), band))
 
     def summary(self) -> list[dict[str, Any]]:
         """A row for each workload and arm."""
         rows = []
         for workload, arms in self._workloads.items():
             finals = [arm.best[:, -1] for arm in arms]
-            recorded = [each for each in self.replayed.get(workload, ()) if each is not None]
-            goal = self.threshold * min(recorded or np.concatenate(finals))
+            goal = self.threshold * self._optimum(workload)
             tests = [None, *p_values(finals[0], finals[1:])]
             pairs = _paired([[(arms[0], arm)] for arm in arms], 0)
             for arm, p_value, paired in zip(arms, tests, pairs):
@@ -105,6 +131,7 @@ class Experiment:
                     "best_seconds": best,
                     "best_low": low,
                     "best_high": high,
+                    **self._regret({workload: arm}),
                     "p_value": p_value,
                     "ratio_p_value": paired.pop("p_value"),
                     **paired,
@@ -144,14 +171,17 @@ class Experiment:
         ranks = rankdata(complete, axis=1).mean(0) if complete else [None] * len(names)
         rows = []
         for place, paired in enumerate(_paired(shared, names.index(base))):
-            own = [arms[names[place]] for arms in grid if names[place] in arms]
+            pairs = zip(self._workloads, grid)
+            by_workload = {key: arms[names[place]] for key, arms in pairs if names[place] in arms}
+            own, numbers = list(by_workload.values()), self._regret(by_workload) | paired
             run, versus = own[0].runs[0], place in others
             rows.append(
                 {"arm": names[place], **{axis: getattr(run, axis) for axis in _AXES}}
                 | {"baseline": base, "workloads": len(shared[place])}
-                | {"seeds": len(_common_seeds(shared[place])), "pretrained_on": run.pretrained_on}
+                | {"seeds": len(common_seeds(sum(shared[place], ())))}
+                | {"pretrained_on": run.pretrained_on}
                 | {"seen": sum(arm.runs[0].seen for arm in own)}
-                | {name: _finite(value) for name, value in paired.items()}
+                | {name: _finite(value) for name, value in numbers.items()}
                 | {
                     "mean_rank": _finite(ranks[place]),
                     "wins": int((leads[place] < 0).sum()) if versus else None,
@@ -176,15 +206,14 @@ class Experiment:
         found = []
         for workload, arms in self._workloads.items():
             everyone = [run for arm in arms for run in arm.runs]
-            usual, recorded = _usual(everyone), self.replayed.get(workload)
-            finals = np.concatenate([arm.best[:, -1] for arm in arms])
-            best = max(min(filter(None, recorded or ()), default=float(finals.min())), 1e-12)
+            usual, recorded = usual_reference(everyone), self.replayed.get(workload)
+            best = self._optimum(workload)
             for space in dict.fromkeys(run.space for run in everyone):
                 runs = [run for run in everyone if run.space == space and seed in (None, run.seed)]
                 random = [run for run in runs if run.strategy == "random"]
                 sampled, runs = ("random samples", random) if random else ("search trials", runs)
-                times = np.concatenate([_scaled(run.seconds, run, usual) for run in runs])
-                bounds = np.concatenate([_scaled(run.bounds, run, usual) for run in runs])
+                times = np.concatenate([scaled(run.seconds, run, usual) for run in runs])
+                bounds = np.concatenate([scaled(run.bounds, run, usual) for run in runs])
                 failed = sum(run.failed for run in runs)
                 if recorded:
                     times = np.array(recorded, float)
@@ -218,7 +247,7 @@ class Experiment:
         return facts.get((workload, space), {})
 
     @functools.cached_property
-    def _workloads(self) -> dict[str, list[_Arm]]:
+    def _workloads(self) -> dict[str, list[ArmRuns]]:
         runs = list(self.runs.values())
         seen: dict[tuple[str, str, str], set[str]] = {}
         for run, axis in itertools.product(runs, _AXES):
@@ -233,54 +262,29 @@ class Experiment:
             offset = f" (seeds + {run.seed_offset})" if run.seed_offset and not run.arm else ""
             arm = "/".join(parts or [run.strategy]) + offset + run.mark
             grouped.setdefault(run.workload, {}).setdefault(arm, []).append(run)
-        return {workload: _arms(arms) for workload, arms in grouped.items()}
+        return {workload: arm_runs(arms) for workload, arms in grouped.items()}
 
 
-def _usual(runs: Sequence[Run]) -> float:
-    """The reference time of the machine at its usual speed. All times are scaled to that."""
-    return statistics.median([t for run in runs for t in run.references if t] or [1.0])
-
-
-def _scaled(times: Sequence[float | None], run: Run, usual: float) -> np.ndarray:
-    scales = np.array([usual / (reference or usual) for reference in run.references])
-    return np.array([math.inf if each is None else each for each in times]) * scales  # type: ignore[no-any-return]
-
-
-def _arms(grouped: dict[str, list[Run]]) -> list[_Arm]:
-    """A run that ended early keeps its best and its clock for the remaining trials."""
-    everyone = [run for runs in grouped.values() for run in runs]
-    usual, length = _usual(everyone), max(1, *(len(run.seconds) for run in everyone))
-    seen = np.concatenate([_scaled(t, r, usual) for r in everyone for t in (r.seconds, r.bounds)])
-    slowest = seen[np.isfinite(seen)].max(initial=0.0) or math.nan
-    arms = []
-    for name, runs in grouped.items():
-        costs, elapsed = np.full((len(runs), length), np.inf), np.zeros((len(runs), length))
-        for row, run in enumerate(runs):
-            costs[row, : len(run.seconds)] = _scaled(run.seconds, run, usual)
-            if run.winner is not None:  # a single measurement that seems faster still was lucky
-                own = costs[row, run.winner]
-                costs[row] = np.maximum(costs[row], own)
-                if run.playoff and own:  # the whole curve moves with its end
-                    seconds, reference = run.playoff
-                    costs[row] *= max(seconds, 1e-12) * usual / (reference or usual) / own
-            elapsed[row, : len(run.elapsed)] = run.elapsed
-        best = np.minimum.accumulate(costs, 1)
-        logs = np.log(np.maximum(np.where(np.isinf(best), slowest, best), 1e-12))
-        arms.append(_Arm(name, runs, best, logs, np.maximum.accumulate(elapsed, 1)))
-    return arms
-
-
-def _lead(baseline: _Arm, arm: _Arm) -> float:
+def _lead(baseline: ArmRuns, arm: ArmRuns) -> float:
     """The log of the ratio of their final times. Rounded, so that arms with one winner tie."""
     return round(float(arm.logs[:, -1].mean() - baseline.logs[:, -1].mean()), 9)
 
 
-def _common_seeds(pairs: Sequence[tuple[_Arm, _Arm]]) -> list[int]:
-    seeds = [{run.seed for run in arm.runs} for pair in pairs for arm in pair]
-    return sorted(set.intersection(*seeds)) if seeds else []
+def _above(optimum: float, band: Any) -> list[Any]:
+    """No run can beat the optimum, so no interval reaches below it."""
+    return [np.maximum(each, optimum) for each in band]
 
 
-def _paired(shared: Sequence[Sequence[tuple[_Arm, _Arm]]], base: int) -> list[dict[str, Any]]:
+def _curve(
+    workload: str, arm: ArmRuns, axis: str, x: np.ndarray, by_seed: np.ndarray, optimum: float
+) -> Curve:
+    run, (mean, low, high) = arm.runs[0], _above(optimum, geometric_interval(by_seed))
+    plugins = run.arm or "/".join(getattr(run, each) for each in _AXES)
+    identity = f"{plugins}+{run.seed_offset}{run.mark}"
+    return Curve(workload, arm.name, axis, x, mean, low, high, identity, optimum)
+
+
+def _paired(shared: Sequence[Sequence[tuple[ArmRuns, ArmRuns]]], base: int) -> list[dict[str, Any]]:
     """Each arm's times over those of arm `base`: at the end, and over the whole curve.
 
     A run is paired with the baseline's of the same workload and seed, for the seeds that both have
@@ -288,12 +292,11 @@ def _paired(shared: Sequence[Sequence[tuple[_Arm, _Arm]]], base: int) -> list[di
     share a seed, or a slow spell of the machine, are never counted as independent.
     """
 
-    def logs(arm: _Arm, seeds: list[int], part: slice) -> np.ndarray:
-        places = {run.seed: place for place, run in enumerate(arm.runs)}
-        return np.asarray(arm.logs[[places[seed] for seed in seeds], part].mean(1))
+    def logs(arm: ArmRuns, seeds: list[int], part: slice) -> np.ndarray:
+        return np.asarray(arm.of_seeds(arm.logs, seeds)[:, part].mean(1))
 
     rows: list[dict[str, Any]] = [{} for _ in shared]
-    seeds = {place: _common_seeds(pairs) for place, pairs in enumerate(shared) if place != base}
+    seeds = {n: common_seeds(sum(pairs, ())) for n, pairs in enumerate(shared) if n != base}
     for prefix, part in (("", slice(-1, None)), ("curve_", slice(None))):
         keys = [f"{prefix}{key}" for key in ("ratio", "ratio_low", "ratio_high", "p_value")]
         for place, row in enumerate(rows):
@@ -309,7 +312,7 @@ def _paired(shared: Sequence[Sequence[tuple[_Arm, _Arm]]], base: int) -> list[di
     return rows
 
 
-def _reaching(arm: _Arm, goal: float) -> dict[str, Any]:
+def _reaching(arm: ArmRuns, goal: float) -> dict[str, Any]:
     """Medians count a seed that never got there as infinitely late."""
     there = (arm.best <= goal) & np.isfinite(arm.best)
     trials = np.where(there, np.arange(1, there.shape[1] + 1), np.inf)

@@ -2,45 +2,79 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from metaschedule.research import line_styles
 from metaschedule.research.experiment import Curve, Sample
 from metaschedule.research.score_table import CEILING
 
 _LEGEND_ENTRIES = 20
-_WIDE = 4  # curves that span this factor get a logarithmic axis
+_WIDE = 4  # an axis that spans this factor has its ticks at powers
+_REGRET = "time ÷ the optimum"
 _AXES = {"trials": "trials", "seconds": "wall time, s"}
 
 
+def regret(found: Sequence[Curve]) -> Any:
+    """The regret across workloads against trials and against time, with the optimum drawn."""
+    figure, panels = _panels(["", ""], "", _REGRET)
+    for panel, label in zip(panels, _AXES.values()):
+        panel.set_xlabel(label, fontsize=9)
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
+    by_axis = [[each for each in found if each.axis == axis] for axis in _AXES]
+    return _progress(figure, panels, by_axis, start=10)
+
+
 def curves(found: Sequence[Curve], axis: str) -> Any:
-    """The best time so far: a panel for each workload, and a line and a band for each arm."""
+    """The best time so far, over the optimum if that is known: a panel for each workload."""
     found = [each for each in found if each.axis == axis]
     workloads = list(dict.fromkeys(each.workload for each in found))
-    arms = list(dict.fromkeys(each.arm for each in found))
-    figure, panels = _panels(workloads, _AXES[axis], "best so far, µs")
-    lines = {}
-    for curve in found:
-        panel, style = panels[workloads.index(curve.workload)], _style(arms.index(curve.arm))
-        (lines[curve.arm],) = panel.step(curve.x, curve.mean * 1e6, where="post", **style)
-        band = curve.low * 1e6, curve.high * 1e6
-        panel.fill_between(curve.x, *band, step="post", color=style["color"], alpha=0.15, lw=0)
-    for workload, panel in zip(workloads, panels):
-        own = [
-            each.mean[np.isfinite(each.mean)] * 1e6 for each in found if each.workload == workload
-        ]
-        if own := [each for each in own if len(each)]:
-            # The first few trials are slow enough to flatten all that follows.
-            low, high = min(each[-1] for each in own), max(each[len(each) // 20] for each in own)
-            if high > _WIDE * low > 0:
-                panel.set_yscale("log", base=2)
-                panel.yaxis.set_major_formatter("{x:g}")
-                panel.set_ylim(low / 1.2, high * 1.2)
-            else:
-                panel.set_ylim(max(low - 0.15 * (high - low), 0) * 0.97, high * 1.08 or 1)
+    unit = _REGRET if found[0].optimum else "best so far, µs"
+    figure, panels = _panels(workloads, _AXES[axis], unit)
+    by_workload = [[each for each in found if each.workload == name] for name in workloads]
+    for panel in panels[1:] if axis == "trials" else ():
+        panel.sharex(panels[0])
+    return _progress(figure, panels, by_workload, start=20)
+
+
+def _progress(figure: Any, panels: list[Any], groups: list[list[Curve]], start: int) -> Any:
+    """A line and a band for each curve, on logarithmic axes. Panels of regrets share theirs.
+
+    The first few trials are slow enough to flatten all that follows, so the axis leaves out what
+    comes before one part in `start` of a curve.
+    """
+    from matplotlib import ticker
+
+    everyone = list(itertools.chain(*groups))
+    relative = bool(everyone[0].optimum)
+    styles = line_styles.of_arms({each.arm: each.identity or each.arm for each in everyone})
+    lines, spans = {}, []
+    for panel, own in zip(panels, groups):
+        spans.append([1.0] * relative)
+        for curve in own:
+            scale, style = 1 / (curve.optimum or 1e-6), styles[curve.arm]
+            mean, band = curve.mean * scale, (curve.low * scale, curve.high * scale)
+            lines[curve.arm] = _steps(panel, curve.x, mean, style)
+            panel.fill_between(curve.x, *band, step="post", color=style["color"], alpha=0.15, lw=0)
+            shown = mean[np.isfinite(mean) & (mean > 0)]
+            spans[-1] += [shown[len(shown) // start], shown[-1]] if len(shown) else []
+        if relative:
+            lines["optimum"] = panel.axhline(1, color="black", linewidth=0.7)
+    for panel, span in zip(
+        panels, [list(itertools.chain(*spans))] * len(spans) if relative else spans
+    ):
+        low, high = min(span, default=1.0), max(span, default=1.0)
+        margin = max((high / low) ** 0.04, 1.005)
+        panel.set_ylim(low / margin, high * margin**2)
+        panel.set_yscale("log", base=2)
+        panel.yaxis.set_major_formatter("{x:g}")
+        if high < _WIDE * low:
+            panel.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     _legend(figure, lines)
     return figure
 
@@ -50,13 +84,15 @@ def distributions(samples: Sequence[Sample]) -> Any:
     workloads = list(dict.fromkeys(each.workload for each in samples))
     spaces = list(dict.fromkeys(each.space for each in samples))
     figure, panels = _panels(workloads, "time ÷ the best known", "share that is as fast")
-    lines = {}
+    lines, styles = {}, line_styles.of_names(spaces)
+    for panel in panels[1:]:
+        panel.sharex(panels[0])
     for sample in samples:
-        panel, style = panels[workloads.index(sample.workload)], _style(spaces.index(sample.space))
+        panel, style = panels[workloads.index(sample.workload)], styles[sample.space]
         count = len(sample.times) + len(sample.bounds) + sample.failed
         shares = np.arange(1, len(sample.times) + 1) / max(count, 1)
         times = np.maximum(np.sort(sample.times), 1e-3)
-        (lines[sample.space],) = panel.step(times, shares, where="post", **style)
+        lines[sample.space] = _steps(panel, times, shares, style)
         panel.set_ylim(0, 1.02)
         if len(times):
             panel.set_xscale("log", base=2)
@@ -89,10 +125,10 @@ def reliability(tables: Mapping[str, Any]) -> Any:
     """For each model, how often its favourite of a pair won, against the chance that it claimed."""
     figure, (panel,) = _panels(["Calibration"], "claimed chance of being faster", "share that was")
     panel.plot([0.5, 1], [0.5, 1], color="grey", lw=0.8)
-    lines = {}
-    for number, (name, table) in enumerate(tables.items()):
+    lines, styles = {}, line_styles.of_names(tables)
+    for name, table in tables.items():
         weight, claimed, won = np.array(table, float)[:, np.array(table[0]) > 0]
-        (lines[name],) = panel.plot(claimed / weight, won / weight, marker=".", **_style(number))
+        (lines[name],) = panel.plot(claimed / weight, won / weight, **styles[name])
     _legend(figure, lines)
     return figure
 
@@ -101,15 +137,15 @@ def learning_curves(rows: Sequence[Mapping[str, Any]], against: str, label: str)
     """Three metrics of the rows of `score`, against their field `against`."""
     titles = {"top1": "Top-1", "top5": "Top-5", "pairwise": "Pairwise accuracy"}
     figure, panels = _panels(list(titles.values()), label, "")
-    lines = {}
-    for number, name in enumerate(dict.fromkeys(row["model"] for row in rows)):
+    lines, styles = {}, line_styles.of_names(row["model"] for row in rows)
+    for name, style in styles.items():
         own = sorted((row for row in rows if row["model"] == name), key=lambda r: r[against] or 0)
         for key, panel in zip(titles, panels):
             if name == CEILING:
                 lines[name] = panel.axhline(own[0][key], color="grey", linestyle=":")
             else:
                 x, y = [row[against] for row in own], [row[key] for row in own]
-                (lines[name],) = panel.plot(x, y, marker="o", markersize=4, **_style(number))
+                (lines[name],) = panel.plot(x, y, **style)
     if against == "train_records":
         ticks = sorted({row[against] for row in rows if row[against]})
         for panel in panels:
@@ -156,16 +192,19 @@ def _panels(titles: Sequence[str], x: str, y: str) -> tuple[Any, list[Any]]:
     return figure, panels
 
 
-def _style(number: int) -> dict[str, Any]:
-    return {"color": f"C{number % 10}", "linestyle": ("-", "--", "-.")[number // 10 % 3]}
+def _steps(panel: Any, x: np.ndarray, y: np.ndarray, style: Mapping[str, Any]) -> Any:
+    """A line with a few markers, at equal distances on the page."""
+    spacing = 0.15 if np.isfinite(y).sum() > 1 else None
+    return panel.step(x, y, where="post", markevery=spacing, **style)[0]
 
 
 def _legend(figure: Any, lines: Mapping[str, Any]) -> None:
     shown = list(lines.items())[:_LEGEND_ENTRIES]
     labels = [f" {_plain(name, 60)}" for name, _ in shown]  # a leading _ would hide an entry
-    columns = max(int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, labels)))), 1)
+    columns = max(int(figure.get_figwidth() / (0.8 + 0.07 * max(map(len, labels)))), 1)
     figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(shown) // columns))
     options = {"loc": "outside lower center", "ncols": columns, "frameon": False, "fontsize": 9}
+    options["handlelength"] = 3.2  # long enough to show the dashes
     figure.legend([line for _, line in shown], labels, **options)
 
 

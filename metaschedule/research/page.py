@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from metaschedule.core.errors import ArgumentError
+from metaschedule.research.table_files import Rows
 
 _DPI = 144
 
@@ -49,11 +50,14 @@ class Page:
 
     def figure(self, name: str, figure: Any) -> None:
         """Show a Matplotlib figure, and keep it as PNG and PDF. `name` is never a user's text."""
+        import matplotlib
+
         count = sum(file.startswith(name) for file in self._files) // 2
         stem = f"{name}-{count + 1}" if count else name
         for kind in ("png", "pdf"):
             buffer = io.BytesIO()
-            with warnings.catch_warnings():
+            # Journals refuse PDFs with Type 3 fonts, which are Matplotlib's default.
+            with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
                 warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
                 figure.savefig(buffer, format=kind, dpi=_DPI)
             self._files[f"{stem}.{kind}"] = buffer.getvalue()
@@ -61,6 +65,11 @@ class Page:
         data = base64.b64encode(self._files[f"{stem}.png"]).decode()
         alt, width = name.replace("-", " "), round(figure.get_figwidth() * 96)
         self._parts.append(("figure", {"alt": alt, "width": width, "data": data}))
+
+    def attach(self, name: str, rows: Rows) -> None:
+        """Keep a table as CSV and LaTeX beside the page."""
+        for kind, text in (("csv", rows.to_csv()), ("tex", rows.to_latex())):
+            self._files[f"{name}.{kind}"] = text.encode(errors="replace")
 
     def write(self, folder: Path) -> Path:
         import jinja2

@@ -47,7 +47,8 @@ def repeat(
     out = Path(changes.get("out", path))
     restore = functools.cache(lambda text: sources.restore(json.loads(text), path))
     for call in current:
-        _study(call, changes, lambda each: restore(json.dumps(each))).run(Folder(out), progress)
+        study = _study(call, changes, lambda each: restore(json.dumps(each)))
+        study.run(Folder(out), progress, changes.get("jobs", 1))
     return Comparison.load(out)
 
 

@@ -15,7 +15,13 @@ from metaschedule.database import benchmark_log
 from metaschedule.database.database import Database
 from metaschedule.research import figures, report_records, report_scores, score_table
 from metaschedule.research.calls import load
-from metaschedule.research.comparison import arms_table, spaces_table, summary_table
+from metaschedule.research.comparison import (
+    Comparison,
+    arms_table,
+    spaces_table,
+    spanned,
+    summary_table,
+)
 from metaschedule.research.experiment import Experiment
 from metaschedule.research.folder import INDEX
 from metaschedule.research.page import Page
@@ -72,7 +78,6 @@ def _checked(path: Path, section: Any, page: Page, data: Any) -> None:
 
 
 def _comparison(page: Page, experiment: Experiment, records: Callable[..., None]) -> None:
-    page.heading("Comparison")
     if experiment.database is None:
         _arms(page, experiment)
         return
@@ -102,17 +107,22 @@ def _mixed(experiment: Experiment, database: Database) -> list[str]:
 
 
 def _arms(page: Page, experiment: Experiment) -> None:
-    rows = experiment.summary()
-    workloads = list(dict.fromkeys(row["workload"] for row in rows))
-    if len(rows) > len(workloads) > 1:
-        page.heading(f"Across the {len(workloads)} workloads", 3)
-        page.text(
-            "Each run's best time is divided by that of the first arm with the same workload and "
-            "seed: at the end, and over the whole curve. Below 1 is faster. Intervals and the "
-            "paired tests have seeds as their unit, so they speak of these workloads. The last "
-            "test has workloads as its unit. Tests are corrected for the number of arms."
-        )
-        page.table(*summary_table(experiment.across()))
+    rows = Comparison(experiment)
+    summary, workloads = rows.summary(), list(dict.fromkeys(row["workload"] for row in rows))
+    page.text(_answer(summary, experiment))
+    if curves := experiment.regret_curves():
+        page.figure("regret", figures.regret(curves))
+    page.table(*summary_table(summary))
+    page.text(
+        "Regret is the final time over the optimum of a replayed space, or over the best of any "
+        "run. Each run's best time is also divided by that of the first arm with the same workload "
+        "and seed: at the end, and over the whole curve. Below 1 is faster. The 95% intervals and "
+        "the paired tests have seeds as their unit, so they speak of these workloads. The last "
+        "test has workloads as its unit. Tests are corrected for the number of arms."
+    )
+    page.attach("summary", summary)
+    page.attach("rows", rows)
+    page.heading("Each workload")
     header, lines = arms_table(rows, experiment.threshold)
     page.text(
         "Times are geometric means over seeds, with 95% intervals. p tests an arm against the "
@@ -134,6 +144,29 @@ def _arms(page: Page, experiment: Experiment) -> None:
         unit = "seconds for one seed, over all workloads"
         page.figure("time-spent", figures.bars("Where the time went", list(arms), parts, unit))
         _spaces(page, experiment, workloads)
+
+
+def _answer(summary: Sequence[dict[str, Any]], experiment: Experiment) -> str:
+    """Which arm leads, and whether its lead over the first arm is more than chance."""
+    count = len({run.workload for run in experiment.runs.values()})
+    ranked = [row for row in summary if row["workloads"] == count and row["regret"] is not None]
+    if not ranked:
+        return "No arm has a time on every workload yet."
+    leader = min(ranked, key=lambda row: row["regret"])
+    where = f"across the {count} workloads" if count > 1 else "on this workload"
+    text = f"{leader['arm']} has the least regret {where}: {spanned(leader, 'regret')}."
+    rivals = [row for row in ranked if row is not leader]
+    if not rivals:
+        return text
+    second = min(rivals, key=lambda row: row["regret"])["arm"]
+    (versus,) = (row for row in experiment.across(leader["arm"]) if row["arm"] == second)
+    if versus["p_value"] is None:
+        return f"{text} It takes more seeds to test its lead over {second}."
+    verdict = "more than chance" if versus["p_value"] < 0.05 else "within chance"
+    return (
+        f"{text} The next, {second}, takes {spanned(versus, 'ratio')} times its time, which is "
+        f"{verdict} (p = {versus['p_value']:.2g})."
+    )
 
 
 def _spaces(page: Page, experiment: Experiment, workloads: list[str]) -> None:

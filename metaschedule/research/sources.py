@@ -5,7 +5,7 @@ Each plug-in or workload is stored as a little JSON object, with paths below the
     {"name": "source/3f2a/0/mine.py:Climber:brood=4", "code": [...]}    a name, with its files
     {"pickle": "source/3f2a/object.pickle", "code": [...]}              an object, with its source
     {"workload": {...}}                                                 a tensor program
-    {"table": "source/3f2a/0/cache.json.gz"}                            a space to replay
+    {"table": "source/3f2a/0/cache.json.gz", "blind": false}            a space to replay
     {"lost": "why"}                                                     what cannot be kept
 """
 
@@ -42,7 +42,7 @@ def keep(value: Any, folder: Path) -> dict[str, Any]:
     identity = Identity(value)
     copies = _Copies(folder, Path(SOURCE, identity.key[:16]))
     if isinstance(value, ReplaySpace):
-        return {"table": _keep_table(value, copies)}
+        return {"table": _keep_table(value, copies), "blind": value._blind}
     code = copies.of_code(identity)
     if isinstance(value, str):
         return {"name": plugins.relocated(value, copies.of_named), **code}
@@ -67,7 +67,7 @@ def restore(kept: Mapping[str, Any], folder: Path) -> Any:
         case {"workload": data}:
             return rows.parse_workload(json.dumps(data))
         case {"table": str(name)}:
-            return ReplaySpace(below(name) or name)
+            return ReplaySpace(below(name) or name, kept.get("blind", False))
         case {"name": str(name)}:
             return plugins.relocated(name, below)
         case {"pickle": str(), "python": python} if python != _PYTHON:
@@ -96,7 +96,7 @@ def code_of(kept: Mapping[str, Any]) -> list[str]:
 
 def _keep_table(space: ReplaySpace, copies: _Copies) -> str:
     if isinstance(space._source, str):
-        return space._source  # it ships with the package
+        return space._source  # every installation knows that name
     if space._source and (copy := copies.of_named(str(space._source))):
         return copy.as_posix()
     path = copies.place("table.jsonl.gz")

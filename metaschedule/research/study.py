@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import importlib.metadata
 import itertools
-import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,23 +18,22 @@ from metaschedule.core.checks import whole
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.identity import Identity
-from metaschedule.core.record import Record, best_of
+from metaschedule.core.record import Record
 from metaschedule.core.runtime import as_runtime
 from metaschedule.core.space import Space
 from metaschedule.core.tunable import Tunable
 from metaschedule.database.database import Database
+from metaschedule.measurement.cluster import DaskRunner
 from metaschedule.measurement.trials import check_not_all_failed, load_runner, measured_on
 from metaschedule.problems.replay import ReplaySpace
-from metaschedule.research import calls, sources
+from metaschedule.research import calls, searches, sources
 from metaschedule.research.arms import KINDS, Arm, other_labels
 from metaschedule.research.calls import Call, StoredArm, Subject
 from metaschedule.research.experiment import Experiment
 from metaschedule.research.folder import DATABASE, Folder
-from metaschedule.research.runs import PHASES, Run
+from metaschedule.research.runs import Run
 from metaschedule.research.winners import time_winners
 from metaschedule.tuning.interfaces import Task
-from metaschedule.tuning.loop import Budget
-from metaschedule.tuning.resuming import Label
 from metaschedule.tuning.tuner import Tuner
 
 _LIBRARIES = ("llvmlite", "scikit-learn", "scipy", "xgboost-cpu")
@@ -138,7 +136,10 @@ class Study:
             tuner = dataclasses.replace(tuner, batch_size=self._batch_size)
             yield _Case(subject, arm, workload, target, tuner)
 
-    def run(self, folder: Folder, progress: Callable[[int, int], object] | None) -> Experiment:
+    def run(
+        self, folder: Folder, progress: Callable[[int, int], object] | None, jobs: int | None = 1
+    ) -> Experiment:
+        jobs = host.usable_cores() if jobs in (None, -1) else whole("jobs", jobs)
         self._folder, self._database = folder, None
         self._records: dict[str, list[Record]] = {}
         folder.create()
@@ -154,16 +155,10 @@ class Study:
                 if hasattr(self, "_live"):
                     self._database = stack.enter_context(Database(folder.path / DATABASE))
             self._keep_tables()
-            done, total = itertools.count(1), len(self._cases) * len(self._arms) * len(self._seeds)
-            # Every arm runs once before any runs twice, and in another order each time.
-            for turn, seed in enumerate(self._seeds):
-                for place, cases in enumerate(self._cases):
-                    first = (turn + place) % len(cases)
-                    for case in (*cases[first:], *cases[:first]):
-                        self._run(case, seed)
-                        if progress is not None:
-                            progress(next(done), total)
-                    self._finish_block(cases, seed)
+            total = len(self._cases) * len(self._arms) * len(self._seeds)
+            for done, _ in enumerate(itertools.chain(self._replays(jobs), self._live_runs()), 1):
+                if progress is not None:
+                    progress(done, total)
             self._survey()
         return calls.assemble([call], folder)
 
@@ -202,19 +197,52 @@ class Study:
                     facts["bounds"] = [bound / drift for bound, drift in slow if bound]
                 self._folder.write(file, facts)
 
-    def _run(self, case: _Case, seed: int) -> None:
-        """Make or resume a run, unless it has finished."""
-        file = case.arm.run_file(case.subject, seed, self._trials)
-        if self._folder.run(file) is not None:
-            return
-        if isinstance(case.tuner.space, ReplaySpace):
-            self._make(case, seed, file, None, file)
-            return
+    def _replays(self, jobs: int) -> Iterator[str]:
+        """Make those that have not finished. Gives the file of each run when it is there."""
+        missing: dict[str, tuple[_Case, int]] = {}
+        replayed = [own for own in self._cases if isinstance(own[0].tuner.space, ReplaySpace)]
+        for cases in replayed:
+            for seed, case in itertools.product(self._seeds, cases):
+                file = case.arm.run_file(case.subject, seed, self._trials)
+                if file in missing or self._folder.run(file) is not None:
+                    yield file
+                else:
+                    missing[file] = case, seed
+        wanted = [
+            searches.Replay(file, case.tuner, seed + case.arm.seed_offset, self._trials)
+            for file, (case, seed) in missing.items()
+        ]
+        runner = self._given["runner"]
+        cluster = runner._cluster if isinstance(runner, DaskRunner) else None
+        for file, fields in zip(missing, searches.replay(wanted, jobs, cluster), strict=True):
+            self._add(file, *missing[file], fields)
+            yield file
+
+    def _live_runs(self) -> Iterator[str]:
+        """Every arm runs once before any runs twice, and in another order each time."""
+        live = [own for own in self._cases if not isinstance(own[0].tuner.space, ReplaySpace)]
+        for (turn, seed), (place, cases) in itertools.product(
+            enumerate(self._seeds), enumerate(live)
+        ):
+            first = (turn + place) % len(cases)
+            for case in (*cases[first:], *cases[:first]):
+                file = case.arm.run_file(case.subject, seed, self._trials)
+                if self._folder.run(file) is None:
+                    self._measure(file, case, seed)
+                yield file
+            self._finish_block(cases, seed)
+
+    def _measure(self, file: str, case: _Case, seed: int) -> None:
+        """Make or resume a live run, unless another process finishes it first."""
         with self._folder.claimed(case.arm.run_file(case.subject, seed, "any")):
             if self._folder.run(file) is None:
-                name = self._name_in_database(case, seed)
                 _forget(case.tuner.runner)
-                self._make(case, seed, file, self._database, name)
+                task, name = Task(case.workload, case.target), self._name_in_database(case, seed)
+                own_seed = seed + case.arm.seed_offset
+                self._records[file], fields = searches.search(
+                    case.tuner, task, own_seed, self._trials, self._database, name
+                )
+                self._add(file, case, seed, fields)
 
     def _name_in_database(self, case: _Case, seed: int) -> str:
         """A live run is extended or cut to another budget only if it did not plan by its own."""
@@ -224,32 +252,16 @@ class Study:
         key = digest(case.arm.run_file(case.subject, seed, self._trials))
         return f"{key[:12]}/seed={seed + case.arm.seed_offset}"
 
-    def _make(self, case: _Case, seed: int, file: str, store: Database | None, name: str) -> None:
-        model = plugins.new_plugin("cost model", case.tuner.cost_model)
-        known = set(getattr(model, "trained_on", ()))
-        tuner = dataclasses.replace(case.tuner, cost_model=model)
-        task, budget = (
-            Task(case.workload, case.target),
-            Budget(self._trials, None, time.perf_counter()),
-        )
-        label = Label(name, digest(name))
-        result = tuner.run([task], seed + case.arm.seed_offset, budget, store, label, alone=False)
-        records = self._records[file] = result.records[: self._trials]
+    def _add(self, file: str, case: _Case, seed: int, fields: searches.Fields) -> None:
         own: dict[str, Any] = {"arm": case.arm.name, "seed_offset": case.arm.seed_offset}
-        own |= {"pretrained_on": len(known), "seen": case.workload.key in known}
-        own |= {"options": result.options, "planned": result._planned}
-        own |= {"records": name if store else "", **case.arm.names}
-        own |= _columns(records, isinstance(tuner.space, ReplaySpace))
-        self._folder.add_run(
-            file, Run(case.subject.labels[0], seed=seed, budget=self._trials, **own)
-        )
+        own |= fields | case.arm.names
+        run = Run(case.subject.labels[0], seed=seed, budget=self._trials, **own)
+        self._folder.add_run(file, run)
 
     def _finish_block(self, cases: Sequence[_Case], seed: int) -> None:
         """Time the winners of one workload and seed side by side, with those of earlier calls."""
         subject, tuner, made = cases[0].subject, cases[0].tuner, self._records
         self._records = {}
-        if isinstance(tuner.space, ReplaySpace):
-            return
         if len(made) == len(cases):  # one arm may be hopeless, but all of them point at a fault
             check_not_all_failed(subject.labels[0], list(itertools.chain(*made.values())))
         if getattr(tuner.runner, "exact", False) or cases[0].workload._timed_by_user:
@@ -287,21 +299,6 @@ def _own_space(given: Any) -> str:
 def _forget(runner: Any) -> None:
     """Our runners time a candidate by how it stands to the best, which must be the run's own."""
     getattr(runner, "_forget", lambda: None)()
-
-
-def _columns(records: Sequence[Record], replay: bool) -> dict[str, Any]:
-    phases = {phase: [each.phases.get(phase, 0.0) for each in records] for phase in PHASES}
-    charged = itertools.accumulate(map(sum, zip(phases["build"], phases["run"])))
-    winner = best_of(records)
-    return {
-        "winner": records.index(winner) if winner and winner.final else None,
-        "decisions": json.loads(json.dumps([each.candidate.decisions for each in records])),
-        "seconds": [each.seconds for each in records],
-        "slower_than": [each.slower_than for each in records],
-        "references": [each.reference for each in records],
-        "elapsed": [each.elapsed + replay * charge for each, charge in zip(records, charged)],
-        "phases": phases,
-    }
 
 
 def _machine() -> list[Any]:

@@ -17,9 +17,9 @@ from metaschedule.core.space import Space
 class CostModel(ABC):
     """Ranks candidates without running them.
 
-    A model may also have `uncertainty(candidates)`, in the units of its scores, `save(path)` and
-    `load(path)`. One that has learned beforehand has `trained_on`: the number of records for each
-    workload's key.
+    A model may also have `uncertainty(candidates)`, in the units of its scores, `save(path)`,
+    `load(path)`, and `for_space(space)`, which is told of each space before its search. One that
+    has learned beforehand has `trained_on`: the number of records for each workload's key.
     """
 
     @abstractmethod

@@ -106,6 +106,8 @@ class Tuner:
             space = plugins.load_plugin("space", self.space, workload, target)
             if space.workload.key != workload.key or space.target.key != target.key:
                 raise ArgumentError(f"the space is not one of {workload.name} on {target}")
+            if hasattr(model, "for_space"):
+                model.for_space(space)
             strategy = make("strategy", self.strategy)
             # A resumed run must not draw again what it drew at its start.
             entropy = [seed, zlib.crc32(workload.key.encode()), len(task.records)]

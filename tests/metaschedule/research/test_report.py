@@ -103,6 +103,7 @@ def test_a_comparison(tmp_path):
     page = Read(ms.report(tmp_path, tmp_path / "out"))
     assert [row[0] for row in page.tables[0][1:]] == list(arms)
     assert set(page.images) == {
+        "regret",
         "best by trials",
         "best by time",
         "time spent",
@@ -114,7 +115,7 @@ def test_a_comparison_across_workloads(tmp_path):
     spaces = {ODD: fakes.grid(5, 5), "b": fakes.grid(6, 4)}
     rows = ms.compare(spaces, ["random", "droplet"], "random", seeds=3, trials=8, out=tmp_path)
     across, *_, spaces = Read(ms.report(tmp_path, tmp_path / "out")).tables
-    assert across[2][0] == "droplet" and across[2][1].startswith(
+    assert across[2][0] == "droplet" and across[2][2].startswith(
         f"{rows.summary()[1]['ratio']:.2f}"
     )
     assert [line[:3:2] for line in spaces[1:]] == [[ODD, "25 candidates"], ["b", "24 candidates"]]
