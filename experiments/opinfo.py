@@ -96,9 +96,8 @@ def report(results, parts, names):
         right = f"{counts['right']:,} ({counts['right'] / max(total, 1):.1%})"
         failed = counts["error"] + counts["crashed"]
         title = part.replace("-reference", ", reference inputs")
-        rows.append(
-            [title, f"{total:,}", right, by_float64, counts["refused"], counts["wrong"], failed]
-        )
+        refused = f"{counts['refused']:,}"
+        rows.append([title, f"{total:,}", right, by_float64, refused, counts["wrong"], failed])
         for (_, name, number), (kind, note) in own:
             if kind in KINDS[2:-1]:
                 print(kind, part, name, number, note[:200])
