@@ -64,6 +64,7 @@ def test_a_part_gives_its_records_to_four_digits(folder):
 @pytest.mark.parametrize("kind", ["replayed", "live"])
 def test_a_comparison_has_the_rows_that_it_had(folder, kind):
     for row, old in zip(ms.Comparison.load(folder / kind), expected(folder, kind), strict=True):
+        assert row["options"] == old.pop("options", {})
         assert {key: row[key] for key in old} == pytest.approx(old)
     if kind == "live":
         assert len(ms.Database(folder / kind / "records.db").records()) == 2 * 2 * 5
