@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from harness.graphs import alternately, session_of, tuned
-from pretrained import MODELS, chosen, PAST, exported, inputs_of, module_of
+from pretrained import MODELS, PAST, chosen, exported, inputs_of, module_of
 
 SECONDS, TOKENS, LENGTHS, ROUNDS = 600, 32, (16, 128), 5
 QUANTIZED = "smollm2-135m"
