@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-EXPORTS = Path.home() / ".cache" / "metaschedule" / "exports"
+EXPORTS = Path.home() / ".cache" / "metaschedule" / "onnx"
 LENGTHS, NEW, PAST = (1, 128), [1, 16, 128], (0, 512)  # what is tuned for
 
 
