@@ -16,7 +16,7 @@ import typer
 from metaschedule.cli import experiment_file, options, output
 from metaschedule.core.errors import ArgumentError
 from metaschedule.problems.replay import ReplaySpace
-from metaschedule.problems.tables import GROUPS, replay_spaces
+from metaschedule.problems.tables import groups, replay_spaces
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison, arms_table, spaces_table, summary_table
 from metaschedule.research.folder import INDEX
@@ -141,7 +141,7 @@ def _replayed(sources: Sequence[str], blind: bool) -> list[ReplaySpace]:
         raise ArgumentError("blind goes with the spaces to replay. Name them with --replay.")
     names = []
     for each in sources:
-        is_group = each.strip().lower() in GROUPS and not Path(each).is_file()
+        is_group = each.strip().lower() in groups() and not Path(each).is_file()
         names += replay_spaces(each) if is_group else [each]
     return [ReplaySpace(each, blind) for each in dict.fromkeys(names)]
 

@@ -10,23 +10,27 @@ from metaschedule.database import datasets, parts, rows
 from metaschedule.problems import hub
 from metaschedule.problems.logs.reading import read_records
 
-# Where each group that ships lies, below the folder of the data.
+# Where each group lies, below the folder of the data. `experiments/large.py` writes the large ones.
 _FOLDERS = {
     "small": ".",
     "large": "large/*",
     "large-choose": "large/choose",
     "large-report": "large/report",
 }
-GROUPS = (*_FOLDERS, "hub")
+_CHECK = "again"  # the split of a second collection, which only checks the optimum
+
+
+def groups() -> list[str]:
+    return [*filter(_files, _FOLDERS), "hub"]
 
 
 def replay_spaces(group: str = "small") -> list[str]:
     """The names of the fully measured spaces that `ReplaySpace` and `--replay` take.
 
-    The groups are "small", "large" with its halves "large-choose" and "large-report", and "hub".
+    The group "small" ships with the package, and "hub" is downloaded.
     """
-    if (own := str(group).strip().lower()) not in GROUPS:
-        raise ArgumentError(f"there is no group of spaces {group!r:.60}. {suggest(own, GROUPS)}")
+    if (own := str(group).strip().lower()) not in groups():
+        raise ArgumentError(f"there is no group of spaces {group!r:.60}. {suggest(own, groups())}")
     return sorted(hub.digests() if own == "hub" else _files(own))
 
 
@@ -37,11 +41,12 @@ def is_shipped(name: str) -> bool:
 def records_of(name: str) -> list[Record]:
     own, shipped = name.strip().lower(), _files("small") | _files("large")
     if own in shipped:
-        return [rows.from_row(row) for batch in parts.read(shipped[own]) for row in batch.rows()]
+        batches = [each for each in parts.read(shipped[own]) if each.split != _CHECK]
+        return [rows.from_row(row) for batch in batches for row in batch.rows()]
     fetched = {each.lower(): each for each in hub.digests()}
     if own in fetched:
         return list(read_records(hub.fetch(fetched[own])))
-    if own in GROUPS:
+    if own in groups():
         raise ArgumentError(f"{own} is a group of spaces. ms.replay_spaces({own!r}) names them.")
     known = [*shipped, *fetched.values()]
     raise ArgumentError(f"{name!r:.60} is no file, and no space. {suggest(own, known)}")

@@ -12,7 +12,7 @@ import pytest
 from sample_records import public_data
 
 import metaschedule as ms
-from metaschedule.problems import hub
+from metaschedule.problems import hub, tables
 
 CLOCKS = ("seconds_to_threshold", "wall_seconds", "search_seconds", "model_seconds")
 
@@ -113,10 +113,15 @@ def test_an_error_in_another_process_reaches_the_user(stencil):
         ms.compare(stencil, "random", jobs=0)
 
 
+def test_every_group_that_is_offered_has_spaces():
+    assert {"small", "hub"} <= set(tables.groups())
+    assert all(ms.replay_spaces(group) for group in tables.groups())
+
+
 def test_a_wrong_group_or_name_is_told_the_right_ones():
     assert len(ms.replay_spaces()) == 6 and ms.replay_spaces(" Hub") == sorted(hub.digests())
-    with pytest.raises(ms.ArgumentError, match="large"):
-        ms.replay_spaces("larger")
+    with pytest.raises(ms.ArgumentError, match="mean 'small'"):
+        ms.replay_spaces("smaller")
     with pytest.raises(ms.ArgumentError, match="is a group"):
         ms.ReplaySpace("hub")
     with pytest.raises(ms.ArgumentError, match="gemm_RTX_2080_Ti"):
