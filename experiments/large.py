@@ -1,0 +1,71 @@
+"""Measure spaces of over 20,000 candidates in full, and pack them as the group `large`.
+
+    python experiments/large.py build [NAME]...     # needs no quiet machine
+    python experiments/large.py measure [NAME]...   # with nothing else running
+    python experiments/large.py card                # a table of those that are packed
+
+Each step resumes, and a table that is packed is never written again. Every candidate is checked
+and timed once, in random order and with warm caches. The fastest half has two passes, the fastest
+tenth five, and the fastest hundredth fifteen. A second collection of the fastest tenth, in another
+process, checks the optimum.
+"""
+
+import argparse
+
+import numpy as np
+from common import table
+from shipped import large, tables
+
+from metaschedule.database import parts, rows
+from metaschedule.database.datasets import DATA, SUFFIX
+
+
+def path_of(name):
+    return DATA / "large" / ("choose" if name in large.FOR_CHOOSING else "report") / (name + SUFFIX)
+
+
+def measure(name):
+    first, again = tables.measure(name)
+    path_of(name).parent.mkdir(parents=True, exist_ok=True)
+    parts.write(path_of(name), [(e, "replay") for e in first] + [(e, "again") for e in again])
+
+
+def row(name):
+    found = {"replay": {}, "again": {}}
+    for batch in parts.read(path_of(name)):
+        records = map(rows.from_row, batch.rows())
+        found[batch.split] |= {each.candidate.key: each.cost for each in records}
+    first, again = found.values()
+    costs, optimum = np.array(list(first.values())), min(first, key=first.get)
+    return [
+        f"`{name}`",
+        large.ABOUT[name],
+        path_of(name).parent.name,
+        f"{len(costs):,}",
+        f"{costs.min() * 1e6:.1f}",
+        f"{np.median(costs) / costs.min():.1f}×",
+        int((costs <= 1.05 * costs.min()).sum()),
+        f"{again[optimum] / min(again.values()):.3f}",
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("step", choices=("build", "measure", "card"))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(large.SPACES))
+    options = parser.parse_args()
+    if options.step == "card":
+        header = ["Space", "Workload", "Half", "Candidates", "Best, µs", "Median ÷ best"]
+        header += ["Within 5% of the best", "Optimum again ÷ that run's best"]
+        shipped = [name for name in large.SPACES if path_of(name).exists()]
+        return print(table(header, map(row, shipped)))
+    for name in options.names or large.SPACES:
+        if not path_of(name).exists():
+            tables.build(name)
+            if options.step == "measure":
+                measure(name)
+        print(name, flush=True)
+
+
+if __name__ == "__main__":
+    main()
