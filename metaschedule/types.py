@@ -12,6 +12,7 @@ from metaschedule.models.deploy.cache import Cache
 from metaschedule.models.deploy.compiled_graph import CompiledGraph, OperatorTime, OperatorTimes
 from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload
+from metaschedule.problems.tvm.problem import TvmProblem
 from metaschedule.research.comparison import Summary
 
 __all__ = [
@@ -45,4 +46,5 @@ __all__ = [
     "Profile",
     "RegionInfo",
     "Summary",
+    "TvmProblem",
 ]  # fmt: skip
