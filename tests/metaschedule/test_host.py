@@ -11,9 +11,9 @@ import pytest
 
 import metaschedule as ms
 from metaschedule.compiler.runtime.arrays import aligned_empty
-from metaschedule.core import host
+from metaschedule.core import affinity, host
 
-CORES = sorted(os.sched_getaffinity(0))
+CORES = sorted(affinity.reclaim())
 GIB = 1 << 30
 V2 = "30 23 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = """33 32 0:30 {root} /cg/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct
@@ -115,7 +115,10 @@ def printed(script, *arguments, **variables):
     return json.loads(subprocess.check_output(command, env=os.environ | variables, timeout=300))
 
 
-two_cores = pytest.mark.skipif(host.usable_cores() < 2, reason="needs two cores")
+two_cores = pytest.mark.skipif(
+    host.usable_cores() < 2 or not hasattr(os, "sched_getaffinity"),
+    reason="needs two cores to bind to",
+)
 USE_ALL = """
 import json, os, sys, time
 if sys.argv[1] == "first":

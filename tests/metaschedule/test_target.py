@@ -1,10 +1,10 @@
 """Targets, run-time options, and what is read from the host."""
 
 import json
-import os
 import pickle
 import platform
 
+import psutil
 import pytest
 from damage import JSON
 from hypothesis import given, settings
@@ -60,7 +60,7 @@ def test_the_default_is_this_machine():
     target = ms.Target()
     assert target == ms.Target("llvm") == ms.Target("llvm -mcpu=native")
     assert target.isa == supported_isas()[0]
-    assert 1 <= target.num_cores <= len(os.sched_getaffinity(0))
+    assert 1 <= target.num_cores <= len(psutil.Process().cpu_affinity())
 
 
 def test_the_default_counts_only_the_cores_that_the_process_may_use(monkeypatch):

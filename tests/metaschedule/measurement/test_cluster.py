@@ -21,15 +21,19 @@ from metaschedule.compiler.codegen.objects import object_code
 from metaschedule.measurement import dask_link as module
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
-CORES = sorted(os.sched_getaffinity(0))
+CORES = psutil.Process().cpu_affinity()
 WORKER_CORES = [CORES[0], CORES[-1], CORES[0]]  # the first and the last share theirs
 TARGET = ms.Target("llvm -num-cores=1")
 MATMUL = ops.matmul(24, 40, 16)
 CHEAP = {"strategy": "random", "cost_model": "random"}
+one_core_each = pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity"), reason="a worker cannot tell which core is its own"
+)
 
 # Each worker logs its builds and timings. The first to find the file `die` is killed in mid-task.
 SPY = """
 import contextlib, json, os, signal, time
+import psutil
 import metaschedule as ms
 
 def watched(kind, method):
@@ -41,7 +45,8 @@ def watched(kind, method):
                 os.remove(f"die-{kind}")
                 os.kill(os.getpid(), signal.SIGKILL)
         keys = [getattr(each, "candidate", each).key for each in items]
-        entry = dict(kind=kind, pid=os.getpid(), core=min(os.sched_getaffinity(0)), keys=keys)
+        core = min(psutil.Process().cpu_affinity())
+        entry = dict(kind=kind, pid=os.getpid(), core=core, keys=keys)
         with open("log", "a") as log:
             log.write(json.dumps(entry | {"span": [began, time.monotonic()]}) + "\\n")
         return results
@@ -143,6 +148,7 @@ def command(*words):
     return ended.value.code or 0
 
 
+@one_core_each
 def test_tune_spreads_over_the_workers_and_never_shares_a_core(cluster, tmp_path):
     words = "tune matmul m=24 n=40 k=16 --trials 24 --strategy random --cost-model random"
     assert command(*words.split(), "--db", tmp_path / "t.db", "--cluster", cluster.address) == 0
@@ -166,6 +172,7 @@ def test_tune_spreads_over_the_workers_and_never_shares_a_core(cluster, tmp_path
         assert {each.laddr.ip for each in process.net_connections()} == {"127.0.0.1"}
 
 
+@one_core_each
 def test_collect_and_compare_measure_on_the_workers(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = f"matmul m=24 n=40 k=16 --trials 3 --cluster {cluster.address}".split()
@@ -178,6 +185,7 @@ def test_collect_and_compare_measure_on_the_workers(cluster, tmp_path, monkeypat
     assert path != "c.db"
 
 
+@one_core_each
 def test_the_search_goes_on_while_a_batch_is_measured(cluster):
     class Watcher(ms.SearchStrategy):
         def ask(self, n):
@@ -217,6 +225,7 @@ def test_a_crashing_kernel_is_a_record_and_the_worker_lives(cluster):
     assert "signal 11" in results[0].error and cluster.client.nthreads() == before
 
 
+@one_core_each
 def test_unlike_machines_are_never_mixed(cluster):
     other = ms.Target("llvm -core-kind=little -num-cores=1")
     with cluster.altered("metaschedule.core.host.used_core_kinds", lambda: "little") as address:
@@ -227,6 +236,7 @@ def test_unlike_machines_are_never_mixed(cluster):
     assert [each.environment["worker"] == address for each in records] == [False] * 4 + [True] * 4
 
 
+@one_core_each
 def test_no_matching_worker_or_another_version_is_a_clear_error(cluster):
     with pytest.raises(ms.TargetError, match=f"no worker at .* matches .*{TARGET.key}"):
         ms.tune(MATMUL, 1, target="llvm -num-cores=3", **CHEAP, **cluster.remote())

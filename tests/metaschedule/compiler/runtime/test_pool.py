@@ -6,9 +6,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import metaschedule as ms
@@ -139,20 +139,20 @@ def test_a_child_forked_during_a_call_gets_threads_of_its_own(library):
 
 
 def test_pinning_binds_the_pool_and_not_the_caller(library):
-    cores = os.sched_getaffinity(0)
+    cores = psutil.Process().cpu_affinity()
     if len(cores) < 2:
         pytest.skip("needs two cores")
     wanted = set(pool.pinned_cores(ms.Runtime(pin=True), ms.Target({"num-cores": 2})))
 
     def bound():
-        return [os.sched_getaffinity(int(t.name)) for t in Path("/proc/self/task").iterdir()]
+        return [set(psutil.Process(each.id).cpu_affinity()) for each in psutil.Process().threads()]
 
     for pin in (True, False):
         deadline = time.monotonic() + 20
         while (wanted in bound()) != pin:
             assert time.monotonic() < deadline
             launch(library, 2, 2, nap=2000, pin=pin)
-        assert os.sched_getaffinity(0) == cores
+        assert psutil.Process().cpu_affinity() == cores
 
 
 def test_the_pool_compiles_for_arm():
