@@ -24,9 +24,9 @@ from metaschedule.models.deploy import compiled_graph, residency
 sys.path.append(str(DOCS.parent / "tests" / "support"))
 from opinfo_cases import DTYPES, OPERATORS, outcome, samples
 
-# The type, whether they are the reference inputs, and the most samples of an operator.
-PARTS = {dtype: (dtype, False, None) for dtype in DTYPES} | {
-    f"{dtype}-reference": (dtype, True, 8) for dtype in DTYPES
+# The type, and whether they are the reference inputs.
+PARTS = {dtype: (dtype, False) for dtype in DTYPES} | {
+    f"{dtype}-reference": (dtype, True) for dtype in DTYPES
 }
 KINDS = ("right", "refused", "wrong", "error", "crashed", "invalid")
 HANG_SECONDS = 300
@@ -52,17 +52,17 @@ def work(path, parts, names, most, deadline):
     done = read(path)
     with path.open("a", buffering=1) as log:
         for part, name in ((part, name) for part in parts for name in names):
-            dtype, reference, usual = PARTS[part]
-            if (part, name, f"at most {most or usual}") in done:
+            dtype, reference = PARTS[part]
+            if (part, name, f"at most {most}") in done:
                 continue
-            for number, sample in samples(name, dtype, reference, most or usual).items():
+            for number, sample in samples(name, dtype, reference, most).items():
                 if time.monotonic() > deadline:
                     return
                 if (part, name, number) not in done:
                     print(json.dumps([part, name, number, "crashed", ""]), file=log)
                     signal.alarm(HANG_SECONDS)
                     print(json.dumps([part, name, number, *outcome(name, sample)]), file=log)
-            print(json.dumps([part, name, f"at most {most or usual}", "done", ""]), file=log)
+            print(json.dumps([part, name, f"at most {most}", "done", ""]), file=log)
 
 
 def in_child(function, *arguments):
