@@ -16,8 +16,9 @@ import numpy as np
 from common import table
 from shipped import large, tables
 
-from metaschedule.database import parts, rows
+from metaschedule.database import parts
 from metaschedule.database.datasets import DATA, SUFFIX
+from metaschedule.problems.tables import AGAIN, read_table
 
 
 def path_of(name):
@@ -27,15 +28,12 @@ def path_of(name):
 def measure(name):
     first, again = tables.measure(name)
     path_of(name).parent.mkdir(parents=True, exist_ok=True)
-    parts.write(path_of(name), [(e, "replay") for e in first] + [(e, "again") for e in again])
+    parts.write(path_of(name), [(e, "replay") for e in first] + [(e, AGAIN) for e in again])
 
 
 def row(name):
-    found = {"replay": {}, "again": {}}
-    for batch in parts.read(path_of(name)):
-        records = map(rows.from_row, batch.rows())
-        found[batch.split] |= {each.candidate.key: each.cost for each in records}
-    first, again = found.values()
+    first = {each.candidate.key: each.cost for each in read_table(path_of(name))}
+    again = {each.candidate.key: each.cost for each in read_table(path_of(name), again=True)}
     costs, optimum = np.array(list(first.values())), min(first, key=first.get)
     return [
         f"`{name}`",

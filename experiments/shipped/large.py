@@ -96,7 +96,8 @@ def attention(sch):
     arrange(sch, scores, "h j0 i0 r", f"{other}1 {vector}1")
     sch.compute_at("scores", out[block])
     pack(sch, "scores", 0, "q", out, ["root" if vector == "i" else "no", block])
-    pack(sch, "scores", 1, "k", out, ["no", "root", first, block][vector == "j" :])
+    unpacked = ["no"] if vector == "i" else []  # or the keys' vectors would be gathered
+    pack(sch, "scores", 1, "k", out, [*unpacked, "root", first, block])
     pack(sch, "sums", 1, "v", out, ["no", "root", first, "d0"])
 
 
@@ -116,7 +117,8 @@ def adapter(sch):
         sch.parallel(code["i0"])
     else:
         sch.compute_at("code", y[where])
-    pack(sch, "code", 1, "down", y, ["no", "root"] if along_steps else {"root": 1, where: 1})
+    packed = ["root"] if where == "root" else ["root", where]
+    pack(sch, "code", 1, "down", y, ["no", "root"] if along_steps else packed)
     pack(sch, "y", 1, "up", y, ["root", "i0", "j0"])
 
 
@@ -130,7 +132,7 @@ def convolution(sch):
     outer = sch.choose("outer", orders("h0 w0 co0"))
     steps = sch.choose("steps", orders("rc rh rw"))
     arrange(sch, loops, f"{outer} {steps}", "h1 co1 w1" if along_width else "h1 w1 co1")
-    share(sch, loops, outer, [1, 2])
+    share(sch, loops, outer)
     place(sch, "padded", loops, ["inline", "root", *outer.split()[:2]])
     sch.annotate("conv", "unroll", sch.choose("unroll", [1, 3]))
     pack(sch, "conv", 1, "kernel", {}, ["no", "root"] if along_width else ["root"])
@@ -197,7 +199,7 @@ def head_scores(sch):
     share(sch, loops, outer)
     sch.annotate("scores", "unroll", sch.choose("unroll", [1, 4]))
     for index, name in enumerate(["query", "key"]):
-        unpacked = ["no"] * ("ij"[index] != vector)  # or its vectors would be gathered
+        unpacked = ["no"] if "ij"[index] == other else []  # or its vectors would be gathered
         pack(sch, "scores", index, name, loops, [*unpacked, "root", *outer.split()[:3]])
 
 

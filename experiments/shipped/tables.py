@@ -18,6 +18,7 @@ import metaschedule as ms
 from metaschedule.compiler.codegen.entry import lower
 from metaschedule.compiler.measurement.builder import measurable
 from metaschedule.core.identity import identity
+from metaschedule.database.files import replacing
 from metaschedule.measurement.worker import borrowed
 from metaschedule.version import LOWERING
 from shipped import large
@@ -40,9 +41,13 @@ def folder(name):
 def kept(path, make):
     """What `make()` gives, made only once."""
     if not path.exists():
-        (partial := path.with_suffix(".partial")).write_bytes(pickle.dumps(make()))
-        partial.replace(path)
+        _save(path, make())
     return pickle.loads(path.read_bytes())
+
+
+def _save(path, value):
+    with replacing(path) as file:
+        pickle.dump(value, file)
 
 
 def _list(name):
@@ -60,16 +65,15 @@ def _build_shard(name, first, decisions):
         return candidate._stored_trace(), own, candidate.key, code, seconds
 
     if not (path := folder(name) / f"builds-{first:06}").exists():
-        kept(path, lambda: [build(each) for each in decisions])
+        _save(path, [build(each) for each in decisions])
 
 
-def build(name, workers=None):
+def build(name):
     decisions = _list(name)
     firsts = range(0, len(decisions), _SHARD)
     shards = [decisions[first : first + _SHARD] for first in firsts]
-    with ProcessPoolExecutor(workers) as pool:
+    with ProcessPoolExecutor() as pool:
         list(pool.map(_build_shard, itertools.repeat(name), firsts, shards))
-    return len(decisions)
 
 
 def _builds(name):
@@ -83,32 +87,36 @@ def _builds(name):
     ]
 
 
-def _one_pass(builds, places, runner, seed):
-    """By place: the median of its samples, and what measuring it took."""
-    order = np.random.default_rng(seed).permutation(places).tolist()
+def _one_pass(builds, indices, runner, seed):
+    """By index in `builds`: the median of its samples, and the seconds that measuring took."""
+    order = np.random.default_rng(seed).permutation(indices).tolist()
     found = {}
-    for place, each in zip(order, runner.run([builds[place] for place in order])):
+    for index, each in zip(order, runner.run([builds[index] for index in order])):
         if each.status != "ok":
-            raise SystemExit(f"{builds[place].candidate}: {each.status}: {each.error}")
-        found[place] = statistics.median(each.timings[()]), each.seconds
+            raise SystemExit(f"{builds[index].candidate}: {each.status}: {each.error}")
+        found[index] = statistics.median(each.timings[()]), each.seconds
     return found
 
 
-def _collection(name, label, builds, places, shares):
-    """Each pass takes a share of the space: the fastest so far of `places`, in another order.
+def _fastest_first(times):
+    return sorted(times, key=lambda index: statistics.median(times[index] or [0]))
 
-    Gives the times of each place, and the first pass.
+
+def _collection(name, label, builds, indices, shares):
+    """Each pass takes a share of the space: the fastest so far of `indices`, in another order.
+
+    Gives the times of each index, and the first pass.
     """
     with borrowed("runner") as (worker,):
         worker.stop()  # so that its memory lies elsewhere
-    runner, times, passes = ms.LocalRunner(), {place: [] for place in places}, []
+    runner, times, passes = ms.LocalRunner(), {index: [] for index in indices}, []
     for number, share in enumerate(shares):
-        due = sorted(times, key=lambda place: statistics.median(times[place] or [0]))
+        due = _fastest_first(times)
         del due[round(share * len(builds)) :]
         make = functools.partial(_one_pass, builds, due, runner, [number, *label.encode()])
         passes.append(kept(folder(name) / f"{label}-{number}", make))
-        for place, (seconds, _) in passes[-1].items():
-            times[place].append(seconds)
+        for index, (seconds, _) in passes[-1].items():
+            times[index].append(seconds)
     return times, passes[0]
 
 
@@ -116,23 +124,24 @@ def measure(name):
     """The space's records, and those of an independent collection of its fastest tenth."""
     builds = _builds(name)
     times, first = _collection(name, "first", builds, range(len(builds)), SHARES)
-    leaders = sorted(times, key=lambda place: statistics.median(times[place]))
+    leaders = _fastest_first(times)
     again, _ = _collection(name, "again", builds, leaders[: len(builds) // 10], SHARES_AGAIN)
     target = builds[0].candidate.target
     environment = {**target._describe(), "runtime": ms.Runtime().as_json()}
+    timestamp = (folder(name) / "first-0").stat().st_mtime
 
-    def records(by_place, run):
+    def records(by_index, run):
         return [
             ms.Record(
-                builds[place].candidate,
+                builds[index].candidate,
                 timings={(): tuple(own)},
                 run=run,
                 order=order,
-                phases={"build": builds[place].seconds, "run": first[place][1]},
-                timestamp=(folder(name) / "first-0").stat().st_mtime,
+                phases={"build": builds[index].seconds, "run": first[index][1]},
+                timestamp=timestamp,
                 environment=environment,
             )
-            for order, (place, own) in enumerate(by_place.items())
+            for order, (index, own) in enumerate(by_index.items())
         ]
 
     return records(times, name), records(again, f"{name}/again")

@@ -17,7 +17,7 @@ _FOLDERS = {
     "large-choose": "large/choose",
     "large-report": "large/report",
 }
-_CHECK = "again"  # the split of a second collection, which only checks the optimum
+AGAIN = "again"  # the split of a second collection, which only checks the optimum
 
 
 def groups() -> list[str]:
@@ -41,8 +41,7 @@ def is_shipped(name: str) -> bool:
 def records_of(name: str) -> list[Record]:
     own, shipped = name.strip().lower(), _files("small") | _files("large")
     if own in shipped:
-        batches = [each for each in parts.read(shipped[own]) if each.split != _CHECK]
-        return [rows.from_row(row) for batch in batches for row in batch.rows()]
+        return read_table(shipped[own])
     fetched = {each.lower(): each for each in hub.digests()}
     if own in fetched:
         return list(read_records(hub.fetch(fetched[own])))
@@ -50,6 +49,12 @@ def records_of(name: str) -> list[Record]:
         raise ArgumentError(f"{own} is a group of spaces. ms.replay_spaces({own!r}) names them.")
     known = [*shipped, *fetched.values()]
     raise ArgumentError(f"{name!r:.60} is no file, and no space. {suggest(own, known)}")
+
+
+def read_table(path: Path, again: bool = False) -> list[Record]:
+    """The records to replay, or with `again` those of the second collection."""
+    batches = [each for each in parts.read(path) if (each.split == AGAIN) == again]
+    return [rows.from_row(row) for batch in batches for row in batch.rows()]
 
 
 def _files(group: str) -> dict[str, Path]:
