@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from metaschedule.compiler.ir.expr import Expr, check_dtype
+from metaschedule.compiler.ir.dtypes import check_dtype
+from metaschedule.compiler.ir.expr import Expr
 from metaschedule.compiler.ir.nodes import is_float
 from metaschedule.core import checks
 from metaschedule.core.errors import WorkloadError

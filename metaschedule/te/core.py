@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from metaschedule.compiler.ir import expr, nodes
-from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.dtypes import HALVES, check_dtype, check_scalar_dtype
 from metaschedule.compiler.ir.expr import Expr, Reduction, Size, Tensor, Value
 from metaschedule.compiler.ir.linear import linear
 from metaschedule.compiler.ir.program import Domain
@@ -41,7 +41,7 @@ def var(
         if dtype is not None:
             raise WorkloadError(f"variable {name!r} has two types, {low!r} and {dtype!r}")
         return var(name, None, high, sizes=sizes, weights=weights, dtype=low)
-    if dtype is not None and expr.check_dtype(dtype) not in ("int32", nodes.INDEX):
+    if dtype is not None and check_dtype(dtype) not in ("int32", nodes.INDEX):
         if builtins.any(each is not None for each in (low, high, sizes, weights)):
             raise WorkloadError(f"size {name!r} cannot be {dtype}. For that, use te.scalar.")
         return scalar(dtype, name)
@@ -62,14 +62,14 @@ def var(
 
 def scalar(dtype: str = "float32", name: str = "scalar") -> Expr:
     """A number passed to each call. An integer one also works in indices and shapes."""
-    return Expr(expr.Symbol(name, expr.check_scalar_dtype(dtype), None))
+    return Expr(expr.Symbol(name, check_scalar_dtype(dtype), None))
 
 
 def const(value: float, dtype: str | None = None) -> Expr:
     """A constant. Without `dtype` it is int32 or float32, and keeps its digits beside float64."""
     if dtype is None:
         return expr.as_expr(value)
-    dtype = expr.check_dtype(dtype)
+    dtype = check_dtype(dtype)
     if dtype == "bool" and value in (0, 1):
         value = bool(value)
     node = expr.as_node(int(value) if isinstance(value, float) and value % 1 == 0 else value, dtype)
@@ -80,12 +80,12 @@ def const(value: float, dtype: str | None = None) -> Expr:
 
 def min_value(dtype: str) -> Expr:
     """The least value of a type; minus infinity for floats."""
-    return Expr(nodes.identity("max", expr.check_dtype(dtype)))
+    return Expr(nodes.identity("max", check_dtype(dtype)))
 
 
 def max_value(dtype: str) -> Expr:
     """The greatest value of a type; infinity for floats."""
-    return Expr(nodes.identity("min", expr.check_dtype(dtype)))
+    return Expr(nodes.identity("min", check_dtype(dtype)))
 
 
 def placeholder(
@@ -95,7 +95,7 @@ def placeholder(
     constant: bool = False,
 ) -> Tensor:
     """An input. A `constant` one is tuned as if packed ahead of time, by `Kernel.freeze`."""
-    dtype = expr.check_dtype("float32" if dtype is None else dtype)
+    dtype = check_dtype("float32" if dtype is None else dtype)
     return Tensor(name, _shape(shape), dtype, constant)
 
 

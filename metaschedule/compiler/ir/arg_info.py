@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.expr import check_dtype, check_scalar_dtype
+from metaschedule.compiler.ir.dtypes import check_dtype, check_scalar_dtype
 from metaschedule.compiler.ir.linear import Linear, linear
 from metaschedule.core.errors import ArgumentError, FormatError, WorkloadError
 

@@ -21,9 +21,8 @@ from typing import Any, TypeVar
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.custom import custom_reducer
-from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS
+from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS, check_dtype, check_scalar_dtype
 from metaschedule.compiler.ir.encode import MAX_STAGES
-from metaschedule.compiler.ir.expr import check_dtype, check_scalar_dtype
 from metaschedule.compiler.ir.linear import SIZE_OPERATIONS, Linear, linear
 from metaschedule.compiler.ir.nodes import INDEX, Node, Var, is_float
 from metaschedule.compiler.ir.program import MAX_EXTENT, Buffer, Domain, Program, Stage

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from metaschedule.core.errors import WorkloadError, suggest
+
 
 class DType(NamedTuple):
     """`kind` is "float", "signed", "unsigned" or "bool". `llvm` and `c` spell the type in memory.
@@ -51,6 +53,20 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16":
         importlib.import_module("ml_dtypes")
     return np.dtype(dtype)
+
+
+def check_dtype(dtype: Any) -> str:
+    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
+    if not isinstance(name, str) or name not in DTYPES:
+        raise WorkloadError(f"unsupported dtype {dtype!r}. {suggest(dtype, DTYPES)}")
+    numpy_type(name)
+    return name
+
+
+def check_scalar_dtype(dtype: Any) -> str:
+    if (name := check_dtype(dtype)) in HALVES:
+        raise WorkloadError(f"{name} is for the elements of tensors. Pass a scalar as float32.")
+    return name
 
 
 def in_memory(dtype: str) -> str:

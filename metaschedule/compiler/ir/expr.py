@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from metaschedule.compiler.ir import bits, nodes
-from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS, UNSIGNED, numpy_type
+from metaschedule.compiler.ir.dtypes import HALVES, INTEGERS, UNSIGNED, check_dtype
 from metaschedule.compiler.ir.linear import SIZE_OPERATIONS, Linear, linear
 from metaschedule.compiler.ir.nodes import INDEX, ITEM_BYTES, Node, Var, cast, const, is_float, op
 from metaschedule.compiler.ir.program import Domain
 from metaschedule.compiler.ir.reducers import Reducer
 from metaschedule.compiler.ir.untyped import NEVER_ROUND, Real, Unrounded, Untyped, Whole, span
-from metaschedule.core.errors import WorkloadError, suggest
+from metaschedule.core.errors import WorkloadError
 
 Value: TypeAlias = "Expr | int | float"
 Size: TypeAlias = "Expr | int"
@@ -40,20 +40,6 @@ class ReduceAxis(Var):
         super().__init__(name)
         self.start = start
         self.extent = extent
-
-
-def check_dtype(dtype: Any) -> str:
-    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
-    if not isinstance(name, str) or name not in ITEM_BYTES:
-        raise WorkloadError(f"unsupported dtype {dtype!r}. {suggest(dtype, ITEM_BYTES)}")
-    numpy_type(name)
-    return name
-
-
-def check_scalar_dtype(dtype: Any) -> str:
-    if (name := check_dtype(dtype)) in HALVES:
-        raise WorkloadError(f"{name} is for the elements of tensors. Pass a scalar as float32.")
-    return name
 
 
 def as_node(value: Any, beside: str | None = None) -> Node:
