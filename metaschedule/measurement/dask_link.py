@@ -138,6 +138,7 @@ class Cluster:
                 self.move_stranded([chunk])
             except CancelledError as error:
                 raise self._lost(error) from None
+        chunk.future.release()  # or Dask would repeat the task if its worker were lost later
         return chunk.results
 
     def move_stranded(self, chunks: Collection[Chunk]) -> list[Chunk]:

@@ -260,6 +260,16 @@ def test_a_lost_workers_candidates_are_measured_elsewhere_once(cluster, stage):
     assert timed == Counter(each.key for each in wanted)
 
 
+def test_the_scheduler_forgets_a_task_whose_results_have_arrived(cluster):
+    link = module.Cluster(cluster.client)
+    (chunk,) = link.submit(list, [[1, 2]], (), set(link.machines()))
+    assert link.collect(chunk, str) == [1, 2]
+    deadline = time.monotonic() + 20
+    while cluster.client.who_has().get(chunk.future.key):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 @pytest.mark.parametrize("builder", ["local", "dask"])
 def test_a_search_outlives_a_worker(cluster, builder):
     (cluster.folder / "die-run").touch()
