@@ -83,9 +83,7 @@ def operator(name, form, place, samples):
 
 
 def random_program(number):
-    schedule = random_cases.GPU_SCHEDULES[(0, 0, 1, 2)[number % 4]]
-    case = schedule, bool(number // 4 % 2), number, 1 + number % 5, number % 29
-    kernel = random_cases.check(*case, lambda _: None, "cuda -arch=sm_80")
+    kernel = random_cases.on_gpu(number, random_cases.Program, "cuda -arch=sm_80", lambda _: None)
     # One PTX serves both: only its first lines name the architecture.
     return bool(sum(gpu_cases.assemble(kernel.assembly, arch)[1] for arch in ARCHITECTURES))
 

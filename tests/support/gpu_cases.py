@@ -36,6 +36,41 @@ OPERATORS = {
 }
 
 
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
+# Of three integers. `gpu/ptx.py` says what NVIDIA's assembler would make of them.
+INTEGER_FORMULAS = {
+    "max of negations": lambda a, b, c: te.max(te.max(-a, -b), -c),
+    "min of negations": lambda a, b, c: te.min(-a, te.min(-b, -c)),
+    "distance": lambda a, b, c: te.max(te.abs(a), te.abs(b - c)),
+    "choices": lambda a, b, c: te.max(te.if_then_else(-a > -b, -a, -b), -c),
+    "clamp": lambda a, b, c: te.min(te.max(te.min(-a, -b), 0), 100) + te.max(te.min(-c, a), 0),
+    "signs": lambda a, b, c: te.if_then_else(-a > 0, b, c) + te.if_then_else(te.abs(b) < c, a, -c),
+    "widened": lambda a, b, c: (-a).astype("int64") + te.abs(b).astype("int64") * c.astype("int64"),
+    "as floats": lambda a, b, c: te.max((-a).astype("float64"), (b * c).astype("float64")),
+    "differences": lambda a, b, c: (a - b).astype("int64") + (a * -1 - c * b).astype("int64"),
+    "flags": lambda a, b, c: (
+        te.if_then_else((a & 1) != 0, b, c) + te.if_then_else((a & 2) == 0, c, a)
+    ),
+    "division": lambda a, b, c: -a // b + c % -b + a // 7 - c % 10,
+    "bits": lambda a, b, c: (-a >> b) ^ (c << b) | (~a >> 3) & -c,
+}
+
+
+def on_integers(name, dtype):
+    """A workload, and inputs with each triple of some small and some extreme values."""
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = np.array([least, least + 1, -53, -1, 0, 1, 3, 94, most - 1, most]).astype(dtype)
+    inputs = [each.ravel() for each in np.meshgrid(values, values, values)]
+    a, b, c = (te.placeholder(inputs[0].shape, dtype, each) for each in "abc")
+    result = te.compute(a.shape, lambda i: INTEGER_FORMULAS[name](a[i], b[i], c[i]))
+    return ms.Workload([a, b, c], result), inputs
+
+
+def runtime_for(target):
+    """The emulator, unless the target names a GPU as `Target("cuda")` does."""
+    return ms.Runtime(emulate=target.kind == "cuda" and not target.gpu)
+
+
 def operator(name, symbolic):
     return OPERATORS[name](te.var("n", sizes=[3, 21]) if symbolic else 20)
 

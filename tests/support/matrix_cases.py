@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import random_gpu_schedules
-from gpu_cases import EMULATE, TARGET
+from gpu_cases import TARGET, runtime_for
 
 import metaschedule as ms
 from metaschedule import ops, te
@@ -153,6 +153,6 @@ def random_case(number, target=TARGET):
             move(trial, trial.get_block(rng.choice(sch.block_names)), rng)
             _ = trial.plan
             sch = trial
-    kernel = ms.build(workload, sch.trace, target, EMULATE)
+    kernel = ms.build(workload, sch.trace, target, runtime_for(target))
     assert_exact(kernel, f"{workload}\n{sch.trace}", change)
     return kernel

@@ -6,7 +6,9 @@ import random
 import numpy as np
 import random_gpu_schedules
 from fences import as_tuple, call, fenced_copy
+from gpu_cases import runtime_for
 from hypothesis import note
+from random_language import RichProgram
 from random_programs import Program
 from random_schedules import random_schedule
 
@@ -39,16 +41,16 @@ GPU_SCHEDULES = [by_gpu_primitives, by_design_space, by_wide_space]
 
 
 def check(schedule, symbolic, number, stages, effort, say=note, gpu=None, kind=Program):
-    """Gives the kernel. The code for a `gpu` runs in the emulator."""
+    """Gives the kernel, which is for the target `gpu` if there is one."""
     rng, generator = random.Random(number), np.random.default_rng(number)
     program = kind(number, stages, rng.choice((1, 1, 2)) if symbolic else 0)
     workload, isas = program.workload, supported_isas()
     target = ms.Target({"isa": rng.choice(isas[:1] + isas), "num-cores": rng.choice((1, 2, 3))})
-    target, runtime = ms.Target(gpu or target), ms.Runtime(emulate=bool(gpu))
+    target = ms.Target(gpu or target)
     say(f"{target}\n{workload}")
     trace = schedule(workload, target, number, effort)
     say(f"{trace}")
-    kernel = ms.build(workload, ms.Trace.from_json(trace.as_json()), target, runtime)
+    kernel = ms.build(workload, ms.Trace.from_json(trace.as_json()), target, runtime_for(target))
     for turn in range(4 if symbolic else 2):
         if symbolic or not turn:
             sizes = program.draw_sizes(rng)
@@ -71,6 +73,17 @@ def check(schedule, symbolic, number, stages, effort, say=note, gpu=None, kind=P
             results = call(kernel, list(arguments.values()), expected, at_end)
             assert_near(results, expected, program.errors)
     return kernel
+
+
+# The arguments of `on_gpu` that NVIDIA's assembler gets wrong, unless `gpu/ptx.py` prevents it.
+MISASSEMBLED = [(458, Program), (1822, Program), (634, RichProgram)]
+
+
+def on_gpu(number, kind, target, say=print):
+    """Half of the cases have random primitives, and half a sample of either space."""
+    schedule, symbolic = GPU_SCHEDULES[(0, 0, 1, 2)[number % 4]], bool(number // 4 % 2)
+    say(f"case {number}")
+    return check(schedule, symbolic, number, 1 + number % 5, number % 29, say, target, kind)
 
 
 def assert_near(results, expected, errors):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from metaschedule.compiler.gpu.architectures import ARCHITECTURES
+from metaschedule.compiler.gpu.ptx import without_known_faults
 from metaschedule.compiler.llvm import llvm
 from metaschedule.compiler.target import ISAS, Target
 from metaschedule.core.errors import BuildError
@@ -38,7 +39,8 @@ def object_code(text: str | Sequence[str], target: Target, hidden: Sequence[str]
 def assembly(text: str, target: Target) -> str:
     """For a GPU that is PTX, which NVIDIA's driver assembles."""
     with _parsed([text], target.isa) as module:
-        return str(machine(target.isa).emit_assembly(module))
+        code = str(machine(target.isa).emit_assembly(module))
+    return without_known_faults(code) if target.isa in ARCHITECTURES else code
 
 
 def text_constant(name: str, text: str) -> str:

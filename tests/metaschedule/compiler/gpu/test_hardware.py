@@ -6,10 +6,14 @@ import os
 import re
 import threading
 
+import gpu_cases
 import matrix_cases
 import numpy as np
 import pytest
+import random_cases
 from gpu_cases import OPERATORS, assert_right, operator, tiled_matmul, traces
+from random_language import RichProgram
+from random_programs import Program
 
 import metaschedule as ms
 from metaschedule import ops, te
@@ -28,6 +32,7 @@ except ms.TargetError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 IS_REAL = "FAKE_CUDA" not in os.environ
+PROGRAMS = 500 if IS_REAL else 1  # of each kind
 A, B = (np.arange(n, dtype="float32").reshape(-1, 8) % 7 for n in (40, 64))
 
 
@@ -63,6 +68,64 @@ def test_tensor_cores_match_the_oracle(name, dtype):
         workload = matrix_cases.operator(name, dtype, symbolic)
         for trace in matrix_cases.samples(workload, GPU, space, 2 if IS_REAL else 1):
             matrix_cases.assert_exact(ms.build(workload, trace, GPU), trace)
+
+
+@needs_tensor_cores
+@pytest.mark.parametrize("first", range(8 if IS_REAL else 1))
+def test_random_products(first):
+    for number in range(first, 96 if IS_REAL else 1, 8):
+        matrix_cases.random_case(number, GPU)
+
+
+@pytest.mark.parametrize("kind", [Program, RichProgram])
+@pytest.mark.parametrize("first", range(0, PROGRAMS, 25))
+def test_random_programs(first, kind):
+    for number in range(first, min(first + 25, PROGRAMS)):
+        random_cases.on_gpu(number, kind, GPU)
+
+
+@pytest.mark.parametrize("case", random_cases.MISASSEMBLED)
+def test_programs_that_meet_a_fault_of_the_assembler(case):
+    random_cases.on_gpu(*case, GPU)
+
+
+@pytest.mark.parametrize("dtype", gpu_cases.INTEGERS if IS_REAL else ["int32"])
+@pytest.mark.parametrize("name", gpu_cases.INTEGER_FORMULAS)
+def test_integers_at_their_limits(name, dtype):
+    workload, inputs = gpu_cases.on_integers(name, dtype)
+    for trace in traces(workload, GPU, int(IS_REAL)):
+        found = ms.build(workload, trace, GPU)(*inputs)
+        np.testing.assert_array_equal(found, workload.evaluate(*inputs), str(trace))
+
+
+FUNCTIONS = (
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sqrt",
+    "rsqrt",
+    "erf",
+    "tanh",
+    "sigmoid",
+    "sin",
+    "cos",
+)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", FUNCTIONS if IS_REAL else ["exp"])
+def test_functions_are_as_accurate_as_on_the_cpu(name, dtype):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e9, 500), np.linspace(0, 110, 2000), [np.inf]])
+    values = np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype)
+    x = te.placeholder(values.shape, dtype)
+    workload = ms.Workload([x], te.compute(x.shape, lambda i: getattr(te, name)(x[i])))
+    found, right, limits = (
+        ms.build(workload, target=GPU)(values),
+        workload.evaluate(values),
+        np.finfo(dtype),
+    )
+    np.testing.assert_allclose(found, right, 9 * limits.eps, 2 * limits.tiny)
 
 
 def test_double_buffers_and_more_shared_memory_than_comes_unasked():
