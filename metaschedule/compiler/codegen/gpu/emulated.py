@@ -21,7 +21,7 @@ from metaschedule.compiler.ir.nodes import ITEM_BYTES, is_float
 from metaschedule.compiler.plan.kinds import LOCAL, SHARED
 
 _NOTE = r" ; buffer (\d+) at (\S+)"
-_COPY = re.compile(rf"{frame.COPY}\.c[ag]\.shared\.global\.(\d+)\.s\((.*)\){_NOTE}{_NOTE}")
+_COPY = re.compile(rf"{frame.COPY}\.ca\.shared\.global\.(\d+)\.s\((.*)\){_NOTE}{_NOTE}")
 _LOAD = re.compile(
     rf"call (\{{.*\}}) {frame.LOAD_MATRICES}\.x(\d)(\.trans)?\.b16\((.*)\) convergent{_NOTE}"
 )

@@ -120,7 +120,8 @@ class DeviceFrame(Frame):
     ) -> None:
         """Start a copy to shared memory. Unless the source `exists`, it writes zeros."""
         size = self.fn.select(exists, constant(nbytes, "int32"), constant(0, "int32"))
-        name = f"{COPY}.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global.{nbytes}.s"
+        # Into padded rows, a copy through L1 is mostly faster on an H100 than one around it (`cg`).
+        name = f"{COPY}.ca.shared.global.{nbytes}.s"
         pointers = f"{self._in_space(to[1], 3)}, {self._in_space(source[1], 1)}"
         notes = f"{self._note(to[0], True)} {self._note(source[0], False)}"
         self.fn.write(f"call void {name}({pointers}, {size}) {notes}")

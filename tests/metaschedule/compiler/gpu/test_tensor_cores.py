@@ -42,7 +42,7 @@ def built(sch):
 def test_each_instruction_is_exact_with_tails_on_every_axis(name):
     kernel = built(by_hand(product(70, 48, 144, *TYPES[name]), name, stages=3))
     assert f"mma.sync.aligned.{IN_PTX[name]}" in kernel.assembly
-    assert "cp.async.cg.shared.global" in kernel.assembly
+    assert "cp.async.ca.shared.global" in kernel.assembly
     assert_exact(kernel)
 
 
