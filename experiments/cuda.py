@@ -52,7 +52,7 @@ class Run:
         return ms.Target("cuda")
 
     def tests(self, seconds):
-        cores = min(len(os.sched_getaffinity(0)) // 2, 8)
+        cores = min(len(os.sched_getaffinity(0)), 16)
         side_by_side = [f"--numprocesses={cores}"] * (cores > 1 and has("xdist"))
         code, output = self.pytest([], side_by_side, seconds)
         if code != 0:
@@ -107,6 +107,7 @@ class Run:
             "trials": len(result.records),
             "rate": len(result.records) / result.records[-1].elapsed,
             "failed": sum(each.failed for each in result.records),
+            "gain": result.best.reference / result.best.seconds,
             "seconds": times,
             "bandwidth": moved_bytes(workload) / times["ours"] / 1e9 / self.target.bandwidth_gbs,
         }
@@ -161,12 +162,12 @@ def verdicts(results):
 def timings(title, results):
     """A row for each workload, and the geometric mean of our lead over each rival."""
     rivals = [name for name in next(iter(results.values()))["seconds"] if name != "ours"]
-    header = [title, "Trials", "A second", "Failed", "Ours, µs", "Of bandwidth"]
+    header = [title, "Trials", "A second", "Failed", "Over untuned", "Ours, µs", "Of bandwidth"]
     rows, leads = [], {rival: [] for rival in rivals}
     for name, each in results.items():
         ours = each["seconds"]["ours"]
-        row = [name, each["trials"], f"{each['rate']:.1f}", each["failed"], f"{ours * 1e6:,.1f}"]
-        rows.append([*row, f"{each['bandwidth']:.0%}"])
+        row = [name, each["trials"], f"{each['rate']:.1f}", each["failed"], f"{each['gain']:.2f}×"]
+        rows.append([*row, f"{ours * 1e6:,.1f}", f"{each['bandwidth']:.0%}"])
         for rival in rivals:
             leads[rival].append(each["seconds"][rival] / ours)
             rows[-1] += [f"{each['seconds'][rival] * 1e6:,.1f}", f"{leads[rival][-1]:.2f}×"]
@@ -180,7 +181,7 @@ def sections(run):
     """In their order: correctness and the headline figures first. A weight is about a second."""
 
     def sanitized(name, *tools):
-        steps = [Step(tool, 70, functools.partial(run.sanitizer, tool)) for tool in tools]
+        steps = [Step(tool, 30, functools.partial(run.sanitizer, tool)) for tool in tools]
         return Section(name, steps, verdicts)
 
     def tuned(name, weight, cases, beside_rivals=gpu_rivals.beside_torch):
@@ -199,7 +200,7 @@ def sections(run):
         f"layer norm {rows} × {n}": Case(ops.layer_norm(rows, n), "layer norm", {}),
     }
     return [
-        Section("tests", [Step("tests", 90, run.tests, gate=True)], verdicts),
+        Section("tests", [Step("tests", 60, run.tests, gate=True)], verdicts),
         sanitized("memcheck", "memcheck"),
         tuned("twelve", 36, twelve or {name: case(name) for name in TWELVE}),
         tuned("tensor-cores", 110, half, gpu_rivals.beside_cublas),
