@@ -18,7 +18,7 @@ def build(p):
     return lambda x, y: (add[grid](x, y, out, len(x), **p), out)[1]  # the timer waits for the GPU
 
 
-device, size = ("cuda", 10**7) if torch.cuda.is_available() else ("cpu", 3000)
+device, size = ("cuda", 10**6) if torch.cuda.is_available() else ("cpu", 3000)
 x, y = torch.rand(2, size, generator=torch.Generator().manual_seed(0)).to(device)
 parameters = {"BLOCK": [256, 512, 1024, 2048, 4096], "num_warps": [2, 4, 8]}
 problem = ms.Problem("add", parameters, build=build, inputs=(x, y), expected=x + y, timeout=30)
