@@ -5,9 +5,9 @@
     python experiments/large.py card                # a table of those that are packed
 
 Each step resumes, and a table that is packed is never written again. Every candidate is checked
-and timed once, in random order and with warm caches. The fastest half has two passes, the fastest
-tenth five, and the fastest hundredth fifteen. A second collection of the fastest tenth, in another
-process, checks the optimum.
+and timed once, in random order and with warm caches. The fastest quarter has two passes, the
+fastest tenth four, and the fastest hundredth fifteen. A second collection of the fastest tenth, in
+another process, checks the optimum.
 """
 
 import argparse

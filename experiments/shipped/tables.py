@@ -26,13 +26,13 @@ from shipped import large
 _SHARD = 250
 # The share of a space that each pass times. A record's time is the median of its passes, which
 # unlike their least does not fall with their number.
-SHARES = (1, 0.5, *[0.1] * 3, *[0.01] * 10)
-SHARES_AGAIN = (0.1, 0.05, *[0.01] * 13)
+SHARES = (1, 0.25, 0.1, 0.1, *[0.01] * 11)
+SHARES_AGAIN = (0.1, 0.02, *[0.01] * 9)
 
 
 def folder(name):
-    workload, schedule, target = large.SPACES[name]
-    key = identity(schedule, workload.key, ms.Target(target).key, LOWERING)
+    workload, schedule = large.SPACES[name]
+    key = identity(schedule, workload.key, ms.Target().key, LOWERING)
     path = state(f"large-{name}-{key[:12]}")
     path.mkdir(exist_ok=True)
     return path
