@@ -5,8 +5,8 @@
     python experiments/large.py card                # a table of those that are packed
 
 Each step resumes, and a table that is packed is never written again. Every candidate is checked
-and timed once, in random order and with warm caches. The fastest quarter has two passes, the
-fastest tenth four, and the fastest hundredth fifteen. A second collection of the fastest tenth, in
+and timed once, in random order and with warm caches. The fastest fifth has two passes, the
+fastest tenth three, and the fastest hundredth eleven. A second collection of the fastest tenth, in
 another process, checks the optimum.
 """
 
