@@ -38,7 +38,8 @@ _SLOTS = {
     "pragma": (1, 3),
     "other": (0, 0),
 }
-_TILERS = ("sample_perfect_tile", "sample_tile")
+TILERS = ("sample_perfect_tile", "sample_tile")
+KINDS = (*_SLOTS, *TILERS)
 _ANSOR = {
     "SP": "sample_tile", "FSP": "split", "FFSP": "split", "FU": "fuse", "RE": "reorder",
     "AN": "annotate", "PR": "pragma", "CA": "compute_at", "CI": "compute_inline",
@@ -81,17 +82,17 @@ def _row(trace: ms.Trace) -> list[float]:
     seen: dict[str, list[Any]] = {kind: [] for kind in _SLOTS}
     tiles: dict[str, list[list[float]]] = {depth: [] for depth in _TILES}
     for instruction in trace.instructions:
-        kind = _kind(instruction.kind)
-        if kind not in _TILERS:
+        kind = kind_of(instruction.kind)
+        if kind not in TILERS:
             seen[kind].append(instruction)
-        elif factors := _factors(instruction):
-            tiles["deep" if len(factors) > 2 else "shallow"].append(factors[::-1])
+        elif tile := factors(instruction):
+            tiles["deep" if len(tile) > 2 else "shallow"].append(tile[::-1])
     row: list[float] = [len(trace.instructions)]
     places = {handle: i for each in trace.instructions for i, handle in enumerate(each.outputs)}
     for kind, (count, width) in _SLOTS.items():
         row.append(len(seen[kind]))
         for instruction in seen[kind][:count]:
-            numbers = _arguments(kind, instruction, places)
+            numbers = arguments(kind, instruction, places)
             row += _padded([math.copysign(math.log2(1 + abs(n)), n) for n in numbers], width)
         row += [0.0] * width * max(count - len(seen[kind]), 0)
     for depth, (count, levels) in _TILES.items():
@@ -107,12 +108,12 @@ def _row(trace: ms.Trace) -> list[float]:
 
 
 @functools.lru_cache(maxsize=256)
-def _kind(name: str) -> str:
+def kind_of(name: str) -> str:
     kind = _ANSOR.get(name) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return kind if kind in _SLOTS or kind in _TILERS else "other"
+    return kind if kind in KINDS else "other"
 
 
-def _factors(instruction: Any) -> list[float]:
+def factors(instruction: Any) -> list[float]:
     """The sizes that a loop is cut into, outermost first."""
     if instruction.kind != "SP":
         return [max(size, 1) for size in _numbers(instruction.decision)]
@@ -122,7 +123,7 @@ def _factors(instruction: Any) -> list[float]:
     return [max(numbers[2] / math.prod(inner), 1), *inner] if inner else []
 
 
-def _arguments(kind: str, instruction: Any, places: dict[Any, int]) -> list[float]:
+def arguments(kind: str, instruction: Any, places: dict[Any, int]) -> list[float]:
     """An instruction's decision if it has one, else its numbers and how deep its loop lies."""
     if instruction.decision is not None:
         return list(_numbers(_decided(instruction)))

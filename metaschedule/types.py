@@ -10,6 +10,7 @@ from metaschedule.compiler.schedule.trace import Block, Factor, Handle, Instruct
 from metaschedule.compiler.schedule.views import AccessInfo, AxisInfo, BlockInfo, LoopInfo
 from metaschedule.models.deploy.cache import Cache
 from metaschedule.models.deploy.compiled_graph import CompiledGraph, OperatorTime, OperatorTimes
+from metaschedule.problems.arrays import Arrays
 from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload
 from metaschedule.problems.tvm.problem import TvmProblem
@@ -18,6 +19,7 @@ from metaschedule.research.comparison import Summary
 __all__ = [
     "Access",
     "AccessInfo",
+    "Arrays",
     "AxisInfo",
     "Block",
     "BlockInfo",

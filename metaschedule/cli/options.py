@@ -41,7 +41,8 @@ Words = Annotated[
 ]
 DbOption = Annotated[Path, typer.Option("--db", help="The database of records.")]
 DatasetOption = Annotated[
-    str | None, typer.Option("--dataset", metavar="NAME", help="The records that ship: cpu.")
+    str | None,
+    typer.Option("--dataset", metavar="NAME", help="The records that ship: cpu-search or cpu."),
 ]
 ShapesOption = Annotated[
     Path | None, typer.Option("--shapes", help="A CSV table with a workload's sizes in each row.")

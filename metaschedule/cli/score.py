@@ -17,7 +17,7 @@ from metaschedule.research import score_table
 from metaschedule.research.score import DEFAULT_MODELS, score
 from metaschedule.research.splits import HOLD_OUTS, grouped
 
-_FIRST_TABLE = 7  # columns, so that each table fits a terminal
+_AT_ONCE = 4  # figures, so that each table fits a terminal
 
 
 def _several(flag: str, metavar: str, text: str) -> Any:
@@ -52,6 +52,15 @@ def command(
         int | None,
         typer.Option(help="The most records to train on; 0 is all. Default: 10000 of a --dataset."),
     ] = None,
+    search: Annotated[
+        list[str] | None,
+        _several(
+            "--search",
+            "SPACE",
+            "A replayed space or group on which each model gets a regret, or none. "
+            "Default: large for cpu-search.",
+        ),
+    ] = None,
     seed: options.SeedOption = 0,
     out: Annotated[Path, typer.Option(help="The folder for splits and scores.")] = Path("scores"),
     as_json: options.JsonOption = False,
@@ -59,7 +68,7 @@ def command(
     """Benchmark cost models on records that they have not seen.
 
     \b
-    metaschedule score --dataset cpu
+    metaschedule score --dataset cpu-search
     metaschedule score data.db --hold-out workloads,families --fine-tune 32
     metaschedule score data.db --cost-model xgboost --cost-model my_model.py:Model
     """
@@ -73,6 +82,7 @@ def command(
             fine_tune=_counts("--fine-tune", fine_tune),
             learning_curve=_counts("--learning-curve", learning_curve),
             train_limit=train_limit,
+            search=[e for e in _split(search) if e.lower() != "none"] if search else "auto",
             seed=seed,
             out=out,
             note=lambda text: print(f"note: {output.printable(text)}", file=sys.stderr),
@@ -86,9 +96,11 @@ def command(
         tested = f"{own[0]['test_records']} records of {own[0]['workloads']} workloads"
         console.print(f"{title}: {tested}")
         header, lines = score_table.table(own)
-        for columns in (slice(1, _FIRST_TABLE), slice(_FIRST_TABLE, None)):
+        for first in range(2, len(header), _AT_ONCE):
+            columns = slice(1 if first == 2 else first, first + _AT_ONCE)
             cells = [[line[0], *line[columns]] for line in lines]
             console.print(output.table([header[0], *header[columns]], cells), "")
+    console.print(output.printable(score_table.legend(rows)))
     console.print(f"For the plots: metaschedule report {output.printable(shlex.quote(str(out)))}")
 
 

@@ -14,6 +14,7 @@ from metaschedule.compiler.measurement.builder import build_kernels
 from metaschedule.compiler.measurement.eviction import can_evict
 from metaschedule.compiler.measurement.inputs import require_room, samples_at
 from metaschedule.compiler.measurement.runner import KernelSession, runtime_options
+from metaschedule.compiler.plan.kept import KeptPlan
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.schedule.kinds import is_sampler
 from metaschedule.compiler.schedule.schedule import Schedule
@@ -21,6 +22,7 @@ from metaschedule.compiler.schedule.trace import _PLUGIN, Instruction, Trace, mi
 from metaschedule.compiler.space.trace_space import named_decisions
 from metaschedule.compiler.target import Target, as_target, supported_isas
 from metaschedule.core.candidate import Candidate
+from metaschedule.core.digest import digest
 from metaschedule.core.errors import FormatError, TargetError
 from metaschedule.core.record import conditions_of
 from metaschedule.core.runtime import Runtime
@@ -69,8 +71,17 @@ class TensorPrograms(Kind):
             raise FormatError(f"it {need}")
 
     def plan(self, candidate: Candidate) -> Plan:
-        sch = Schedule(candidate.workload, candidate.target)
-        return candidate.trace.apply(sch).plan.at(**candidate.sizes)  # type: ignore[no-any-return]
+        workload, target, stored = candidate.workload, candidate.target, candidate._stored
+        if stored and stored.shipped and target.kind == "llvm" and not workload.size_names:
+            key = digest([workload.key, target.as_json(), stored.sketch, stored.samples])
+            replay = functools.partial(self._replayed, workload, target, candidate._packed)
+            return KeptPlan(workload, target, key, replay)
+        return candidate.trace.apply(Schedule(workload, target)).plan.at(**candidate.sizes)  # type: ignore[no-any-return]
+
+    def _replayed(self, workload: Workload, target: Target, packed: Any) -> Plan:
+        """A candidate of its own, since the trace is of no more use once the plan is there."""
+        trace = Candidate._restore(workload, packed, target, (), "").trace
+        return trace.apply(Schedule(workload, target)).plan  # type: ignore[no-any-return]
 
     def build(self, candidates: Sequence[Candidate], builder: LocalBuilder) -> list[Build]:
         return build_kernels(candidates, builder.workers, builder.timeout)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaschedule.core.choice import Choice
@@ -22,7 +22,7 @@ class Candidate:
 
     # False if its space lacks built-in rules, and so may have nothing near the untuned kernel.
     _rivals_untuned = True
-    _stored: StoredTrace | None = None
+    _packed: StoredTrace | Callable[[], StoredTrace] | None = None
 
     def __init__(self, workload: Any, trace: Any, target: Any = None) -> None:
         if not isinstance(workload, Tunable):
@@ -36,12 +36,20 @@ class Candidate:
 
     @staticmethod
     def _restore(
-        workload: Any, trace: StoredTrace, target: Any, decisions: tuple[Any, ...], key: str
+        workload: Any,
+        trace: StoredTrace | Callable[[], StoredTrace],
+        target: Any,
+        decisions: tuple[Any, ...],
+        key: str,
     ) -> Candidate:
         """A candidate from stored data. Its trace is read only if it is asked for."""
         candidate = Candidate(workload, None, target)
-        candidate._stored, candidate.decisions, candidate.key = trace, decisions, key
+        candidate._packed, candidate.decisions, candidate.key = trace, decisions, key
         return candidate
+
+    @property
+    def _stored(self) -> StoredTrace | None:
+        return self._packed() if callable(self._packed) else self._packed
 
     @property
     def trace(self) -> Any:
@@ -53,9 +61,9 @@ class Candidate:
         return self._trace
 
     def _stored_trace(self) -> StoredTrace:
-        if self._stored is None or self._stored.renamed:
+        if (stored := self._stored) is None or stored.renamed:
             return self.workload._kind.write_trace(self.trace)  # type: ignore[no-any-return]
-        return self._stored
+        return stored
 
     @functools.cached_property
     def plan(self) -> Any:
@@ -91,7 +99,7 @@ class Candidate:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "plan"}
-        return state | {"_trace": self.trace, "_choices": None}
+        return state | {"_trace": self.trace, "_choices": None, "_packed": self._stored}
 
     def __repr__(self) -> str:
         shown = self.configuration if self.workload.parameters else self.decisions

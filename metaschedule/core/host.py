@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import importlib.metadata
 import math
 import os
 import platform
@@ -158,3 +160,13 @@ def describe() -> dict[str, Any]:
             "os": f"{platform.system()} {platform.release()}",
         },
     }
+
+
+@functools.cache
+def library_versions() -> dict[str, str]:
+    """Of those installed libraries that decide a search's or a model's results."""
+    found = {}
+    for name in ("llvmlite", "scikit-learn", "scipy", "torch", "xgboost-cpu"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found

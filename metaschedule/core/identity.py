@@ -75,7 +75,7 @@ class Identity:
         self._state = _hash([*parts, repr(scope)])
         if self.files.digests and self._state not in _before_run:
             with contextlib.suppress(OSError, ValueError):
-                _before_run[self._state] = json.loads((_cache() / self._state).read_text())
+                _before_run[self._state] = json.loads((cache_folder() / self._state).read_text())
         self.key, self._outputs = _before_run.get(self._state, (_hash(parts), []))
 
     @contextlib.contextmanager
@@ -99,8 +99,8 @@ class Identity:
                 _before_run[after._state] = self.key, outputs
                 with contextlib.suppress(OSError):  # then another process starts anew
                     if outputs and after._state != self._state:
-                        _cache().mkdir(parents=True, exist_ok=True)
-                        (_cache() / after._state).write_text(json.dumps([self.key, outputs]))
+                        cache_folder().mkdir(parents=True, exist_ok=True)
+                        (cache_folder() / after._state).write_text(json.dumps([self.key, outputs]))
 
     def warn_of_doubt(self) -> None:
         if self.doubt:
@@ -232,7 +232,7 @@ class Identity:
         return f"{name} {release} {_version(vars(sys.modules[name]).get('__file__') or '')}"
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "metaschedule")
 
 

@@ -39,12 +39,14 @@ class StoredTrace:
     """A `sketch` that many records share, and the `samples` that fill it in.
 
     Each sample pairs the index of an instruction with its decision. `renamed` holds the stages'
-    names as stored and as the caller has them, if they differ.
+    names as stored and as the caller has them, if they differ. One that is `shipped` needs no
+    plug-in, so what follows from it may be cached.
     """
 
     sketch: str
     samples: Sequence[tuple[int, Any]]
     renamed: Mapping[str, str] | None = None
+    shipped: bool = False
 
     def filled(self, instructions: Sequence[Any]) -> list[Any]:
         """The sketch's parsed instructions, with their decisions."""

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from metaschedule.core.record import Record
 
-DATA = Path(__file__).parent / "data"  # written by experiments/dataset.py
+DATA = Path(__file__).parent / "data"
 SUFFIX = ".json.xz"
 TRAIN = "train"
+SEARCHED = "cpu-search"  # the data set of searches' trials. The others hold random samples.
 
 
 def space_of(record: Record) -> str:

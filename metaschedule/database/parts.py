@@ -10,16 +10,19 @@ left out, and a sketch is their indices and the differences between its successi
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import itertools
 import json
 import lzma
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from metaschedule.core.candidate import Candidate
 from metaschedule.core.record import Record
-from metaschedule.core.stored import to_text
+from metaschedule.core.stored import StoredTrace, as_tuples, to_text
 from metaschedule.database import rows
 from metaschedule.database.files import replacing
 from metaschedule.database.rows import Row
@@ -28,44 +31,65 @@ FORMAT_VERSION = 2
 _DRIFT = ("reference_kernel", "reference", "drift")
 _SHARED = ("workload", "target", "environment", "run", "lowering", *_DRIFT)
 _PLAIN = ("order", "status", "error", "key", "final")
+_NESTED = ("timings", "phases", "counted", "metrics", "decisions")
 _HANDLE = re.compile(r'(?<=\{"[blv]":)\d+(?=\})')
 
 
 class Batch:
-    """`split` is what the records are for, and `task` the keys of their workload and target."""
+    """`split` is what the records are for, and `task` the keys of their workload and target.
 
-    def __init__(self, data: Mapping[str, Any]) -> None:
+    `origin` is a digest of its file.
+    """
+
+    def __init__(self, data: Mapping[str, Any], origin: str) -> None:
+        self.origin = origin
         self._data, self.split, self.run = data, str(data["split"]), str(data["run"])
         self.workload = rows.parse_workload(data["workload"])
         self.target = rows.parse_target(data["target"])
         self.task: tuple[str, str] = self.workload.key, self.target.key
 
-    def rows(self) -> Iterator[Row]:
-        data, elapsed = self._data, 0.0
-        shared = {name: data[name] for name in (*_SHARED, "timestamp")}
-        texts, points = data["instructions"], list(self.workload.tuning_sizes)
-        samplers = [text.startswith('["sample_') for text in texts]
-        for place, number in enumerate(data["sketch"]):
-            indices, steps = data["sketches"][number], data["handles"][number]
-            body = ",".join([texts[i] for i in indices]) % tuple(itertools.accumulate(steps))
-            sampled = [at for at, index in enumerate(indices) if samplers[index]]
-            elapsed += sum(data["phases"][place])
-            yield Row(
-                **shared,
-                **{name: data[name][place] for name in _PLAIN},
-                elapsed=elapsed,
-                timings=to_text(list(zip(points, data["timings"][place]))),
-                counted=to_text(data["counted"][place]) if "counted" in data else "[]",
-                metrics=to_text(data["metrics"][place]) if "metrics" in data else "{}",
-                phases=to_text(dict(zip(("build", "run"), data["phases"][place]))),
-                decisions=to_text(data["decisions"][place]),
-                samples=to_text(list(zip(sampled, data["samples"][place]))),
-                sketch=f'{{"version":1,"instructions":[{body}]}}',
+    def records(self) -> list[Record]:
+        """A table has tens of thousands, so a trace is unpacked only when it is asked for."""
+        data, points = self._data, list(self.workload.tuning_sizes)
+        shared = {name: data[name] for name in ("run", "lowering", "timestamp", *_DRIFT)}
+        shared["environment"] = json.loads(data["environment"])
+        none = itertools.repeat(())
+        columns = [data.get(name, none) for name in (*_PLAIN, *_NESTED)]
+        found, elapsed = [], 0.0
+        for place, row in enumerate(zip(*columns)):
+            order, status, error, key, final, timings, phases, counted, metrics, point = row
+            trace = functools.partial(self._trace, place)
+            candidate = Candidate._restore(self.workload, trace, self.target, as_tuples(point), key)
+            elapsed += sum(phases)
+            found.append(
+                Record(
+                    candidate,
+                    status,
+                    dict(zip(points, map(tuple, timings))),
+                    error,
+                    final,
+                    order=order,
+                    elapsed=elapsed,
+                    phases=dict(zip(("build", "run"), phases)),
+                    counted=dict(as_tuples(counted)) if counted else {},
+                    metrics=dict(metrics),
+                    **shared,
+                )
             )
+        return found
+
+    def _trace(self, place: int) -> StoredTrace:
+        data, number = self._data, self._data["sketch"][place]
+        texts = [data["instructions"][index] for index in data["sketches"][number]]
+        body = ",".join(texts) % tuple(itertools.accumulate(data["handles"][number]))
+        sampled = [at for at, text in enumerate(texts) if text.startswith('["sample_')]
+        samples = tuple(zip(sampled, as_tuples(data["samples"][place])))
+        return StoredTrace(f'{{"version":1,"instructions":[{body}]}}', samples, shipped=True)
 
 
 def read(path: Path) -> list[Batch]:
-    return [Batch(each) for each in json.loads(lzma.decompress(path.read_bytes()))["batches"]]
+    origin = hashlib.sha256(packed := path.read_bytes()).hexdigest()
+    return [Batch(each, origin) for each in json.loads(lzma.decompress(packed))["batches"]]
 
 
 def write(path: Path, records: Iterable[tuple[Record, str]]) -> None:

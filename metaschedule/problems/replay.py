@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,12 +26,32 @@ from metaschedule.problems.logs.reading import read_records
 
 _TICK = 1e-12  # another tuner's time of zero was below its clock's resolution
 _UNUSED = "unused"  # in place of a decision that only other candidates have
+_ENDED = object()  # the same, but unlike any decision
 
 
-@dataclass(frozen=True, slots=True)
 class _Fork:
-    choice: Choice
-    branches: dict[Any, _Fork | Candidate]
+    """The decision at `depth` among `members`. Its branches are made when they are first taken."""
+
+    def __init__(self, members: list[Candidate], depth: int, names: Sequence[str]) -> None:
+        self._depth, self._names = depth, names
+        groups = itertools.groupby(members, lambda each: each.decisions[depth])
+        self._branches: dict[Any, Any] = {value: list(group) for value, group in groups}
+        prior = tuple(len(group) / len(members) for group in self._branches.values())
+        self.choice = Choice(names[depth], tuple(self._branches), prior)
+
+    def branch(self, value: Any) -> _Fork | Candidate:
+        try:
+            found = self._branches[value]
+        except (KeyError, TypeError):
+            name, options, _ = self.choice
+            raise InvalidCandidate(f"{name} must be one of {options} here, not {value!r}") from None
+        if type(found) is list:
+            found = self._branches[value] = _node(found, self._depth + 1, self._names)
+        return found  # type: ignore[no-any-return]
+
+
+def _node(members: list[Candidate], depth: int, names: Sequence[str]) -> _Fork | Candidate:
+    return members[0] if len(members[0].decisions) == depth else _Fork(members, depth, names)
 
 
 class ReplaySpace(Space):
@@ -78,34 +99,27 @@ class ReplaySpace(Space):
         self.workload, self.target = found[0].candidate.workload, found[0].candidate.target
         found.sort(key=lambda each: each.status == "slow")  # a time says more than a bound
         by_key = {each.candidate.key: each for each in reversed(found)}  # the first of repeats
-        self.records = sorted(by_key.values(), key=lambda each: _order(each.candidate.decisions))
-        table = _Table(self.records)
-        self.builder: Builder = _ReplayBuilder(table)
-        self.runner: Runner = _ReplayRunner(table)
+        points = (each.candidate.decisions for each in by_key.values())
+        self._codes = [
+            {value: code for code, value in enumerate(sorted({*column} - {_ENDED}, key=_order))}
+            for column in itertools.zip_longest(*points, fillvalue=_ENDED)
+        ]
+        self.records = sorted(by_key.values(), key=lambda each: self._coded(each.candidate))
         members = [record.candidate for record in self.records]
-        depth = max(len(each.decisions) for each in members)
-        numbered = (f"decision {place}" for place in range(depth))
-        self._names = list(self.workload.parameters or numbered)
-        self._root = self._grow(members, 0)
-        self._codes: list[dict[Any, int]] = []
-        for place in range(depth):
-            values = {each.decisions[place] for each in members if place < len(each.decisions)}
-            self._codes.append({v: code for code, v in enumerate(sorted(values, key=_order))})
-
-    def _grow(self, members: list[Candidate], depth: int) -> _Fork | Candidate:
-        if any(len(each.decisions) == depth for each in members):
-            if len(members) > 1:
+        for first, second in itertools.pairwise(each.decisions for each in members):
+            if first == second[: len(first)]:
                 raise ArgumentError(
                     "these records are not of one space: their decisions do not tell them apart. "
                     "Measure `list(space)` into a database of its own."
                 )
-            return members[0]
-        groups: dict[Any, list[Candidate]] = {}
-        for each in members:
-            groups.setdefault(each.decisions[depth], []).append(each)
-        prior = tuple(len(group) / len(members) for group in groups.values())
-        branches = {value: self._grow(group, depth + 1) for value, group in groups.items()}
-        return _Fork(Choice(self._names[depth], tuple(groups), prior), branches)
+        table = _Table(self.records)
+        self.builder: Builder = _ReplayBuilder(table)
+        self.runner: Runner = _ReplayRunner(table)
+        numbered = (f"decision {place}" for place in range(len(self._codes)))
+        self._root = _node(members, 0, list(self.workload.parameters or numbered))
+
+    def _coded(self, candidate: Candidate) -> list[int]:
+        return list(map(operator.getitem, self._codes, candidate.decisions))
 
     def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
         if choose is None:
@@ -113,7 +127,7 @@ class ReplaySpace(Space):
         node = self._root
         while isinstance(node, _Fork):
             value = choose(node.choice)
-            node = _branch(node, node.choice.draw(rng) if value is None else value)
+            node = node.branch(node.choice.draw(rng) if value is None else value)
         return node
 
     def choices(self, candidate: Candidate) -> list[Choice]:
@@ -122,11 +136,11 @@ class ReplaySpace(Space):
             if not isinstance(node, _Fork):
                 raise InvalidCandidate(f"{candidate} has too many decisions for this space")
             found.append(node.choice)
-            node = _branch(node, value)
+            node = node.branch(value)
         return found
 
     def encode(self, candidate: Candidate) -> np.ndarray:
-        codes = [codes[value] for codes, value in zip(self._codes, candidate.decisions)]
+        codes = self._coded(candidate)
         return np.array(codes + [-1] * (len(self._codes) - len(codes)), "float32")
 
     def ingredients(self) -> list[Any]:
@@ -208,14 +222,6 @@ class _ReplayRunner(Runner):
 
     def run(self, builds: Sequence[Build]) -> Iterator[Measurement]:
         return (self.table[build.candidate][1] for build in builds)
-
-
-def _branch(fork: _Fork, value: Any) -> _Fork | Candidate:
-    try:
-        return fork.branches[value]
-    except (KeyError, TypeError):
-        name, options, _ = fork.choice
-        raise InvalidCandidate(f"{name} must be one of {options} here, not {value!r}") from None
 
 
 def _order(value: Any) -> tuple[int, Any]:

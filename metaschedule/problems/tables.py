@@ -6,7 +6,7 @@ from pathlib import Path
 
 from metaschedule.core.errors import ArgumentError, suggest
 from metaschedule.core.record import Record
-from metaschedule.database import datasets, parts, rows
+from metaschedule.database import datasets, parts
 from metaschedule.problems import hub
 from metaschedule.problems.logs.reading import read_records
 
@@ -34,27 +34,27 @@ def replay_spaces(group: str = "small") -> list[str]:
     return sorted(hub.digests() if own == "hub" else _files(own))
 
 
-def is_shipped(name: str) -> bool:
-    return name.strip().lower() in _files("small") | _files("large")
+def shipped_file(name: str) -> Path | None:
+    return (_files("small") | _files("large")).get(name.strip().lower())
 
 
 def records_of(name: str) -> list[Record]:
-    own, shipped = name.strip().lower(), _files("small") | _files("large")
-    if own in shipped:
-        return read_table(shipped[own])
+    if path := shipped_file(name):
+        return read_table(path)
+    own = name.strip().lower()
     fetched = {each.lower(): each for each in hub.digests()}
     if own in fetched:
         return list(read_records(hub.fetch(fetched[own])))
     if own in groups():
         raise ArgumentError(f"{own} is a group of spaces. ms.replay_spaces({own!r}) names them.")
-    known = [*shipped, *fetched.values()]
+    known = [*_files("small"), *_files("large"), *fetched.values()]
     raise ArgumentError(f"{name!r:.60} is no file, and no space. {suggest(own, known)}")
 
 
 def read_table(path: Path, again: bool = False) -> list[Record]:
     """The records to replay, or with `again` those of the second collection."""
     batches = [each for each in parts.read(path) if (each.split == AGAIN) == again]
-    return [rows.from_row(row) for batch in batches for row in batch.rows()]
+    return [record for batch in batches for record in batch.records()]
 
 
 def _files(group: str) -> dict[str, Path]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Tally:
         self.points: list[np.ndarray] = []
         self.fits: list[tuple[int, float]] = []  # records and seconds
         self.predict_seconds = 0.0
+        self.regrets: list[np.ndarray] = []  # of each fold, by space
 
     def rank(self, items: Sequence[Item], scores: np.ndarray) -> None:
         seconds = costs([each.record for each in items])
@@ -39,7 +41,17 @@ class Tally:
         self.groups.append(own | {"records": len(items)} | metrics.ranking(scores, seconds))
         self.points.append(metrics.points(scores, seconds))
 
-    def add_to(self, scores: Scores, weights: Mapping[str, float]) -> None:
+    def terms(self, weights: Mapping[str, float]) -> dict[str, dict[Any, list[float]]]:
+        """For each figure, what it is the mean of, by workload. Regrets are logarithms."""
+        found: dict[str, dict[Any, list[float]]] = {}
+        keys = [each["key"] for each in self.groups]
+        for name, values in metrics.terms(self.groups, [weights.get(e, 1.0) for e in keys]).items():
+            pairs = [pair for pair in zip(keys, values.tolist()) if not math.isnan(pair[1])]
+            own = grouped(pairs, lambda pair: pair[0])
+            found[name] = {key: [value for _, value in each] for key, each in own.items()}
+        return found | {"regret": dict(enumerate(np.log(self.regrets).T.tolist()))}
+
+    def add_to(self, scores: Scores, figures: Mapping[str, Any]) -> None:
         first = self.fits and not self.fine_tune  # asked again, a model may have kept its features
         totals = np.sum(self.reliability, axis=0) if self.reliability else None
         trained, fitting = np.mean(self.fits, axis=0).tolist() if self.fits else (None, None)
@@ -52,8 +64,7 @@ class Tally:
             "fit_seconds": fitting,
             "predict_seconds": self.predict_seconds / tested if first else None,
         }
-        means = metrics.average(self.groups, [weights.get(e["key"], 1.0) for e in self.groups])
-        scores.rows.append(self.head | means | row)
+        scores.rows.append({**self.head, **figures, **row})
         if self.limit is None:
             scores.workloads += [self.head | each for each in self.groups]
         if self.limit is None and first:
@@ -93,8 +104,14 @@ class FoldTest:
         }
 
     def run(
-        self, spec: Any, name: str, limit: int | None, tallies: dict[int, dict[str, Tally]]
+        self,
+        spec: Any,
+        name: str,
+        limit: int | None,
+        tallies: dict[int, dict[str, Tally]],
+        trained_model: Callable[[Any], object],
     ) -> None:
+        """`trained_model` is given the model before any fine-tuning."""
         model = new_plugin("cost model", spec)
         known = getattr(model, "trained_on", {})
         items = [each for each in self.fold.train[:limit] if each.group.workload not in known]
@@ -121,3 +138,5 @@ class FoldTest:
                     spreads = metrics.ask(model, "uncertainty", name, candidates)
                     seconds = costs([each.record for each in group])
                     tally.reliability.append(metrics.reliability(scores, spreads, seconds))
+            if not count:
+                trained_model(model)

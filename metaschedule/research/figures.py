@@ -15,6 +15,7 @@ from metaschedule.research.score_table import CEILING
 
 _LEGEND_ENTRIES = 20
 _WIDE = 4  # an axis that spans this factor has its ticks at powers
+_HATCHES = ("", "////", "....", "xxxx", "\\" * 4)  # so that stacked bars differ in grey too
 _REGRET = "time ÷ the optimum"
 _AXES = {"trials": "trials", "seconds": "wall time, s"}
 
@@ -37,8 +38,11 @@ def curves(found: Sequence[Curve], axis: str) -> Any:
     unit = _REGRET if found[0].optimum else "best so far, µs"
     figure, panels = _panels(workloads, _AXES[axis], unit)
     by_workload = [[each for each in found if each.workload == name] for name in workloads]
-    for panel in panels[1:] if axis == "trials" else ():
+    for panel in panels[1:]:
         panel.sharex(panels[0])
+    if axis == "seconds" and len(panels) > 1:  # some workloads' runs are far shorter than others'
+        panels[0].set_xscale("log")
+        panels[0].xaxis.set_major_formatter("{x:g}")
     return _progress(figure, panels, by_workload, start=20)
 
 
@@ -161,8 +165,8 @@ def bars(title: str, labels: Sequence[str], parts: Mapping[str, Sequence[float]]
     figure, (panel,) = _panels([title], unit, "")
     figure.set_size_inches(7.5, 1.2 + 0.22 * len(labels))
     left, places, lines = np.zeros(len(labels)), np.arange(len(labels)), {}
-    for name, values in parts.items():
-        lines[name] = panel.barh(places, values, left=left)
+    for (name, values), hatch in zip(parts.items(), itertools.cycle(_HATCHES)):
+        lines[name] = panel.barh(places, values, left=left, hatch=hatch, edgecolor="white")
         left = left + values
     panel.set_yticks(places, [_plain(each) for each in labels])
     panel.set_ylim(len(labels) - 0.4, -0.6)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,10 @@ import numpy as np
 from metaschedule.core.errors import PluginError
 
 TOP = (1, 5)
+MEANS = ("contenders", "ndcg", "pairwise", "spearman", "kendall", *(f"top{k}" for k in TOP))
+CONTENDER = 2.0  # times the best
+_FEWEST_CONTENDERS = 5
+_NDCG_DEPTH = 16  # as many as a search measures at a time
 _CALIBRATED_PROGRAMS = 512
 _BINS = 10
 
@@ -31,25 +34,39 @@ def points(scores: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     return np.column_stack([scores - scores.max(), seconds.min() / seconds])
 
 
-def ranking(scores: np.ndarray, seconds: np.ndarray) -> dict[str, float]:
+def ranking(scores: np.ndarray, seconds: np.ndarray) -> dict[str, Any]:
     """The metrics of one workload. Tied scores keep their order, so give it at random.
 
     `pairwise` is the share of pairs with unequal times that are ranked right; a tie counts half.
+    `contenders` is None where there are too few of them.
     """
-    from scipy.stats import kendalltau, spearmanr
+    from scipy.stats import kendalltau
 
-    first = np.argsort(-scores, kind="stable")
-    found = {f"top{k}": float(seconds.min() / seconds[first[:k]].min()) for k in TOP}
+    first, speeds = np.argsort(-scores, kind="stable"), seconds.min() / seconds
+    found: dict[str, Any] = {f"top{k}": float(speeds[first[:k]].max()) for k in TOP}
     found["best_seconds"] = float(seconds.min())
+    found["ndcg"] = _discounted(speeds[first]) / _discounted(np.sort(speeds)[::-1])
+    near = seconds <= CONTENDER * seconds.min()
+    enough = near.sum() >= _FEWEST_CONTENDERS
+    found["contenders"] = _spearman(scores[near], seconds[near]) if enough else None
+    found["spearman"] = _spearman(scores, seconds)
     by_score, by_time = _unequal_pairs(scores), _unequal_pairs(seconds)
     if not by_score or not by_time:
-        return found | {"pairwise": 0.5, "spearman": 0.0, "kendall": 0.0}
+        return found | {"pairwise": 0.5, "kendall": 0.0}
     tau = float(kendalltau(scores, -seconds, method="asymptotic").statistic)
-    return found | {
-        "pairwise": 0.5 + tau * math.sqrt(by_score / by_time) / 2,
-        "spearman": float(spearmanr(scores, -seconds).statistic),
-        "kendall": tau,
-    }
+    return found | {"pairwise": 0.5 + tau * math.sqrt(by_score / by_time) / 2, "kendall": tau}
+
+
+def _spearman(scores: np.ndarray, seconds: np.ndarray) -> float:
+    from scipy.stats import spearmanr
+
+    varied = np.ptp(scores) and np.ptp(seconds)
+    return float(spearmanr(scores, -seconds).statistic) if varied else 0.0
+
+
+def _discounted(gains: np.ndarray) -> float:
+    first = gains[:_NDCG_DEPTH]
+    return float(np.sum(first / np.log2(np.arange(len(first)) + 2)))
 
 
 def _unequal_pairs(values: np.ndarray) -> int:
@@ -57,14 +74,18 @@ def _unequal_pairs(values: np.ndarray) -> int:
     return (len(values) ** 2 - int((counts**2).sum())) // 2
 
 
-def average(each: Sequence[Mapping[str, float]], weights: Sequence[float]) -> dict[str, float]:
-    """Plain means over workloads, and TenSet's top-k: Σ weight × best / Σ weight × best of k."""
-    names = ["pairwise", "spearman", "kendall", *(f"top{k}" for k in TOP)]
-    found = {name: statistics.fmean(one[name] for one in each) for name in names}
+def terms(each: Sequence[Mapping[str, Any]], weights: Sequence[float]) -> dict[str, np.ndarray]:
+    """For each figure, a term for each workload, or NaN. The figure is their mean.
+
+    TenSet's top-k is Σ weight × best / Σ weight × best of k. Its terms are that ratio's linear
+    approximation, so that they also tell its error.
+    """
+    found = {name: np.array([one[name] for one in each], float) for name in MEANS}
     best = np.array([one["best_seconds"] for one in each]) * weights
     for k in TOP:
-        chosen = best / [one[f"top{k}"] for one in each]
-        found[f"tenset_top{k}"] = float(best.sum() / chosen.sum())
+        chosen = best / found[f"top{k}"]
+        ratio = best.sum() / chosen.sum()
+        found[f"tenset_top{k}"] = ratio + (best - ratio * chosen) / chosen.mean()
     return found
 
 

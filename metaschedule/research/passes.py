@@ -58,7 +58,7 @@ class Passes:
                 }
                 self._builds[record] = build
                 # Each pass stores the record again, and to write out a trace takes milliseconds.
-                record.candidate._stored = record.candidate._stored_trace()
+                record.candidate._packed = record.candidate._stored_trace()
                 record.candidate._trace = None
             self._log.add(record, self.records)
             vars(record.candidate).pop("plan", None)  # the bulk of a record

@@ -10,7 +10,8 @@ from metaschedule.research.splits import grouped
 def add(page: Page, found: score_table.Scores) -> None:
     page.text(
         "Top-k is a workload's best time over the best among the k ranked first. The noise ceiling "
-        "ranks by one measurement and is tested on another. Predict times are for one candidate."
+        "ranks by one measurement and is tested on another. Predict times are for one candidate. "
+        + score_table.legend(found.rows)
     )
     for title, rows in grouped(found.rows, score_table.title).items():
         page.heading(title)

@@ -10,25 +10,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError
 from metaschedule.core.plugins import load_plugin, unshared
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
-from metaschedule.database.datasets import TRAIN
+from metaschedule.database.datasets import SEARCHED, TRAIN
 from metaschedule.database.record_filter import RecordFilter
+from metaschedule.problems import tables
 from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.logs.reading import read_records
+from metaschedule.problems.replay import ReplaySpace
+from metaschedule.research import significance
 from metaschedule.research.arms import by_name
 from metaschedule.research.cross_validation import LEAST_TESTED, FoldTest, Tally
-from metaschedule.research.score_table import CEILING, Scores, save_splits
-from metaschedule.research.splits import Fold, Note, costs, families, fixed_split, gather, split
+from metaschedule.research.hold_out import HoldOut
+from metaschedule.research.score_table import CEILING, ScoreRows, Scores, save_splits
+from metaschedule.research.splits import Fold, Note, families, fixed_split, gather, grouped, split
 
 DEFAULT_MODELS = ("random", "analytic", "xgboost")
 DATASET_TRAIN_LIMIT = 10_000
-_AGAIN = "Run the same collect again with --run second (run='second')."
 
 
 def score(
@@ -40,12 +41,13 @@ def score(
     fine_tune: int | Sequence[int] = (),
     learning_curve: int | Sequence[int] = (),
     train_limit: int | None = None,
+    search: Any = "auto",
     weights: Mapping[Any, float] | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     note: Note = warnings.warn,
     progress: Callable[[int, int], object] | None = None,
-) -> list[dict[str, Any]]:
+) -> ScoreRows:
     """Cross-validate cost models, and give a row for each hold-out, model and amount of training.
 
     `databases` are databases, their paths, log files or records. `cost_models` is one model, a
@@ -55,8 +57,10 @@ def score(
     workload, enter TenSet's score. The folder `out` gets the splits and the scores. `note` is told
     what is skipped, and `progress(done, total)` of each fit.
 
-    A `dataset` alone has its own fixed splits, and a row for each space. A fold trains on at most
-    `train_limit` records: by default 10,000 there and all elsewhere, and with 0 all.
+    A `dataset` alone has its own fixed splits. A fold trains on at most `train_limit` records: by
+    default 10,000 there and all elsewhere, and with 0 all. `search` names replayed spaces, or a
+    group of them, on which each trained model drives one fixed search and so gets a `regret`. By
+    default that is `large` for the data set `cpu-search`, and else None.
     """
     folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
     tunings = sorted({0, *_counts("fine_tune", fine_tune, 0)})
@@ -67,6 +71,7 @@ def score(
     weight_of = _weights(weights)
     sources = _listed(databases)
     shipped = sources[0] if len(sources) == 1 and isinstance(sources[0], Dataset) else None
+    searched = _searched(search, shipped)
     defaults = (*DEFAULT_MODELS, "pretrained") if shipped else DEFAULT_MODELS
     named = by_name(defaults if cost_models is None else cost_models, "cost model")
     if CEILING in named:
@@ -76,7 +81,7 @@ def score(
         train_limit = DATASET_TRAIN_LIMIT if shipped else 0
     most = whole("train_limit", train_limit, 0) or None
     if shipped:
-        items = gather(shipped.records(), seed, note, by_space=True)
+        items = gather(shipped.records(), seed, note, by_space=shipped.name != SEARCHED)
     else:
         with RecordFilter("the data", note) as usable:
             records = (record for source in sources for record in _read(source, note))
@@ -99,33 +104,29 @@ def score(
                 f"holding out {kind} leaves no workload {LEAST_TESTED} programs to rank. "
                 "Use fewer folds, or fewer records to fine-tune on."
             )
-    # Replaying every trace now keeps that cost out of the first model's time.
-    for test in itertools.chain(*tests.values()):
-        for item in (*test.fold.train, *test.fold.test):
-            _ = item.record.candidate.plan
     if out is not None:
         folds_of = {kind: [test.as_json() for test in each] for kind, each in tests.items()}
         save_splits(Path(out), seed, folds_of)
 
     scores = Scores()
     done, total = itertools.count(1), sum(map(len, tests.values())) * len(models) * len(limits)
+
+    def fitted() -> None:
+        if progress is not None:
+            progress(next(done), total)
+
     for kind, each in tests.items():
-        spaces = sorted({group.space for test in each for group in test.groups})[::-1]
-        tallies: list[Tally] = []
-        for name, limit in itertools.product(models, limits):
-            counts = tunings if limit is None else [0]
-            own = {n: {s: Tally(kind, s, name, limit, n) for s in spaces} for n in counts}
-            for test in each:
-                test.run(models[name], name, limit, own)
-                if progress is not None:
-                    progress(next(done), total)
-            tallies += [tally for by_space in own.values() for tally in by_space.values()]
-        tallies += filter(None, [_ceiling(kind, space, each, note) for space in spaces])
+        tallies = HoldOut(kind, each, limits, tunings, searched, shipped).tallies(
+            models, note, fitted
+        )
+        figures: dict[Tally, dict[str, Any]] = {}
+        for alike in grouped(tallies, lambda e: (e.head["space"], e.limit, e.fine_tune)).values():
+            figures |= zip(alike, significance.figures(alike, weight_of))
         for tally in tallies:
-            tally.add_to(scores, weight_of)
+            tally.add_to(scores, figures[tally])
     if out is not None:
         scores.save(Path(out))
-    return scores.rows
+    return ScoreRows(scores.rows)
 
 
 def _known(models: Mapping[str, Any], folds: list[Fold], by_family: bool, note: Note) -> set[str]:
@@ -148,24 +149,22 @@ def _known(models: Mapping[str, Any], folds: list[Fold], by_family: bool, note: 
     return known
 
 
-def _ceiling(kind: str, space: str, tests: Sequence[FoldTest], note: Note) -> Tally | None:
-    """Rank by a second, independent measurement, and score that as a model's ranking is scored."""
-    groups = [own for test in tests for key, own in test.groups.items() if key.space == space]
-    tally = Tally(kind, space, CEILING)
-    for group in groups:
-        twins = [(each, twin) for each in group if (twin := each.twin) and twin.cost > 0]
-        if len(twins) >= max(len(group) / 2, LEAST_TESTED):
-            items, again = zip(*twins)
-            tally.rank(items, -np.log(costs(again)))
-    if not tally.groups:
-        note(f"no noise ceiling for held-out {kind}: the programs were collected once. {_AGAIN}")
-    elif len(tally.groups) < len(groups):
-        have, of = {e["key"] for e in tally.groups}, {e[0].group.workload for e in groups}
-        note(
-            f"the noise ceiling for held-out {kind} is of those programs that were collected "
-            f"twice, in {len(have)} of {len(of)} workloads. {_AGAIN}"
-        )
-    return tally if tally.groups else None
+def _searched(search: Any, shipped: Dataset | None) -> list[Any]:
+    if search == "auto":
+        search = "large" if shipped and shipped.name == SEARCHED else ()
+    found: list[Any] = []
+    for each in _listed(() if search is None else search):
+        if not isinstance(each, str | os.PathLike | ReplaySpace):
+            raise ArgumentError(
+                f"search takes replayed spaces or a group of them, not {each!r:.60}"
+            )
+        if isinstance(each, str) and each.strip().lower() in tables.groups():
+            found += tables.replay_spaces(each)
+        elif isinstance(each, ReplaySpace) or tables.shipped_file(str(each)):
+            found.append(each)
+        else:
+            found.append(ReplaySpace(each))  # a wrong one is told before any model is trained
+    return found
 
 
 def _read(source: Any, note: Note) -> Iterable[Record]:

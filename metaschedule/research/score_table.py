@@ -7,24 +7,30 @@ scores.json   the rows, the scores of each workload, and what the plots are draw
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from metaschedule.core.errors import ArgumentError, FormatError
 from metaschedule.database.files import replacing
+from metaschedule.research.table_files import Rows
 
 FORMAT_VERSION = 1
 SPLITS, SCORES = "splits.json", "scores.json"
 CEILING = "noise ceiling"
+_SIGNIFICANT = 0.05
+LEADING = ("Model", "Trained on", "Contenders", "nDCG", "Top-1", "Top-5", "Regret")
 _COLUMNS = {
     "Trained on": ("train_records", ",.0f", 1),
-    "Pairwise": ("pairwise", ".3f", 1),
-    "Spearman": ("spearman", ".3f", 1),
-    "Kendall": ("kendall", ".3f", 1),
+    "Contenders": ("contenders", ".3f", 1),
+    "nDCG": ("ndcg", ".3f", 1),
     "Top-1": ("top1", ".3f", 1),
     "Top-5": ("top5", ".3f", 1),
+    "Regret": ("regret", ".3f", 1),
+    "Spearman": ("spearman", ".3f", 1),
+    "Pairwise": ("pairwise", ".3f", 1),
+    "Kendall": ("kendall", ".3f", 1),
     "TenSet top-1": ("tenset_top1", ".3f", 1),
     "TenSet top-5": ("tenset_top5", ".3f", 1),
     "Calibration error": ("calibration_error", ".3f", 1),
@@ -55,6 +61,16 @@ class Scores:
         raise FormatError(f"{path} holds no scores of format {FORMAT_VERSION}")
 
 
+class ScoreRows(Rows):
+    """A row for each hold-out, model and amount of training."""
+
+    def _for_paper(self) -> tuple[list[str], list[list[str]], int]:
+        header, lines = table(self, LEADING)
+        if len(set(titles := list(map(title, self)))) == 1:
+            return header, lines, 1
+        return ["Test", *header], [[own, *line] for own, line in zip(titles, lines)], 2
+
+
 def save_splits(folder: Path, seed: int, folds: dict[str, Any]) -> None:
     _write(folder / SPLITS, {"seed": seed, "hold_outs": folds})
 
@@ -65,22 +81,37 @@ def title(row: dict[str, Any]) -> str:
     return f"Held-out {row['hold_out']}{space}"
 
 
-def table(rows: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+def table(
+    rows: Sequence[dict[str, Any]], headings: Collection[str] = tuple(_COLUMNS)
+) -> tuple[list[str], list[list[str]]]:
     """The rows of one title as a header and rows of text. Empty columns are left out."""
     shown = {
         heading: column
         for heading, column in _COLUMNS.items()
-        if any(row[column[0]] is not None for row in rows)
+        if heading in headings and any(row.get(column[0]) is not None for row in rows)
     }
-    lines = [
-        [_label(row)]
-        + [
-            "-" if row[key] is None else format(float(row[key]) * scale, form)
-            for key, form, scale in shown.values()
-        ]
-        for row in rows
-    ]
+    lines = [[_label(row), *(_cell(row, *each) for each in shown.values())] for row in rows]
     return ["Model", *shown], lines
+
+
+def legend(rows: Sequence[dict[str, Any]]) -> str:
+    """Scores that were stored without tests have none."""
+    if "baseline" not in rows[0]:
+        return ""
+    return (
+        "Contenders is Spearman's correlation among the programs within 2× of the best. "
+        f"± spans 95% over the workloads, and * differs from {rows[0]['baseline']} "
+        f"with p < {_SIGNIFICANT}."
+    )
+
+
+def _cell(row: dict[str, Any], key: str, form: str, scale: float) -> str:
+    if row.get(key) is None:
+        return "-"
+    text, p_value = format(float(row[key]) * scale, form), row.get(f"{key}_p")
+    if row.get(f"{key}_low") is not None:
+        text += f" ±{(row[f'{key}_high'] - row[f'{key}_low']) / 2:.2f}"
+    return text + "*" * (p_value is not None and p_value < _SIGNIFICANT)
 
 
 def _label(row: dict[str, Any]) -> str:

@@ -53,7 +53,7 @@ def search(
     records = result.records[:trials]
     phases = {phase: [each.phases.get(phase, 0.0) for each in records] for phase in PHASES}
     charged = itertools.accumulate(map(sum, zip(phases["build"], phases["run"])))
-    replayed, winner = isinstance(tuner.space, ReplaySpace), best_of(records)
+    is_replay, winner = isinstance(tuner.space, ReplaySpace), best_of(records)
     return records, {
         "pretrained_on": len(known),
         "seen": task.workload.key in known,
@@ -65,7 +65,7 @@ def search(
         "seconds": [each.seconds for each in records],
         "slower_than": [each.slower_than for each in records],
         "references": [each.reference for each in records],
-        "elapsed": [each.elapsed + replayed * charge for each, charge in zip(records, charged)],
+        "elapsed": [each.elapsed + is_replay * charge for each, charge in zip(records, charged)],
         "phases": phases,
     }
 
@@ -73,7 +73,7 @@ def search(
 def replay(wanted: Sequence[Replay], jobs: int, cluster: Cluster | None) -> Iterator[Fields]:
     """In their order: on the `cluster`, or else in `jobs` processes."""
     if not wanted or (jobs == 1 and cluster is None):
-        return (_replayed(each.tuner.space, each) for each in wanted)
+        return (replayed(each.tuner.space, each) for each in wanted)
     workers = len(cluster.machines()) if cluster else jobs
     size = min(math.ceil(len(wanted) / (2 * workers)), _LARGEST_JOB)
     packed = []
@@ -89,7 +89,7 @@ def replay(wanted: Sequence[Replay], jobs: int, cluster: Cluster | None) -> Iter
     return itertools.chain.from_iterable(processes(joblib.delayed(_job)(*e) for e in packed))
 
 
-def _replayed(space: ReplaySpace, run: Replay) -> Fields:
+def replayed(space: ReplaySpace, run: Replay) -> Fields:
     tuner = dataclasses.replace(run.tuner, space=space, builder=space.builder, runner=space.runner)
     task = Task(space.workload, space.target)
     return search(tuner, task, run.seed, run.trials, None, run.file)[1]
@@ -114,7 +114,7 @@ def _packed_table(space: ReplaySpace) -> bytes:
     """A function that gives the space. One that ships travels as its name."""
     if type(space) is not ReplaySpace:
         return _with_code(lambda: space)
-    if isinstance(space._source, str) and tables.is_shipped(space._source):
+    if isinstance(space._source, str) and tables.shipped_file(space._source):
         return pickle.dumps(functools.partial(ReplaySpace, space._source, space._blind))
     return pickle.dumps(functools.partial(_of_rows, list(map(rows.to_row, space.records))))
 
@@ -136,7 +136,7 @@ def _table(packed: bytes) -> Any:
 
 
 def _job(table: bytes, runs: bytes) -> list[Fields]:
-    return [_replayed(_table(table), each) for each in pickle.loads(runs)]
+    return [replayed(_table(table), each) for each in pickle.loads(runs)]
 
 
 def _on_worker(jobs: Sequence[tuple[bytes, bytes]]) -> list[list[Fields]]:

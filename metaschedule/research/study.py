@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import importlib.metadata
 import itertools
 import math
 import time
@@ -35,8 +33,6 @@ from metaschedule.research.runs import Run
 from metaschedule.research.winners import time_winners
 from metaschedule.tuning.interfaces import Task
 from metaschedule.tuning.tuner import Tuner
-
-_LIBRARIES = ("llvmlite", "scikit-learn", "scipy", "xgboost-cpu")
 
 
 class _Case(NamedTuple):
@@ -306,10 +302,7 @@ def _machine() -> list[Any]:
     return [host.describe()["hardware"][part] for part in ("cpu", "cache_bytes")]
 
 
-@functools.cache
 def _versions() -> dict[str, Any]:
     described = host.describe()
-    for name in _LIBRARIES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            described["software"][name] = importlib.metadata.version(name)
+    described["software"] |= host.library_versions()
     return described | {"lowering": version.LOWERING}

@@ -16,7 +16,8 @@ from metaschedule.database.files import replacing
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
-    "µ": r"$\mu$", "÷": r"$\div$", "×": r"$\times$", **{each: f"\\{each}" for each in "#$%&_{}"},
+    "µ": r"$\mu$", "÷": r"$\div$", "×": r"$\times$", "±": r"$\pm$",
+    **{each: f"\\{each}" for each in "#$%&_{}"},
 }  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import metaschedule as ms
-from metaschedule.database import benchmark_log, parts, rows
+from metaschedule.database import benchmark_log, parts
 from metaschedule.problems.logs.reading import read_records
 
 HERE = Path(__file__).parent
@@ -54,7 +54,7 @@ def test_a_graph_finds_its_stored_form_and_records(folder):
 
 
 def test_a_part_gives_its_records_to_four_digits(folder):
-    found = [rows.from_row(row) for e in parts.read(folder / "part.json.xz") for row in e.rows()]
+    found = [each for batch in parts.read(folder / "part.json.xz") for each in batch.records()]
     wanted = {each["key"]: each for each in expected(folder, "records") if each["run"] == "passes"}
     assert sorted(each.candidate.plan.key for each in found) == sorted(wanted)
     for each in found:

@@ -29,7 +29,7 @@ def test_pairwise_accuracy_with_ties_is_that_of_counting():
 def test_tenset_s_form_weighs_by_time():
     quick = metrics.ranking(np.array([2.0, 1, 0]), np.array([2.0, 1, 3]))
     slow = metrics.ranking(np.array([2.0, 1, 0]), np.array([10.0, 20, 30]))
-    found = metrics.average([quick, slow], [3, 1])
+    found = {name: e.mean() for name, e in metrics.terms([quick, slow], [3, 1]).items()}
     assert found["top1"] == 0.75 and found["tenset_top5"] == 1
     assert found["tenset_top1"] == pytest.approx((3 * 1 + 10) / (3 * 2 + 10))
 
