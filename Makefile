@@ -9,6 +9,7 @@ COMPILER_TESTS := tests/metaschedule/compiler
 TORCH_TESTS := tests/pytorch \
 	$(COMPILER_TESTS)/ir/test_types.py::test_bfloat16_tensors_of_pytorch_are_read_and_written \
 	$(COMPILER_TESTS)/gpu/test_gpu_spaces.py::test_untuned_kernels_assemble_and_do_not_spill \
+	$(COMPILER_TESTS)/gpu/test_ptx.py::test_the_assembler_does_not_find_its_way_back_to_them \
 	$(COMPILER_TESTS)/gpu/test_tensor_cores.py::test_untuned_kernels_use_them_and_do_not_spill
 
 TUNER_TESTS := $(addprefix tests/metaschedule/problems/, \
@@ -64,8 +65,9 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-torch: $(VENV)/.installed-dev
 	@echo 'Installing PyTorch and ptxas into $(VENV)'
 	@$(INSTALL) torch==2.13.0 expecttest transformers==5.27.1
-	@$(INSTALL) --no-deps nvidia-cuda-nvcc==13.0.88
-	@ln -sf $(abspath $(VENV))/lib/python*/site-packages/nvidia/cu13/bin/ptxas $(BIN)/ptxas
+	@$(INSTALL) --no-deps nvidia-cuda-nvcc==13.0.88 nvidia-cuda-nvdisasm==13.2.86
+	@for tool in ptxas nvdisasm; do \
+		ln -sf $(abspath $(VENV))/lib/python*/site-packages/nvidia/cu13/bin/$$tool $(BIN); done
 	@touch $@
 
 $(VENV)/.installed-tuners: $(VENV)/.installed-torch
