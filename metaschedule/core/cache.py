@@ -14,6 +14,7 @@ import shutil
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,15 +28,16 @@ _T = TypeVar("_T")
 
 def get(key: str) -> Any:
     """The value that was put there, or None."""
-    with contextlib.suppress(OSError, sqlite3.Error):
+    with contextlib.suppress(OSError, sqlite3.Error, zlib.error):
         for (data,) in _connection().execute("SELECT value FROM kept WHERE key = ?", [key]):
-            return pickle.loads(data)
+            return pickle.loads(zlib.decompress(data))
     return None
 
 
 def put(key: str, value: Any) -> None:
+    data = zlib.compress(pickle.dumps(value), 1)
     with contextlib.suppress(OSError, sqlite3.Error):
-        _connection().execute("REPLACE INTO kept VALUES (?, ?)", [key, pickle.dumps(value)])
+        _connection().execute("REPLACE INTO kept VALUES (?, ?)", [key, data])
 
 
 def kept(key: str, make: Callable[[], _T]) -> _T:
