@@ -13,7 +13,8 @@ TORCH_TESTS := tests/pytorch \
 	$(COMPILER_TESTS)/gpu/test_tensor_cores.py::test_untuned_kernels_use_them_and_do_not_spill
 
 TUNER_TESTS := $(addprefix tests/metaschedule/problems/, \
-	test_five_problems.py test_kernel_tuner.py test_triton.py test_tvm.py)
+	test_five_problems.py test_kernel_tuner.py test_triton.py test_tvm.py) \
+	tests/search/test_outside_tuners.py
 
 .PHONY: demo test test-torch test-tuners lint interpreters clean
 
@@ -29,9 +30,9 @@ test-torch: $(VENV)/.installed-torch
 	$(BIN)/python -c 'import torch, transformers' && $(BIN)/ptxas --version > /dev/null
 	PATH="$(abspath $(BIN)):$$PATH" $(PYTEST) $(TORCH_TESTS) $(PYTEST_ARGS)
 
-# The tests that need Kernel Tuner, TVM and Triton. That of OpenCL skips without a device.
+# The tests that need Kernel Tuner, SMAC3, TVM and Triton. That of OpenCL skips without a device.
 test-tuners: $(VENV)/.installed-tuners
-	$(BIN)/python -c 'import kernel_tuner, pyopencl, triton' && $(BIN)/python -c 'import tvm'
+	$(BIN)/python -c 'import kernel_tuner, pyopencl, smac, triton' && $(BIN)/python -c 'import tvm'
 	$(PYTEST) --dist loadfile $(TUNER_TESTS) $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
@@ -71,6 +72,6 @@ $(VENV)/.installed-torch: $(VENV)/.installed-dev
 	@touch $@
 
 $(VENV)/.installed-tuners: $(VENV)/.installed-torch
-	@echo 'Installing Kernel Tuner, TVM and Triton into $(VENV)'
-	@$(INSTALL) --editable '.[kernel-tuner,tvm]' pyopencl triton==3.9.0
+	@echo 'Installing Kernel Tuner, SMAC3, TVM and Triton into $(VENV)'
+	@$(INSTALL) --editable '.[kernel-tuner,smac,tvm]' pyopencl triton==3.9.0
 	@touch $@

@@ -10,7 +10,7 @@ import metaschedule as ms
 from metaschedule import ops
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
 
-STRATEGIES = ["random", "evolutionary", "annealing", "droplet", "mcts", "bayesian"]
+STRATEGIES = ["random", "evolutionary", "annealing", "droplet", "mcts", "bayesian", "classifier"]
 
 
 def bowl(decisions):
