@@ -34,7 +34,7 @@ class Grid:
         for place, own in enumerate(columns):
             if not self.ordered[place]:
                 numbers = {option: n for n, option in enumerate(dict.fromkeys(own))}
-                columns[place] = tuple(map(numbers.__getitem__, own))
+                columns[place] = tuple(numbers[option] for option in own)
         self.values = {f"p{place}": sorted(set(own)) for place, own in enumerate(columns)}
         self.members: dict[Point, ms.Candidate] = dict(zip(zip(*columns), members))
 

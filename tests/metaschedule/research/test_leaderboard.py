@@ -101,7 +101,7 @@ def test_each_figure_has_an_interval_and_a_test_over_the_workloads(toy, tmp_path
         assert min(rows[0][f"{figure}_p"], rows[2][f"{figure}_p"]) == pytest.approx(2 * least)
         assert rows[1][f"{figure}_p"] is rows[3][f"{figure}_p"] is None
     assert rows[0]["baseline"] == "analytic" and rows[0]["regret"] is None
-    assert rows[0]["tenset_top1_low"] < rows[0]["tenset_top1"] < rows[0]["tenset_top1_high"]
+    assert rows[1]["tenset_top1_low"] < rows[1]["tenset_top1"] < rows[1]["tenset_top1_high"]
     assert "Model & Trained on & Contenders & nDCG" in rows.to_latex()
     assert r"$\pm$" in rows.to_latex() and "contenders_p" in rows.to_csv()
 
