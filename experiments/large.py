@@ -2,7 +2,7 @@
 
     python experiments/large.py build [NAME]...     # needs no quiet machine
     python experiments/large.py measure [NAME]...   # with nothing else running
-    python experiments/large.py card                # a table of those that are packed
+    python experiments/large.py card                # puts a table of them into the docs
 
 Each step resumes, and a table that is packed is never written again. Every candidate is checked
 and timed once, in random order and with warm caches. The fastest fifth has two passes, the
@@ -13,7 +13,7 @@ another process, checks the optimum.
 import argparse
 
 import numpy as np
-from common import table
+from common import publish, table
 from shipped import large, tables
 
 from metaschedule.database import parts
@@ -53,10 +53,10 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(large.SPACES))
     options = parser.parse_args()
     if options.step == "card":
-        header = ["Space", "Workload", "Half", "Candidates", "Best, µs", "Median ÷ best"]
+        header = ["Space", "Workload", "Group", "Candidates", "Best, µs", "Median ÷ best"]
         header += ["Within 5% of the best", "Optimum again ÷ that run's best"]
         shipped = [name for name in large.SPACES if path_of(name).exists()]
-        return print(table(header, map(row, shipped)))
+        return publish("datasets.md", "large", table(header, map(row, shipped)))
     for name in options.names or large.SPACES:
         if not path_of(name).exists():
             tables.build(name)

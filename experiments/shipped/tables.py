@@ -63,7 +63,7 @@ def build(name):
 
 def _collection(name, label, builds, indices, shares):
     timing.new_process()
-    found = timing.Collection(folder(name) / label, builds, indices)
+    found = timing.Collection(folder(name) / label, builds, indices, attempts=2)
     for share in shares:
         found.add_pass(found.fastest()[: round(share * len(builds))])
     return found

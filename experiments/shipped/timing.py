@@ -5,6 +5,7 @@ programs. So one fast program, the anchor, is timed between blocks of the others
 unusual time of the anchor is timed again later.
 """
 
+import math
 import pickle
 import statistics
 
@@ -17,7 +18,6 @@ from metaschedule.measurement.worker import borrowed
 _SAMPLES = 3  # in each pass, of 0.2 ms at least
 _BLOCK = 64
 _UNUSUAL = 1.07  # times the anchor's median, or its inverse
-_ATTEMPTS = 4
 
 
 def kept(path, make):
@@ -38,19 +38,23 @@ def unpacked(workload, trace, decisions, key, code, seconds):
 
 
 def new_process():
-    """So that a collection's buffers lie elsewhere in memory than the last one's."""
+    """So that a collection's buffers lie elsewhere in memory than the last one's. It stays there."""
     with borrowed("runner") as (worker,):
         worker.stop()
+        worker.most_jobs = math.inf
 
 
 class Collection:
-    """The `times` of one workload's builds, by their index. `path` starts its files' names."""
+    """The `times` of one workload's builds, by their index. `path` starts its files' names.
 
-    def __init__(self, path, builds, indices):
+    A block is timed at most `attempts` times in one pass.
+    """
+
+    def __init__(self, path, builds, indices, attempts=4):
         self.builds, self.times = builds, {index: [] for index in indices}
         self._path, self._passes, self._runner = path, 0, ms.LocalRunner(repeats=_SAMPLES)
         self._first = {}  # each index's status, and the seconds that checking and timing it took
-        self._anchor, self._paces = None, []
+        self._anchor, self._paces, self._attempts = None, [], attempts
 
     def seconds(self, index):
         """A median, which unlike the least does not fall with the number of passes."""
@@ -78,7 +82,7 @@ class Collection:
             sample = self._time(order[:_BLOCK])
             self._anchor = min(sample, key=sample.get)
         found, blocks = {}, [order[at : at + _BLOCK] for at in range(0, len(order), _BLOCK)]
-        for _ in range(_ATTEMPTS):
+        for _ in range(self._attempts):
             paces = [self._pace()]
             for block in blocks:
                 found |= self._time(block)
