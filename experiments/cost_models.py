@@ -1,4 +1,4 @@
-"""The leaderboard of cost models on the data set `cpu`, and its card. It measures nothing."""
+"""Cost models on the random samples of the data set `cpu`, and its card. It measures nothing."""
 
 import functools
 import gc
@@ -155,9 +155,7 @@ def main():
     sides = [("pretrained", 0), ("pretrained", FINE_TUNE)]
     for split in HELD_OUT:
         lines += gains(tuned, {f"{FINE_TUNE} more records for `pretrained`, {split}": sides}, split)
-    board = leaderboard(first)
-    publish("../README.md", "leaderboard", board)
-    publish("cost-models.md", "leaderboard", board)
+    publish("cost-models.md", "random-samples", leaderboard(first))
     publish("cost-models.md", "splits", all_splits([first, rest]))
     publish("cost-models.md", "gains", table(["Gain", "Spearman", "p", "Top-1", "p"], lines))
     publish("cost-models.md", "spaces", shipped_spaces())

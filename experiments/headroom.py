@@ -1,14 +1,17 @@
 """How much room the group `large` leaves: the default's regret, blind too, beside the oracle's.
 
-Run `experiments/large.py measure` first, which makes that group. This replays on all cores, and
-resumes. Its first comparison is timed, so run nothing else.
+It replays on all cores, and resumes. Its first comparison is timed, with an empty cache of plans,
+so run nothing else.
 """
 
+import argparse
+import os
 import time
 
-from common import cached, machine, table
+from common import cached, machine, publish, save_figure, table
 
 import metaschedule as ms
+from metaschedule.research import calls, figures
 from metaschedule.research.comparison import spanned
 
 SEEDS, SHORT, LONG = 10, 32, 100
@@ -28,6 +31,10 @@ def versus(row):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-blind", action="store_true", help="saves half of the time")
+    no_blind = parser.parse_args().no_blind
+    os.environ["XDG_CACHE_HOME"] = str(cached("cache"))
     names, began = ms.replay_spaces("large"), time.perf_counter()
     spaces = [ms.ReplaySpace(name) for name in names]
     two = {"evolutionary": ARMS["evolutionary"], "random": ("random", "xgboost")}
@@ -37,16 +44,18 @@ def main():
     long = compared(spaces, two | {"oracle": ARMS["oracle"]}, LONG, "long")
     short = compared(spaces, ARMS, SHORT, "short")
     del spaces
-    blind = compared([ms.ReplaySpace(name, blind=True) for name in names], ARMS, LONG, "blind")
-
+    comparisons = {f"{SHORT} trials": short}
     columns = {
         f"Default, {SHORT} trials": (short, "evolutionary"),
         f"`oracle`, {SHORT}": (short, "oracle"),
         f"Default, {LONG}": (long, "evolutionary"),
-        f"Blind, {LONG}": (blind, "evolutionary"),
-        f"Blind `oracle`, {LONG}": (blind, "oracle"),
         f"`random`, {LONG}": (long, "random"),
     }
+    if not no_blind:
+        blind = compared([ms.ReplaySpace(name, blind=True) for name in names], ARMS, LONG, "blind")
+        comparisons[f"Blind, {LONG} trials"] = blind
+        columns[f"Blind, {LONG}"] = blind, "evolutionary"
+        columns[f"Blind `oracle`, {LONG}"] = blind, "oracle"
     cells = [
         [f"{row['regret']:.2f}" for row in rows if row["arm"] == arm]
         + [spanned(row, "regret") for row in rows.summary() if row["arm"] == arm]
@@ -55,17 +64,17 @@ def main():
     regrets = table(["Regret", *columns], zip([*map("`{}`".format, names), "**All**"], *cells))
     leads = table(
         ["Final time ÷ the default's", "`oracle`", "The default with other seeds"],
-        [
-            [title, *map(versus, rows.summary()[1:])]
-            for title, rows in ((f"{SHORT} trials", short), (f"Blind, {LONG} trials", blind))
-        ],
+        [[title, *map(versus, rows.summary()[1:])] for title, rows in comparisons.items()],
     )
-    page = ms.report(cached("long"), cached("report"))
-    print(regrets, leads, sep="\n\n", end="\n\n")
-    print(
-        f"With {SEEDS} seeds. Loading the tables and running `evolutionary` "
-        f"and `random` for {LONG} trials on all of them took {note.read_text()} s with "
-        f"`jobs=None`, on {machine()}. The figures are in {page}."
+    command = "python experiments/headroom.py" + " --no-blind" * no_blind
+    save_figure(figures.regret(calls.load(cached("long")).regret_curves()), "regret")
+    publish(
+        "strategies.md",
+        "headroom",
+        f"![Regret against trials and time](figures/regret.png)\n\n{regrets}\n\n{leads}\n\n"
+        f"From `{command}`, with {SEEDS} seeds. Loading the tables and "
+        f"running `evolutionary` and `random` for {LONG} trials on all of them took "
+        f"{note.read_text()} s, with an empty cache and `jobs=None`, on {machine()}.",
     )
 
 

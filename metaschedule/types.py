@@ -15,6 +15,7 @@ from metaschedule.problems.datasets import Dataset
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload
 from metaschedule.problems.tvm.problem import TvmProblem
 from metaschedule.research.comparison import Summary
+from metaschedule.research.score_table import ScoreRows
 
 __all__ = [
     "Access",
@@ -47,6 +48,7 @@ __all__ = [
     "PlanLoop",
     "Profile",
     "RegionInfo",
+    "ScoreRows",
     "Summary",
     "TvmProblem",
 ]  # fmt: skip

@@ -27,7 +27,8 @@ def groups() -> list[str]:
 def replay_spaces(group: str = "small") -> list[str]:
     """The names of the fully measured spaces that `ReplaySpace` and `--replay` take.
 
-    The group "small" ships with the package, and "hub" is downloaded.
+    The groups "small" and "large" ship with the package, and "hub" is downloaded. "large-choose" is
+    the part of "large" for choosing settings, and "large-report" the rest.
     """
     if (own := str(group).strip().lower()) not in groups():
         raise ArgumentError(f"there is no group of spaces {group!r:.60}. {suggest(own, groups())}")

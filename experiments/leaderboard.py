@@ -1,0 +1,85 @@
+"""Every built-in cost model on the data set `cpu-search`, its card, and how long scoring takes.
+
+It needs PyTorch. The command is timed first, with an empty cache, so run nothing else.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import numpy as np
+from common import cached, machine, publish, table
+
+import metaschedule as ms
+from metaschedule.database.datasets import SEARCHED, space_of
+from metaschedule.research import fixed_search, metrics, score_table
+from metaschedule.research.splits import grouped
+
+MODELS = (
+    "random", "analytic", "tlp", "tenset-mlp", "mlp", "random-forest", "xgboost-rank", "xgboost",
+    "pretrained",
+)  # fmt: skip
+CACHE = cached("leaderboard-cache")
+
+
+def command_seconds():
+    command = [sys.executable, "-m", "metaschedule", "score", "--dataset", SEARCHED]
+    began = time.perf_counter()
+    subprocess.run([*command, "--out", cached("scores")], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def card(data):
+    first = grouped((e for e in data.records() if e.run != "again"), lambda e: e.candidate.workload)
+    rows = []
+    for split, tasks in sorted(data.splits().items(), key=lambda each: each[0] != "train"):
+        own = [first[workload] for workload, _ in tasks]
+        spaces = Counter(space_of(record) for records in own for record in records)
+        costs = [np.array([each.cost for each in records]) for records in own]
+        near = sum(int((each <= metrics.CONTENDER * each.min()).sum()) for each in costs)
+        rows.append([f"`{split}`", len(own), *(f"{e:,}" for e in (*spaces.values(), near))])
+    bests = [min(each.cost for each in records) * 1e6 for records in first.values()]
+    statuses = Counter(each.status for records in first.values() for each in records)
+    header = ["Split", "Workloads", *(f"From the {each} space" for each in spaces), "Contenders"]
+    return (
+        f"{table(header, rows)}\n\nThat is {statuses.total():,} records, of which "
+        f"{statuses['slow']:,} were cut short. The second collection adds "
+        f"{len(data.records(run='again')):,}. The best kernels take {min(bests):.0f} to "
+        f"{max(bests):,.0f} µs, on `{data.tasks()[0][1].key}`."
+    )
+
+
+def scores(models=MODELS):
+    return ms.score(ms.dataset(SEARCHED), models, note=print)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help="by default, all")
+    models = parser.parse_args().models
+    command = " ".join(["python experiments/leaderboard.py", *models])
+    shutil.rmtree(CACHE, ignore_errors=True)
+    os.environ["XDG_CACHE_HOME"] = str(CACHE)
+    first, second = command_seconds(), command_seconds()
+    print(f"{first:.0f} s, then {second:.0f} s", flush=True)
+    publish("datasets.md", "search-card", card(ms.dataset(SEARCHED)))
+    rows = scores(models or MODELS)
+    board = table(*score_table.table(rows, score_table.LEADING)).replace("*", r"\*")
+    legend = score_table.legend(rows).replace("*", r"\*")
+    publish("../README.md", "leaderboard", f"{board}\n\n{legend}")
+    publish(
+        "cost-models.md",
+        "leaderboard",
+        f"{board}\n\n{legend} Regret is that of {fixed_search.TRIALS} trials on `large`, and the "
+        f"ceiling's is `oracle`'s. From `{command}`, on {machine()}. With "
+        f"its four default models the command took {first:.0f} s on an empty cache, and "
+        f"{second:.0f} s the next time.",
+    )
+
+
+if __name__ == "__main__":
+    main()
