@@ -38,7 +38,7 @@ def unpacked(workload, trace, decisions, key, code, seconds):
 
 
 def new_process():
-    """So that a collection's buffers lie elsewhere in memory than the last one's. It stays there."""
+    """So that a collection's buffers lie elsewhere in memory than the last one's, and stay put."""
     with borrowed("runner") as (worker,):
         worker.stop()
         worker.most_jobs = math.inf
