@@ -98,7 +98,7 @@ def test_a_seed_gives_the_same_proposals_under_any_hash_seed():
         return done.stdout.splitlines()
 
     first = proposals("1")
-    assert [len(line.split()) for line in first] == [12] * 6
+    assert [len(line.split()) for line in first] == [12] * len(fakes.STRATEGIES)
     assert proposals("2") == first
 
 
