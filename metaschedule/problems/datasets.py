@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 
 
 class Dataset(Database):
-    """A database that cannot be changed, with fixed splits. A run's name starts with its space."""
+    """A database that cannot be changed, with fixed splits."""
 
     def __init__(self, name: str, batches: Sequence[parts.Batch]) -> None:
         super().__init__(":memory:")
