@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import metaschedule as ms
-from cost_model import gpu_features, work_features
+from cost_model import gpu_features, hazard_features, work_features
 
 _WHOLE = (
     "log_estimate", "blocks", "launches", "scratch_bytes", "prepared_blocks", "packed_blocks",
@@ -44,7 +44,7 @@ class PlanFeatures(ms.FeatureExtractor):
         *_BLOCK,
         *(f"{role}.{name}" for role in _ROLES for name in _ACCESS),
         *(f"second.{name}" for name in _BLOCK),
-        *(f"all.{name}" for name in work_features.NAMES),
+        *(f"all.{name}" for name in (*work_features.NAMES, *hazard_features.NAMES)),
     )
 
     def extract(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
@@ -85,7 +85,8 @@ def _row(plan: ms.Plan) -> list[float]:
         row += _access(access, main) if access else [0.0] * len(_ACCESS)
     row += _access(result, main)
     row += _block(running[1], total, plan.target) if running[1:] else [0.0] * len(_BLOCK)
-    return row + work_features.work(running, total)
+    row += work_features.work(running, total)
+    return row + hazard_features.hazards(running, total, plan.target)
 
 
 def _block(block: Any, total: float, target: ms.Target) -> list[float]:

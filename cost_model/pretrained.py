@@ -1,4 +1,4 @@
-"""Trees that were fitted to the data set `cpu`. They take the analytic estimate's place."""
+"""Trees that were fitted to the data sets that ship. They take the analytic estimate's place."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fit the model `pretrained` to the training split of the data set `cpu`, into the package."""
+"""Fit the model `pretrained` to the training splits of both data sets, into the package."""
 
 import dataclasses
 import gc
@@ -8,16 +8,17 @@ from cost_model import pretrained
 from cost_model.model_file import ModelFile
 from cost_model.xgboost_model import XGBoostModel
 
-# Chosen on a third of the training workloads, by models fitted to the rest.
+# Chosen on a third of the training workloads of `cpu`, by models fitted to the rest.
 PARAMS = {"subsample": 0.7, "colsample_bytree": 0.3, "max_bin": 256}
 
 
 def main():
     gc.disable()  # it would walk the records again and again
     model = XGBoostModel(params=PARAMS)
-    with ms.dataset("cpu") as data:
-        for workload, target in data.splits()["train"]:
-            model.update(data.records(workload, target))
+    for name in ("cpu", "cpu-search"):
+        with ms.dataset(name) as data:
+            for workload, target in data.splits()["train"]:
+                model.update(data.records(workload, target))
     model.save(pretrained.TREES)
     saved = ModelFile.read(pretrained.TREES)
     rows = {name: getattr(saved, name)[:0] for name in ("features", "seconds", "tasks", "cut")}

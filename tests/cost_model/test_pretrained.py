@@ -38,10 +38,11 @@ def test_it_is_small_and_holds_no_records():
         assert file.read("nodes") and not file.read("features")
 
 
-def test_it_has_seen_the_training_split_and_nothing_else(data):
+def test_it_has_seen_the_training_splits_and_nothing_else(data):
     seen, splits = set(new().trained_on), data.splits()
-    assert seen == {workload.key for workload, _ in splits.pop("train")}
-    others = [workload for tasks in splits.values() for workload, _ in tasks]
+    searched = ms.dataset("cpu-search").splits()
+    assert seen == {workload.key for workload, _ in splits.pop("train") + searched.pop("train")}
+    others = [workload for tasks in (*splits.values(), *searched.values()) for workload, _ in tasks]
     others += [ms.ReplaySpace(name).workload for name in ms.replay_spaces()]
     assert seen.isdisjoint(each.key for each in [*others, *ms.suite("hard"), *ms.suite("twelve")])
 

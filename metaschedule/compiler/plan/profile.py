@@ -31,7 +31,7 @@ class Access(NamedTuple):
 
     `per_step` counts its instructions in one step of the register tile, and `rivals` those of
     them that meet in one set of the L1 cache. `lane_stride` is 0 for a broadcast and 1 for a plain
-    vector. `footprints[n]` are the bytes touched inside n loops.
+    vector. `footprints[n]` are the bytes touched inside n loops, and `item` those of an element.
     """
 
     buffer: str
@@ -43,6 +43,7 @@ class Access(NamedTuple):
     rivals: float
     footprints: list[float]
     conditional: bool
+    item: int
 
 
 @dataclass(slots=True)
@@ -197,7 +198,7 @@ def _profile(
         lane_stride = -(-strides.get(vector.var, 0) // run) if vector else 0
         step_stride = strides.get(stepper, 0) * item if stepper else 0
         movement = strides, lane_stride, step_stride, moving, rivals
-        accesses.append(Access(name, storage.scope.label, *movement, footprints, conditional))
+        accesses.append(Access(name, storage.scope.label, *movement, footprints, conditional, item))
 
     # All but the most varied operand wait in registers while that one streams past.
     operands = sorted(math.ceil(each.per_step) for each in accesses[:-1])
