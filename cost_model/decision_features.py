@@ -58,13 +58,15 @@ def _by_name(candidate: ms.Candidate) -> dict[str, float]:
 
 def is_by_parameter(names: Sequence[str]) -> bool:
     """Whether these are columns of `DecisionFeatures`, in any order."""
-    return 2 * sum(f"{name}_alignment" in names for name in names) == len(names)
+    return 2 * len(pairs(names)) == len(names)
 
 
-def are_decisions(names: Sequence[str]) -> bool:
-    """Whether these are the columns of `DecisionFeatures`, with none added later."""
-    half = len(names) // 2
-    return bool(names) and list(names[half:]) == [f"{name}_alignment" for name in names[:half]]
+def pairs(names: Sequence[str]) -> list[tuple[int, int]]:
+    """For each parameter, the columns of its magnitude and of its alignment."""
+    places = {name: place for place, name in enumerate(names)}
+    return [
+        (at, places[f"{e}_alignment"]) for e, at in places.items() if f"{e}_alignment" in places
+    ]
 
 
 def _numbers(values: Sequence[Any]) -> Iterator[float]:

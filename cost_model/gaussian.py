@@ -24,13 +24,20 @@ _DOUBT = 1.0  # the standard deviation of the logarithm of each of those
 _GROWTH = 1.2  # of the rows, before the weights are learned again
 _STEPS = 10
 
+_Pairs = list[tuple[int, int]]
+
 
 class Process:
-    """Fitted to rows of `DecisionFeatures` and their log speeds, whose unit its results have."""
+    """Fitted to rows of `DecisionFeatures` and their log speeds, whose unit its results have.
 
-    def __init__(self, features: np.ndarray, speed: np.ndarray, last: Process | None) -> None:
+    `pairs` are each parameter's two columns. The `last` process of these rows saves some work.
+    """
+
+    def __init__(
+        self, features: np.ndarray, speed: np.ndarray, pairs: _Pairs, last: Process | None
+    ) -> None:
         count = max(int(_GROWTH ** int(math.log(len(speed), _GROWTH))), min(len(speed), 16))
-        self._space = _Embedding(features)
+        self.count, self._space = len(speed), _Embedding(features, pairs)
         rows, self._unit = self._space(features), float(speed.std())
         self._settled: tuple[int, bytes] = count, self._space.signature
         with one_thread():
@@ -64,11 +71,9 @@ class Process:
 class _Embedding:
     """Coordinates for the parameters that vary. Those of one of `groups` share a weight."""
 
-    def __init__(self, features: np.ndarray) -> None:
-        self._count = features.shape[1] // 2  # another problem may add columns later
-        columns = features[:, : self._count].T
-        found = {place: np.unique(column) for place, column in enumerate(columns)}
-        self._values = {place: values for place, values in found.items() if len(values) > 1}
+    def __init__(self, features: np.ndarray, pairs: _Pairs) -> None:
+        found = {pair: np.unique(features[:, pair[0]]) for pair in pairs}
+        self._values = {pair: values for pair, values in found.items() if len(values) > 1}
         self.signature = b"|".join(values.tobytes() for values in found.values())
         weights, widths = [], []
         for values in self._values.values():
@@ -80,8 +85,8 @@ class _Embedding:
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         parts = [np.zeros((len(features), 0))]
-        for place, values in self._values.items():
-            own, alignment = features[:, [place]], features[:, [place + self._count]]
+        for (magnitude, power), values in self._values.items():
+            own, alignment = features[:, [magnitude]], features[:, [power]]
             equal = own == values
             equal = np.hstack([equal, ~equal.any(1, keepdims=True)])
             parts += [(own - values[0]) / np.ptp(values), equal / math.sqrt(2)]

@@ -32,6 +32,7 @@ _LOWERING = " lowering "
 # In a task's name: a hash, after which the target's key may have spaces, or else all but one word.
 _WORKLOAD = re.compile(r"[0-9a-f]{12,}(?= )|.*(?= \S+ \()|.*")
 _CACHED_ROWS = 8192
+_TRANSFERRED = 256  # more of another table would drown the first trials, and slow each fit
 _CHUNK = 512  # records whose features are extracted at once
 _SCORED_SIZES = 3
 _FAILURE_PENALTY = math.log(2)  # beyond the slowest success of the task
@@ -159,6 +160,9 @@ class LearnedModel(ms.CostModel):
         self._seen = 0  # rows at the last fit
         self._trained = False
 
+    def transfer_limit(self, source: ms.Source) -> int:
+        return _TRANSFERRED
+
     def update(self, records: Sequence[ms.Record]) -> None:
         counts = Counter(self.trained_on)
         counts.update(each.candidate.workload.key for each in records)
@@ -214,7 +218,7 @@ class LearnedModel(ms.CostModel):
     def _tasks_at(self, points: Sequence[Point]) -> np.ndarray:
         """The number of each point's latest task, or -1 if it has no rows."""
         latest = {name.partition(_LOWERING)[0]: n for name, n in self._task_numbers.items()}
-        return np.array([latest.get(_problem(*point), -1) for point in points])
+        return np.array([latest.get(_problem(*point), -1) for point in points], int)
 
     def _prior(self, features: np.ndarray) -> np.ndarray:
         return self._estimate(self._option("prior"), features)

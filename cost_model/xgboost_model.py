@@ -4,12 +4,14 @@ Fitting every row after every batch would cost more and more per trial. So the t
 layers: one fits all rows, again whenever they have grown by half, and a small one fits what that
 gets wrong on the newest rows and on the fastest of their tasks.
 
-Trees learn little from a few dozen rows. Two kernel regressions can join them while rows are few: a
-Gaussian process over plain parameters, and a `Refiner` of the prior for each task.
+Trees learn little from a few dozen rows, and are sure of themselves where they have seen nothing.
+So while a task has few rows, a Gaussian process over plain parameters takes their place, or a
+`Refiner` of the prior joins them.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections import Counter
@@ -19,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import metaschedule as ms
-from cost_model.decision_features import are_decisions
+from cost_model.decision_features import is_by_parameter, pairs
 from cost_model.learned import Examples, LearnedModel, Point
 from cost_model.model_file import ModelFile
 from cost_model.refiner import Refiner
@@ -53,15 +55,16 @@ _ROUNDS_PER_STAGE = 10
 _FOREST_ROWS = 2048
 _FOREST_TREES = 12
 _LEAST_UNCERTAINTY = 0.02
-_PROCESS_ROWS, _PROCESS_SHARE = 400, 0.75
+_PROCESS_ROWS, _PROCESS_HALF = 400, 50  # the most, and those that earn half of the score
 _REFINER_ROWS, _REFINER_SHARE = 128, 0.5
 
 
 class XGBoostModel(LearnedModel):
     """The default cost model. `objective` is "regression" or "ranking".
 
-    `trees` are "standard" or "cautious", and `params` go to XGBoost as they are. `process` adds a
-    Gaussian process on plain parameters, or with "always" wherever the features are `decisions`.
+    `trees` are "standard" or "cautious", and `params` go to XGBoost as they are. `process` uses a
+    Gaussian process for a task of few rows: on plain parameters, or with "always" wherever the
+    features are `decisions`.
     `refiner` adds a kernel regression for each task. `path` is a saved model to start from, whose
     options stand in for "auto". For the rest, see `LearnedModel`.
     """
@@ -94,7 +97,7 @@ class XGBoostModel(LearnedModel):
         self._layers: list[Trees] = []
         self._settled = 0  # rows that the first layer was fitted to
         self._forest: _Forest | None = None
-        self._process: Process | None = None
+        self._processes: dict[int, Process] = {}  # by task, fitted on demand
         self._refiners: dict[int, Refiner | None] = {}  # by task, fitted on demand
         if path is not None:
             self.load(path)
@@ -110,14 +113,56 @@ class XGBoostModel(LearnedModel):
 
     def _option(self, name: str) -> Any:
         value = super()._option(name)
-        return are_decisions(self._names) and value if name == "process" else value
+        return is_by_parameter(self._names) and value if name == "process" and value else value
+
+    def transfer_limit(self, source: ms.Source) -> int:
+        """None of plain parameters: the process could not drop a table that misleads."""
+        is_plain = source.workload.features == "decisions" and self._given("process")
+        return 0 if is_plain else super().transfer_limit(source)
+
+    def predict(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
+        own, shares = self._of_processes(candidates, "mean")
+        if len(candidates) and (shares == 1).all():  # then the trees are not even fitted
+            return own
+        return np.asarray(shares * own + (1 - shares) * super().predict(candidates))
 
     def uncertainty(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
-        """A standard deviation for each score, from a small random forest fitted on demand."""
+        """A standard deviation for each score: the process's, or a small random forest's."""
+        own, shares = self._of_processes(candidates, "deviation")
+        return own if shares.all() else np.where(shares, own, self._forest_deviation(candidates))
+
+    def _of_processes(self, candidates: Sequence[ms.Candidate], method: str) -> np.ndarray:
+        """What that method of each candidate's process gives, and its share of the score.
+
+        Only the trees know of other tasks, so beside those a process earns its share row by row.
+        """
+        found = np.zeros((2, len(candidates)))
+        if self._names and self._option("process"):
+            points: list[Point] = [(each, ()) for each in candidates]
+            for task in np.unique(tasks := self._tasks_at(points)).tolist():
+                if process := self._process(task):
+                    own, count = tasks == task, process.count
+                    features = self._extract(list(itertools.compress(points, own)))
+                    found[0, own] = getattr(process, method)(features)
+                    found[1, own] = count / (count + _PROCESS_HALF * (count < len(self._tasks)))
+        return found
+
+    def _process(self, task: int) -> Process | None:
+        rows, last = np.flatnonzero(np.array(self._tasks) == task), self._processes.get(task)
+        if not 1 < len(rows) <= _PROCESS_ROWS:
+            return None
+        if last is None or last.count != len(rows):
+            from cost_model.gaussian import Process  # SciPy takes a while to load
+
+            own = self._examples().take(rows)
+            if not np.ptp(own.speed) or not len(own.varying()):
+                return None
+            self._processes[task] = Process(own.features, own.speed, pairs(self._names), last)
+        return self._processes[task]
+
+    def _forest_deviation(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         if not self._ready():
             return np.ones(len(candidates))
-        if self._process is not None:
-            return self._mean_over_sizes(candidates, self._process.deviation)
         if self._forest is None:
             examples = self._examples()
             examples = examples.take(_relevant(examples, _FOREST_ROWS // 2, _FOREST_ROWS))
@@ -173,16 +218,8 @@ class XGBoostModel(LearnedModel):
         tasks = [saved.task_names[i] for i in saved.tasks]
         self._remember(saved.features, saved.seconds, saved.cut, tasks)
         self._seen, self._trained = len(saved.seconds), bool(saved.layers)
-        self._process, self._refiners = None, {}
-        if self._trained and self._seen:
-            self._fit_process(self._examples())
+        self._processes, self._refiners = {}, {}
         return self
-
-    def _scores(self, features: np.ndarray) -> np.ndarray:
-        scores = self._of_trees(features)
-        if self._process is not None:
-            scores += _PROCESS_SHARE * (self._process.mean(features) - scores)
-        return scores
 
     def _scores_at(self, points: Sequence[Point]) -> np.ndarray:
         features = self._extract(points)
@@ -206,7 +243,7 @@ class XGBoostModel(LearnedModel):
         errors = own.errors(self._slope * self._prior(own.features), np.ones(len(own)))
         return Refiner(own.features, errors)
 
-    def _of_trees(self, features: np.ndarray) -> np.ndarray:
+    def _scores(self, features: np.ndarray) -> np.ndarray:
         scores = self._slope * self._prior(features)
         for layer in self._layers:
             scores += layer(features)
@@ -214,7 +251,6 @@ class XGBoostModel(LearnedModel):
 
     def _fit(self, examples: Examples) -> None:
         self._forest, self._refiners = None, {}
-        self._fit_process(examples)
         if len(examples) <= _SMALL or len(examples) >= _GROWTH * self._settled:
             self._slope = examples.slope(self._prior(examples.features))
             self._layers, self._settled = [], len(examples)
@@ -226,21 +262,12 @@ class XGBoostModel(LearnedModel):
         if len(examples.varying()):
             self._layers.append(self._boost(examples))
 
-    def _fit_process(self, examples: Examples) -> None:
-        few = len(examples) <= _PROCESS_ROWS and not examples.tasks.any()
-        if few and self._option("process"):
-            from cost_model.gaussian import Process  # SciPy takes a while to load
-
-            self._process = Process(examples.features, examples.speed, self._process)
-        else:
-            self._process = None
-
     def _boost(self, examples: Examples) -> Trees:
         """Trees for what the present layers get wrong."""
         import xgboost
 
         examples = examples.take(np.argsort(examples.tasks, kind="stable"))
-        before, columns = self._of_trees(examples.features), examples.varying()
+        before, columns = self._scores(examples.features), examples.varying()
         rounds = int(np.clip(3 * (len(examples) / _SMALL) ** 0.65, 3, 50)) * _ROUNDS_PER_STAGE
         params = {
             "seed": self._seed,

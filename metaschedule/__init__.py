@@ -72,6 +72,7 @@ from metaschedule.tuning.interfaces import (
     Task,
     TaskScheduler,
 )
+from metaschedule.tuning.sources import Source
 from metaschedule.tuning.tune import tune
 from metaschedule.tuning.tuner import TuneResult
 from metaschedule.version import __version__
@@ -117,6 +118,7 @@ __all__ = [
     "ScheduleView",
     "SearchContext",
     "SearchStrategy",
+    "Source",
     "Space",
     "Target",
     "TargetError",

@@ -30,6 +30,7 @@ class BayesianOptimization(EvolutionarySearch):
             epsilon=0.0,
             diversity=diversity,
             descent=0.0,
+            stall=0,
             acquisition="expected-improvement",
             opening="evolved",
             batches=batches,

@@ -7,6 +7,7 @@ and lives on between batches, and every step costs the same however long the run
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ import numpy as np
 import metaschedule as ms
 from search.base import Explorer, check_choice, check_option, cost_at
 from search.distances import distance, far_apart
+from search.transfer import Guide
 
 _GENERATIONS = 3
 _FIRST_EFFORT = 3  # the first batch has nothing to build on, so it looks at more
@@ -34,12 +36,14 @@ _SHARE = 4  # the trials that a part of a dynamic range gets at a time
 _LEAST_BROOD = 24  # a growing batch looks at as many candidates as this many trials would
 _STEADY_DESCENT, _FINAL_DESCENT = 0.25, 0.75  # the shares of a batch for neighbours of the best
 # What "auto" comes to: for schedules, and for plain parameters, where nothing is known at first and
-# a trial costs far more than the search.
-_AUTO = {
+# a trial costs far more than the search. There, trials spent beside the best keep it on a plateau.
+_CHOICES = {
     "acquisition": ("prediction", "expected-improvement"),
     "opening": ("evolved", "far-apart"),
     "batches": ("full", "growing"),
 }
+_SHARES = {"epsilon": (0.05, 0.0), "descent": (0.2, 0.0), "transfer": (0.25, 0.8)}
+_STALL = (0, 24)
 
 Scored: TypeAlias = list[tuple[float, ms.Candidate]]  # higher is better, and comes first
 _score = operator.itemgetter(0)
@@ -62,8 +66,12 @@ class EvolutionarySearch(Explorer):
 
     `effort` new candidates are scored for each trial. A share `epsilon` of the trials goes to fresh
     samples. `diversity` is the penalty on resembling the rest of a batch. The last `descent` of the
-    budget goes mostly to the neighbours of the best candidates. On a dynamic workload, the parts of
-    the range take turns as the goal, each with its own parents.
+    budget goes mostly to the neighbours of the best candidates. A share `transfer` goes to the
+    model's choice among what the context's sources recommend, while any deserves trust. On a
+    dynamic workload, the parts of the range take turns as the goal, each with its own parents.
+
+    After `stall` trials without a gain, the model may be wrong about the best's surroundings. The
+    search then measures the best's neighbours until it stands at a local minimum. 0 is never.
 
     `acquisition` ranks by the model's "prediction", or by its "expected-improvement". The `opening`
     is "evolved" as any batch is, or samples that lie "far-apart". `batches` are as "full" as asked,
@@ -74,17 +82,24 @@ class EvolutionarySearch(Explorer):
     with a model that is right from the start.
     """
 
+    epsilon: float
+    descent: float
+    transfer: float
+    stall: int
+    acquisition: str
+    opening: str
+    batches: str
     option_names: tuple[str, ...] = (
-        "effort", "epsilon", "diversity", "descent", *_AUTO,
+        "effort", "diversity", "stall", *_SHARES, *_CHOICES,
         "first_batch", "batch_growth", "depth", "depth_trials",
     )  # fmt: skip
 
     def __init__(
         self,
         effort: int = 10,
-        epsilon: float = 0.05,
+        epsilon: float | str = "auto",
         diversity: float = 1.0,
-        descent: float = 0.2,
+        descent: float | str = "auto",
         *,
         acquisition: str = "auto",
         opening: str = "auto",
@@ -93,39 +108,53 @@ class EvolutionarySearch(Explorer):
         batch_growth: float = 0.04,
         depth: int = 1,
         depth_trials: int = 32,
+        transfer: float | str = "auto",
+        stall: int | str = "auto",
     ) -> None:
         check_option("effort", effort, 1)
-        check_option("epsilon", epsilon, 0.0, 1.0)
         check_option("diversity", diversity, 0.0)
-        check_option("descent", descent, 0.0, 1.0)
         check_option("first_batch", first_batch, 1)
         check_option("batch_growth", batch_growth, 0.0)
         check_option("depth", depth, 1)
         check_option("depth_trials", depth_trials, 0)
-        self._asked = {"acquisition": acquisition, "opening": opening, "batches": batches}
-        for name, value in self._asked.items():
-            check_choice(name, value, "auto", *_AUTO[name])
-        self.effort, self.epsilon, self.diversity = effort, epsilon, diversity
-        self.descent, self.depth, self.depth_trials = descent, depth, depth_trials
-        self.acquisition, self.opening, self.batches = acquisition, opening, batches
+        choices = {"acquisition": acquisition, "opening": opening, "batches": batches}
+        shares = {"epsilon": epsilon, "descent": descent, "transfer": transfer}
+        for name, choice in choices.items():
+            check_choice(name, choice, "auto", *_CHOICES[name])
+        for name, share in shares.items():
+            check_option(name, 0.0 if share == "auto" else share, 0.0, 1.0)
+        check_option("stall", 0 if stall == "auto" else stall, 0)
+        self._asked = choices | shares | {"stall": stall}
+        vars(self).update(self._asked)
+        self.effort, self.diversity = effort, diversity
+        self.depth, self.depth_trials = depth, depth_trials
         self.first_batch, self.batch_growth = first_batch, batch_growth
 
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
         plain = context.workload.features == "decisions"  # no loops to estimate a time from
-        self.acquisition, self.opening, self.batches = (
-            _AUTO[name][plain] if value == "auto" else value for name, value in self._asked.items()
-        )
+        for name, values in (*_CHOICES.items(), *_SHARES.items(), ("stall", _STALL)):
+            setattr(self, name, values[plain] if self._asked[name] == "auto" else self._asked[name])
         parts = context.workload.tuning_sizes
         self._goals = [Goal(None, 1 / 3, pool=list(self.seeds))]
         if len(parts) > 1:
             self._goals += [Goal(sizes, weight) for sizes, weight in parts.items()]
         self._neighbors: dict[str, list[ms.Candidate]] = {}
-        self._openers = [*self.seeds[:1], *_default(self.space), *self.seeds[1:6]]
+        self._best, self._stale = min(self.costs.values(), default=math.inf), 0
+        self._steps: set[ms.Candidate] = set()  # those taken because of a stall
+        self._guide = Guide(self.space, context.transfer if self.transfer else ())
+        self._guide.tell(context.history)
+        seeds = [*self._guide.favourites(self.is_new)[:1], *self.seeds]
+        self._openers = [*seeds[:1], *_default(self.space), *seeds[1:6]]
         self._rank()
 
     def tell(self, records: Sequence[ms.Record]) -> None:
         super().tell(records)
+        self._guide.tell(records)
+        for each in records:
+            # A gain from a step downhill does not end the stall, since the next step may gain too.
+            gains = each.cost < self._best and each.candidate not in self._steps
+            self._best, self._stale = min(self._best, each.cost), 0 if gains else self._stale + 1
         self._rank()
 
     def ask(self, n: int) -> list[ms.Candidate]:
@@ -137,6 +166,12 @@ class EvolutionarySearch(Explorer):
         if self.opening == "far-apart" and not self.costs:
             predict = functools.partial(self._predict, goal=self._goals[0])
             batch += self.claim(far_apart(self.space, self.rng, n, predict), n - len(batch))
+        if self._stale >= self.stall > 0:
+            steps = self._descend(self._goals[0], n - len(batch), centres=1)
+            self._steps.update(steps)
+            batch += steps
+        if self._goals[0].ranked and self._guide:
+            batch += self._follow_sources(int(self.rng.binomial(n - len(batch), self.transfer)))
         if self._goals[0].ranked and not finishing:
             batch += self._explore(int(self.rng.binomial(n - len(batch), self.epsilon)))
         share = _FINAL_DESCENT if finishing else _STEADY_DESCENT if self.descent else 0.0
@@ -208,11 +243,15 @@ class EvolutionarySearch(Explorer):
             batch += self.claim((each for _, each in self._sorted(entrants, self._goals[0])), 1)
         return batch
 
-    def _descend(self, goal: Goal, n: int) -> list[ms.Candidate]:
+    def _follow_sources(self, n: int) -> list[ms.Candidate]:
+        favourites = self._guide.favourites(self.is_new) if n else []
+        return self.claim(self._spread(self._sorted(favourites, self._goals[0])), n)
+
+    def _descend(self, goal: Goal, n: int, centres: int | None = None) -> list[ms.Candidate]:
         """Claim neighbours of the best; when it has none left, of the next best."""
         batch: list[ms.Candidate] = []
         listed = 0
-        for centre in goal.elites:
+        for centre in goal.elites[:centres]:
             if len(batch) >= n or listed > n * self.effort:
                 break
             if centre.key not in self._neighbors:

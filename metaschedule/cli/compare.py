@@ -16,7 +16,7 @@ import typer
 from metaschedule.cli import experiment_file, options, output
 from metaschedule.core.errors import ArgumentError
 from metaschedule.problems.replay import ReplaySpace
-from metaschedule.problems.tables import groups, replay_spaces
+from metaschedule.problems.tables import in_group
 from metaschedule.research.compare import compare
 from metaschedule.research.comparison import Comparison, arms_table, spaces_table, summary_table
 from metaschedule.research.folder import INDEX
@@ -47,11 +47,19 @@ def command(
     ] = None,
     arm: Annotated[
         list[str] | None,
-        _several("--arm", "'NAME strategy=S cost_model=M space=P seed_offset=N'", "all there are"),
+        _several(
+            "--arm",
+            "'NAME strategy=S cost_model=M space=P seed_offset=N transfer=T'",
+            "all there are",
+        ),
     ] = None,
     replay: Annotated[
         list[str] | None,
         _several("--replay", "A fully measured space by its name or file, or a group", "none"),
+    ] = None,
+    transfer: Annotated[
+        list[str] | None,
+        _several("--transfer", "A space, group or file of records to learn from", "none"),
     ] = None,
     blind: Annotated[
         bool, typer.Option("--blind", help="Hide the plans and traces of the replayed spaces.")
@@ -93,6 +101,7 @@ def command(
         "spaces": _split(space),
         "arms": _arms(arm or []) or None,
         "replay": replay or None,
+        "transfer": transfer or None,
         "workloads": words or None,
         "suites": suite or None,
         "shapes": shapes,
@@ -139,11 +148,8 @@ def command(
 def _replayed(sources: Sequence[str], blind: bool) -> list[ReplaySpace]:
     if blind and not sources:
         raise ArgumentError("blind goes with the spaces to replay. Name them with --replay.")
-    names = []
-    for each in sources:
-        is_group = each.strip().lower() in groups() and not Path(each).is_file()
-        names += replay_spaces(each) if is_group else [each]
-    return [ReplaySpace(each, blind) for each in dict.fromkeys(names)]
+    names = dict.fromkeys(name for each in sources for name in in_group(each))
+    return [ReplaySpace(each, blind) for each in names]
 
 
 def _is_folder(word: str) -> bool:

@@ -15,7 +15,7 @@ from metaschedule.core.plugins import relocated
 
 _PATH = re.compile(r"[^:=~][^:=]*\.\w+")
 _PLUGINS = ("strategies", "cost_models", "spaces")
-_LISTS = ("workloads", "suites", "replay", *_PLUGINS)
+_LISTS = ("workloads", "suites", "replay", "transfer", *_PLUGINS)
 _TEXTS = ("shapes", "out", "target")
 _KEYS = (*_LISTS, *_TEXTS, "arms", "seeds", "trials", "threshold", "batch_size", "blind", "jobs")
 _SINGULAR = {"workload": "workloads", "suite": "suites", "space": "spaces", "arm": "arms"}
@@ -58,7 +58,8 @@ def _located(key: str, value: Any, folder: Path) -> Any:
 
     def place(text: str) -> Path | None:
         """A word is a path if it is a file's name, or if it is written like one."""
-        written = key == "replay" or text.lower().endswith((".py", ".onnx")) or "/" in text
+        is_table = key in ("replay", "transfer")
+        written = is_table or text.lower().endswith((".py", ".onnx")) or "/" in text
         if os.path.isfile(folder / text) or os.path.isfile(text):
             return folder / text
         return folder / text if written and _PATH.fullmatch(text) else None

@@ -102,6 +102,9 @@ class Space(ABC):
 
     def adopt(self, candidate: Candidate) -> Candidate | None:
         """The member of this space most like a candidate from another space or shape, if any."""
+        theirs, ours = candidate.workload.parameters, self.workload.parameters
+        if candidate.workload != self.workload and theirs.keys() & ours.keys():
+            return self._follow(dict(zip(theirs, candidate.decisions)))
         try:
             return self.candidate(candidate.decisions)
         except InvalidCandidate:

@@ -124,9 +124,19 @@ class Database:
 
     def tasks(self) -> list[tuple[Any, Any]]:
         """Each pair of a workload and a target that has records, in the order they first came."""
+        return self._tasks()
+
+    def _relatives(self, workload: Any, target: Any) -> list[tuple[Any, Any]]:
+        """The other tasks of its family. For a tensor program, only its own on other targets."""
+        where = "family = ?3 AND (workload_key, target_key) != (?1, ?2)"
+        where += " AND workload_key = ?1" * workload._kind.has_compiler
+        return self._tasks(where, (*self._keys(workload, target), workload.family))
+
+    def _tasks(self, where: str = "1", values: Sequence[Any] = ()) -> list[tuple[Any, Any]]:
         texts = (f"(SELECT json FROM texts WHERE id = {each})" for each in ("workload", "target"))
+        statement = f"SELECT {', '.join(texts)} FROM tasks WHERE {where} ORDER BY id"
         pairs = []
-        for workload, target in self._query(f"SELECT {', '.join(texts)} FROM tasks ORDER BY id"):
+        for workload, target in self._query(statement, values):
             with self._skipping_task():
                 pairs.append((rows.parse_workload(workload), rows.parse_target(target)))
         return pairs

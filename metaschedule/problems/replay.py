@@ -22,7 +22,6 @@ from metaschedule.core.space import Space
 from metaschedule.measurement.interfaces import Build, Builder, Measurement, Runner
 from metaschedule.problems import tables
 from metaschedule.problems.foreign import ForeignTarget, ForeignWorkload, foreign_candidate
-from metaschedule.problems.logs.reading import read_records
 
 _TICK = 1e-12  # another tuner's time of zero was below its clock's resolution
 _UNUSED = "unused"  # in place of a decision that only other candidates have
@@ -72,10 +71,8 @@ class ReplaySpace(Space):
             raise ArgumentError(f"blind is True or False, not {blind!r:.60}")
         self._source: str | Path | None = None  # its name in a group, or its file
         self._blind = blind
-        if isinstance(records, str) and not os.path.isfile(records) and not {*"./"} & {*records}:
-            self._source, records = str(records), tables.records_of(records)
-        elif isinstance(records, str | os.PathLike):
-            self._source, records = Path(records).absolute(), read_records(records)
+        if isinstance(records, str | os.PathLike):
+            self._source, records = tables.named_or_read(records)
         found = list(records)
         if not all(isinstance(each, Record) for each in found):
             raise ArgumentError("a replayed space is made of records, as ms.measure gives them")
@@ -87,14 +84,14 @@ class ReplaySpace(Space):
                 f"a replayed space has one workload and target, and these records have {len(tasks)}"
                 ". Select one with Database.records(workload, target)."
             )
-        found = comparable(found)
+        found = self._unblinded = comparable(found)
         if found[0].candidate.workload._imported and not found[0].candidate.workload.parameters:
             raise ArgumentError(
                 "a search log of another tuner covers too little of its space to be replayed. "
                 "Use it with `metaschedule score`."
             )
         if blind and found[0].candidate.workload.features != "decisions":
-            found = _blinded(found)
+            found = blinded(found)
         self.name = "replay"
         self.workload, self.target = found[0].candidate.workload, found[0].candidate.target
         found.sort(key=lambda each: each.status == "slow")  # a time says more than a bound
@@ -139,6 +136,13 @@ class ReplaySpace(Space):
             node = node.branch(value)
         return found
 
+    def adopt(self, candidate: Candidate) -> Candidate | None:
+        """A table of schedules has no names for its decisions, so they carry over by position."""
+        other = candidate.workload
+        if other != self.workload and other.family == self.workload.family and not other.parameters:
+            return self._follow({f"decision {n}": e for n, e in enumerate(candidate.decisions)})
+        return super().adopt(candidate)
+
     def encode(self, candidate: Candidate) -> np.ndarray:
         codes = self._coded(candidate)
         return np.array(codes + [-1] * (len(self._codes) - len(codes)), "float32")
@@ -153,7 +157,7 @@ class ReplaySpace(Space):
         return (record.candidate for record in self.records)
 
 
-def _blinded(records: Sequence[Record]) -> list[Record]:
+def blinded(records: Sequence[Record]) -> list[Record]:
     """The same decisions and costs, of a workload that is known only by its parameters."""
     points = [each.candidate.decisions for each in records]
     columns = list(itertools.zip_longest(*points, fillvalue=_UNUSED))
@@ -163,7 +167,7 @@ def _blinded(records: Sequence[Record]) -> list[Record]:
     }
     seen, target = records[0].candidate.workload, ForeignTarget(records[0].candidate.target.key)
     key = digest(["blind", seen.key, parameters])
-    workload = ForeignWorkload(key, f"{seen.name} (blind)", key, "ReplaySpace", parameters)
+    workload = ForeignWorkload(key, f"{seen.name} (blind)", seen.family, "ReplaySpace", parameters)
     found = []
     for record, decisions in zip(records, zip(*columns)):
         candidate = foreign_candidate(workload, target, decisions)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from metaschedule.core.errors import ArgumentError, suggest
@@ -33,6 +34,19 @@ def replay_spaces(group: str = "small") -> list[str]:
     if (own := str(group).strip().lower()) not in groups():
         raise ArgumentError(f"there is no group of spaces {group!r:.60}. {suggest(own, groups())}")
     return sorted(hub.digests() if own == "hub" else _files(own))
+
+
+def in_group(name: str) -> list[str]:
+    """The spaces of a group, or else only `name`."""
+    is_group = name.strip().lower() in groups() and not os.path.isfile(name)
+    return replay_spaces(name) if is_group else [name]
+
+
+def named_or_read(given: str | os.PathLike[str]) -> tuple[str | Path, list[Record]]:
+    """A space's name or a file's absolute path, and its records."""
+    if isinstance(given, str) and not os.path.isfile(given) and not {*"./"} & {*given}:
+        return str(given), records_of(given)
+    return Path(given).absolute(), list(read_records(given))
 
 
 def shipped_file(name: str) -> Path | None:

@@ -14,7 +14,7 @@ from metaschedule.core.tunable import Tunable
 from metaschedule.problems.replay import ReplaySpace
 
 KINDS = {"strategy": "strategy", "cost_model": "cost model", "space": "space"}
-_KEYS = (*KINDS, "seed_offset")
+_KEYS = (*KINDS, "seed_offset", "transfer")
 
 
 class Arm(NamedTuple):
@@ -24,9 +24,14 @@ class Arm(NamedTuple):
     names: dict[str, str]
     specs: dict[str, Any]
     seed_offset: int
+    transfer: Any = ()  # the tables that it may learn from
+
+    @property
+    def label(self) -> tuple[Any, ...]:
+        return self.name, *self.names.values(), self.seed_offset, bool(self.transfer)
 
 
-def expand(arms: Any, axes: Sequence[Any], seeds: Sequence[int]) -> list[Arm]:
+def expand(arms: Any, axes: Sequence[Any], seeds: Sequence[int], transfer: Any) -> list[Arm]:
     """Each of `arms`, with every combination of the `axes` that it leaves out."""
     named = {key: by_name(specs, KINDS[key]) for key, specs in zip(KINDS, axes)}
     known = {key: dict(each) for key, each in named.items()}
@@ -40,12 +45,14 @@ def expand(arms: Any, axes: Sequence[Any], seeds: Sequence[int]) -> list[Arm]:
             own["space"], own["strategy"], own["cost_model"]
         ):
             names = dict(zip(KINDS, (strategy, model, space)))
-            if any((a.name, a.names, a.seed_offset) == (name, names, offset) for a in found):
+            specs = {key: own[key][names[key]] for key in KINDS}
+            arm = Arm(name, names, specs, offset, given.get("transfer", transfer))
+            if any(each.label == arm.label for each in found):
                 raise ArgumentError(
                     f"the arm {'/'.join(names.values())} is given twice. "
                     "To run it with other seeds, give one a seed_offset."
                 )
-            found.append(Arm(name, names, {key: own[key][names[key]] for key in KINDS}, offset))
+            found.append(arm)
     offsets = {arm.seed_offset for arm in found}
     if len({seed + offset for seed in seeds for offset in offsets}) < len(seeds) * len(offsets):
         raise ArgumentError(

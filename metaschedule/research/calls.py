@@ -40,7 +40,10 @@ class Subject:
 
 @dataclass(frozen=True)
 class StoredArm:
-    """`key` is the identity of its plug-ins, and `space_key` that of its space alone."""
+    """`key` is the identity of its plug-ins, and `space_key` that of its space alone.
+
+    `sources` can restore the plug-ins, and `transfer` the tables that it may learn from.
+    """
 
     name: str
     names: dict[str, str]
@@ -48,10 +51,16 @@ class StoredArm:
     key: str
     space_key: str
     sources: dict[str, Any] = field(default_factory=dict)
+    transfer: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def label(self) -> tuple[Any, ...]:
-        return self.name, *self.names.values(), self.seed_offset
+        return (
+            self.name,
+            *self.names.values(),
+            self.seed_offset,
+            *["transfer"] * bool(self.transfer),
+        )
 
     @property
     def series(self) -> tuple[str, int]:
@@ -157,6 +166,7 @@ def assemble(calls: Sequence[Call], folder: Folder) -> Experiment:
             if run := cells.get(_Cell(*key, arm.series, seed)):
                 named: dict[str, Any] = {"arm": arm.name, "seed_offset": arm.seed_offset}
                 named |= {"workload": label, "mark": mark, **arm.names}
+                named["transfers"] = bool(arm.transfer)
                 named["space"] = subjects[key].space or named["space"]
                 runs[digest([named, seed])] = dataclasses.replace(run, **named)
                 facts = folder.read(arm.space_file(subjects[key])) or {}

@@ -37,20 +37,24 @@ def compare(
     runner: Any = "local",
     progress: Callable[[int, int], object] | None = None,
     jobs: int | None = 1,
+    transfer: Any = (),
 ) -> Comparison:
     """Tune each workload with each strategy, model and space, and give a row for each such arm.
 
     Each of the four is one item, a list, or a dict that names its items. A workload may also be a
     `Problem`, or a space, which all arms then search. A `ReplaySpace`, or its name, is replayed.
-    `arms` lists or names the combinations to run, each as (strategy,
-    model), or a dict of `strategy`, `cost_model`, `space` and `seed_offset`; the arguments fill in
-    the rest. The first arm is the baseline of the significance tests. `seeds` is a count or a list.
-    Runs accumulate in the folder `out`, and those that it has are not made again.
+    `arms` lists or names the combinations to run, each as (strategy, model), or a dict of
+    `strategy`, `cost_model`, `space`, `seed_offset` and `transfer`; the arguments fill in the rest.
+    The first arm is the baseline of the significance tests. `seeds` is a count or a list. Runs
+    accumulate in the folder `out`, and those that it has are not made again.
     `progress(done, total)` is told of each run. Replays run in `jobs` processes, with None one for
     each core, or on the workers of a `DaskRunner`.
+
+    `transfer` lists tables that every run may learn from: names, groups, files or replayed spaces.
+    A run never sees its own workload on its own target, so giving all leaves one device out.
     """
     seeds = checked_seeds(seeds)
-    chosen = expand(arms, (strategies, cost_models, spaces), seeds)
+    chosen = expand(arms, (strategies, cost_models, spaces), seeds, transfer)
     how = {"target": target, "runtime": runtime, "builder": builder, "runner": runner}
     study = Study(labelled(workloads), chosen, seeds, trials, threshold, batch_size, **how)
     return Comparison(study.run(Folder(out), progress, jobs))

@@ -15,8 +15,8 @@ from metaschedule.research.table_files import Rows
 Row: TypeAlias = dict[str, Any]
 Table: TypeAlias = tuple[list[str], list[list[str]]]
 _FOR_PAPER = (
-    "Workload", "Arm", "Pretrained on", "Best, µs", "Regret", "End ÷ first arm", "p, paired",
-    "Mean rank",
+    "Workload", "Arm", "Pretrained on", "Transfer from", "Best, µs", "Regret", "End ÷ first arm",
+    "p, paired", "Mean rank",
 )  # fmt: skip
 
 
@@ -154,10 +154,14 @@ def spanned(row: Row, key: str, prefix: str = "", form: str = ".2f", scale: floa
 
 
 def _prior_data(rows: Sequence[Row], row: Row, overlap: str) -> dict[str, str]:
-    if not any(each["pretrained_on"] for each in rows):
-        return {}
-    count = row["pretrained_on"]
-    return {"Pretrained on": f"{count} workloads, {overlap}" if count else "-"}
+    cells = {}
+    if any(each["pretrained_on"] for each in rows):
+        count = row["pretrained_on"]
+        cells["Pretrained on"] = f"{count} workloads, {overlap}" if count else "-"
+    if any(each["transfer"] for each in rows):
+        count = len(row["transfer"])
+        cells["Transfer from"] = f"{count} table{'s' * (count > 1)}" if count else "-"
+    return cells
 
 
 def _any(rows: Sequence[Row], key: str) -> bool:

@@ -144,7 +144,11 @@ class Experiment:
                     {"workload": workload, "arm": arm.name}
                     | {axis: getattr(runs[0], axis) for axis in _AXES}
                     | {"seeds": len(runs), "pretrained_on": runs[0].pretrained_on}
-                    | {"seen": runs[0].seen, "options": runs[0].options}
+                    | {
+                        "seen": runs[0].seen,
+                        "transfer": runs[0].transfer,
+                        "options": runs[0].options,
+                    }
                     | {name: _finite(value) for name, value in numbers.items()}
                 )
         return rows
@@ -181,6 +185,7 @@ class Experiment:
                 | {"seeds": len(common_seeds(sum(shared[place], ())))}
                 | {"pretrained_on": run.pretrained_on}
                 | {"seen": sum(arm.runs[0].seen for arm in own)}
+                | {"transfer": list(dict.fromkeys(e for arm in own for e in arm.runs[0].transfer))}
                 | {name: _finite(value) for name, value in numbers.items()}
                 | {
                     "mean_rank": _finite(ranks[place]),
@@ -260,7 +265,8 @@ class Experiment:
         for run in runs:
             parts = [run.arm] * bool(run.arm) + [getattr(run, axis) for axis in varied[run.arm]]
             offset = f" (seeds + {run.seed_offset})" if run.seed_offset and not run.arm else ""
-            arm = "/".join(parts or [run.strategy]) + offset + run.mark
+            transfer = " + transfer" if run.transfers and not run.arm else ""
+            arm = "/".join(parts or [run.strategy]) + offset + transfer + run.mark
             grouped.setdefault(run.workload, {}).setdefault(arm, []).append(run)
         return {workload: arm_runs(arms) for workload, arms in grouped.items()}
 
@@ -280,7 +286,7 @@ def _curve(
 ) -> Curve:
     run, (mean, low, high) = arm.runs[0], _above(optimum, geometric_interval(by_seed))
     plugins = run.arm or "/".join(getattr(run, each) for each in _AXES)
-    identity = f"{plugins}+{run.seed_offset}{run.mark}"
+    identity = f"{plugins}+{run.seed_offset}{run.mark}" + " + transfer" * run.transfers
     return Curve(workload, arm.name, axis, x, mean, low, high, identity, optimum)
 
 

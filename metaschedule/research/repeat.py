@@ -75,16 +75,17 @@ def _study(call: Call, changes: Mapping[str, Any], restore: Callable[[Any], Any]
     seeds = checked_seeds(changes.get("seeds", call.seeds))
     subjects = {each.labels[0]: restore(each.source) for each in call.subjects}
     subjects |= labelled(changes["workloads"]) if changes.get("workloads") else {}
-    arms = [
-        Arm(arm.name, arm.names, {k: restore(e) for k, e in arm.sources.items()}, arm.seed_offset)
-        for arm in call.arms
-    ]
-    if changes.keys() & {"arms", *_AXES.values()}:
+    arms = []
+    for arm in call.arms:
+        specs = {key: restore(each) for key, each in arm.sources.items()}
+        transfer = list(map(restore, arm.transfer))
+        arms.append(Arm(arm.name, arm.names, specs, arm.seed_offset, transfer))
+    if changes.keys() & {"arms", "transfer", *_AXES.values()}:
         # What a new arm leaves out is the first arm's.
         axes = [changes.get(_AXES[k], {arms[0].names[k]: arms[0].specs[k]}) for k in KINDS]
-        added = expand(changes.get("arms"), axes, seeds)
-        by_label = {(e.name, *e.names.values(), e.seed_offset): e for e in (*arms, *added)}
-        arms = list(by_label.values())
+        transfer = changes.get("transfer", arms[0].transfer)
+        added = expand(changes.get("arms"), axes, seeds, transfer)
+        arms = list({each.label: each for each in (*arms, *added)}.values())
     how = {key: changes.get(key, call.settings[key]) for key in ("target", "runtime")}
     for key in ("builder", "runner"):
         how[key] = changes[key] if key in changes else restore(call.settings[key])

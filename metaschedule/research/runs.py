@@ -25,6 +25,8 @@ class Run:
     `options` are what the plug-ins resolved theirs to, and `planned` says whether the strategy read
     its budget. A live run's `records` are under that name in the folder's database. `mark` tells
     the arm from a later one of its name. Versions 1 and 2 lack these and `decisions`.
+
+    `transfers` says whether the arm was given tables, and `transfer` which of them this run saw.
     """
 
     workload: str
@@ -49,6 +51,8 @@ class Run:
     planned: bool = True
     records: str = ""
     mark: str = ""
+    transfers: bool = False
+    transfer: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         times = [self.seconds, self.references, self.elapsed, *(self.phases[p] for p in PHASES)]

@@ -57,6 +57,7 @@ def search(
     return records, {
         "pretrained_on": len(known),
         "seen": task.workload.key in known,
+        "transfer": list(map(repr, tuner.transfer)),
         "options": result.options,
         "planned": result._planned,
         "records": name if store else "",

@@ -6,6 +6,7 @@ Each plug-in or workload is stored as a little JSON object, with paths below the
     {"pickle": "source/3f2a/object.pickle", "code": [...]}              an object, with its source
     {"workload": {...}}                                                 a tensor program
     {"table": "source/3f2a/0/cache.json.gz", "blind": false}            a space to replay
+    {"transfer": "source/3f2a/0/other.json.gz"}                         a table to learn from
     {"lost": "why"}                                                     what cannot be kept
 """
 
@@ -29,6 +30,7 @@ from metaschedule.core.tunable import Tunable
 from metaschedule.database import dump, rows
 from metaschedule.database.files import is_database, replacing, replacing_log
 from metaschedule.problems.replay import ReplaySpace
+from metaschedule.research.transfer import TransferTable
 
 SOURCE = "source"
 _PYTHON = sys.implementation.cache_tag
@@ -43,6 +45,8 @@ def keep(value: Any, folder: Path) -> dict[str, Any]:
     copies = _Copies(folder, Path(SOURCE, identity.key[:16]))
     if isinstance(value, ReplaySpace):
         return {"table": _keep_table(value, copies), "blind": value._blind}
+    if isinstance(value, TransferTable):
+        return {"transfer": _keep_table(value, copies)}
     code = copies.of_code(identity)
     if isinstance(value, str):
         return {"name": plugins.relocated(value, copies.of_named), **code}
@@ -68,6 +72,8 @@ def restore(kept: Mapping[str, Any], folder: Path) -> Any:
             return rows.parse_workload(json.dumps(data))
         case {"table": str(name)}:
             return ReplaySpace(below(name) or name, kept.get("blind", False))
+        case {"transfer": str(name)}:
+            return below(name) or name
         case {"name": str(name)}:
             return plugins.relocated(name, below)
         case {"pickle": str(), "python": python} if python != _PYTHON:
@@ -94,7 +100,7 @@ def code_of(kept: Mapping[str, Any]) -> list[str]:
     return found + [f"the modules in {root}" for root in kept.get("import_from", ()) if not found]
 
 
-def _keep_table(space: ReplaySpace, copies: _Copies) -> str:
+def _keep_table(space: ReplaySpace | TransferTable, copies: _Copies) -> str:
     if isinstance(space._source, str):
         return space._source  # every installation knows that name
     if space._source and (copy := copies.of_named(str(space._source))):

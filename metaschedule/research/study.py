@@ -30,6 +30,7 @@ from metaschedule.research.calls import Call, StoredArm, Subject
 from metaschedule.research.experiment import Experiment
 from metaschedule.research.folder import DATABASE, Folder
 from metaschedule.research.runs import Run
+from metaschedule.research.transfer import Tables, TransferTable
 from metaschedule.research.winners import time_winners
 from metaschedule.tuning.interfaces import Task
 from metaschedule.tuning.tuner import Tuner
@@ -66,6 +67,8 @@ class Study:
             raise ArgumentError(
                 f"threshold is a multiple of the best time, such as 1.05, not {threshold!r:.60}"
             )
+        self._tables = Tables()
+        arms = [arm._replace(transfer=self._tables.load(arm.transfer)) for arm in arms]
         self._subjects, self._arms, self._seeds = subjects, arms, seeds
         self._trials, self._threshold = whole("trials", trials), float(threshold)
         self._batch_size = whole("batch_size", batch_size)
@@ -78,8 +81,9 @@ class Study:
             self._target = target
             self._settings |= {"target": target.as_json() if hasattr(target, "key") else target}
             self._settings |= {"runtime": runtime and as_runtime(runtime).as_json()}
-        stored = [(self._stored_arm(arm), _pinned(arm)) for arm in arms]
+        stored = [(self._stored_arm(arm), _pinned(arm), arm.transfer) for arm in arms]
         self._cases = [list(self._cases_of(*pair, stored)) for pair in subjects.items()]
+        self._tables.require_use(subjects)
         by_space = {case.arm.space_file(case.subject): case for own in self._cases for case in own}
         self._spaces = {
             file: plugins.load_plugin("space", case.tuner.space, case.workload, case.target)
@@ -93,11 +97,14 @@ class Study:
     def _stored_arm(self, arm: Arm) -> StoredArm:
         space = self._identity(*plugins.ingredients("space", arm.specs["space"], None, None))
         search = [plugins.ingredients(KINDS[k], arm.specs[k]) for k in ("strategy", "cost_model")]
-        key = self._identity(*itertools.chain(*search), space, self._batch_size)
+        key = self._identity(*itertools.chain(*search), space, self._batch_size, *arm.transfer)
         return StoredArm(arm.name, arm.names, arm.seed_offset, key, space)
 
     def _cases_of(
-        self, label: str, given: Any, arms: Sequence[tuple[StoredArm, dict[str, Any]]]
+        self,
+        label: str,
+        given: Any,
+        arms: Sequence[tuple[StoredArm, dict[str, Any], list[TransferTable]]],
     ) -> Iterator[_Case]:
         own = given if isinstance(given, Space) else None
         workload = (own.workload if own else given)._current()
@@ -112,7 +119,7 @@ class Study:
             workload._kind.prepare(workload)
         fixed = _own_space(given)
         subject = Subject([label, *other_labels(label, workload, target)], key, space=fixed)
-        for arm, specs in arms:
+        for arm, specs, tables in arms:
             space, name = specs["space"], arm.names["space"]
             if isinstance(space, ReplaySpace):
                 raise ArgumentError(
@@ -123,13 +130,14 @@ class Study:
             elif fixed:
                 # One space for all arms is that of the other workloads, if there are any.
                 others = not all(map(_own_space, self._subjects.values()))
-                if name != "default" and not (others and len({e.space_key for e, _ in arms}) == 1):
+                if name != "default" and not (others and len({e[0].space_key for e in arms}) == 1):
                     raise ArgumentError(f"{label} has no other space than its own")
                 space = own or "default"
             elif isinstance(space, Space):
                 raise ArgumentError(f"the space {name} is not one of {label}")
             tuner = Tuner(specs["strategy"], specs["cost_model"], space, *tools)
-            tuner = dataclasses.replace(tuner, batch_size=self._batch_size)
+            transfer = self._tables.sources(tables, workload, target, own)
+            tuner = dataclasses.replace(tuner, batch_size=self._batch_size, transfer=transfer)
             yield _Case(subject, arm, workload, target, tuner)
 
     def run(
@@ -167,7 +175,11 @@ class Study:
             for cases, given in zip(self._cases, self._subjects.values())
         ]
         arms = [
-            dataclasses.replace(case.arm, sources={k: keep(e) for k, e in arm.specs.items()})
+            dataclasses.replace(
+                case.arm,
+                sources={key: keep(each) for key, each in arm.specs.items()},
+                transfer=list(map(keep, arm.transfer)),
+            )
             for case, arm in zip(self._cases[0], self._arms)
         ]
         settings = self._settings | {key: keep(each) for key, each in self._given.items()}

@@ -12,6 +12,7 @@ import numpy as np
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.record import Record, best_of
 from metaschedule.core.space import Space
+from metaschedule.tuning.sources import Source
 
 
 class CostModel(ABC):
@@ -19,7 +20,8 @@ class CostModel(ABC):
 
     A model may also have `uncertainty(candidates)`, in the units of its scores, `save(path)`,
     `load(path)`, and `for_space(space)`, which is told of each space before its search. One that
-    has learned beforehand has `trained_on`: the number of records for each workload's key.
+    has learned beforehand has `trained_on`: the number of records for each workload's key. With
+    `transfer_limit(source)`, it gets at most so many records of a table that `compare` transfers.
     """
 
     @abstractmethod
@@ -59,8 +61,9 @@ class SearchContext:
     """What a strategy has to work with.
 
     `history` holds this compiler's earlier records of this workload and target. `related` holds the
-    best records of another compiler and then of the nearest shapes: good seeds, whose times do not
-    compare. `trials` is the most that is left to spend, if known.
+    best records of another compiler, of the nearest shapes and of the sources: good seeds, whose
+    times do not compare. `transfer` holds the sources whole: other devices' and shapes' tables.
+    `trials` is the most that is left to spend, if known.
     """
 
     workload: Any
@@ -71,6 +74,7 @@ class SearchContext:
     history: Sequence[Record] = ()
     trials: int | None = None
     related: Sequence[Record] = ()
+    transfer: Sequence[Source] = ()
 
 
 SearchContext.trials = _Budget()  # type: ignore[assignment]

@@ -24,6 +24,7 @@ from metaschedule.tuning.loop import Budget, TuningLoop
 from metaschedule.tuning.objective import under
 from metaschedule.tuning.resuming import Label, claimed
 from metaschedule.tuning.search import Search, outdated
+from metaschedule.tuning.sources import Source, seeds_of, stored_sources
 
 DEFAULT_TRIALS = 256
 _TRANSFERRED_RECORDS = 1024
@@ -74,6 +75,7 @@ class Tuner:
     warm_start: bool = False
     callbacks: Sequence[Callback] = ()
     objective: str = "seconds"
+    transfer: Sequence[Source] = ()
 
     def ingredients(self) -> list[Any]:
         """With the seed, all that decides a run. A plug-in that cannot be made is told here."""
@@ -113,10 +115,14 @@ class Tuner:
             entropy = [seed, zlib.crc32(workload.key.encode()), len(task.records)]
             rng = np.random.default_rng(entropy)
             left = budget.trials and max(budget.trials - sum(len(e.records) for e in tasks), 0)
-            nearest = store.nearest(workload, target) if store and self.warm_start else []
-            related = copies(outdated(task) + nearest)
+            nearest, sources = [], list(self.transfer)
+            if store and self.warm_start:
+                nearest = store.nearest(workload, target)
+                sources += stored_sources(store, workload, target, self.objective)
+            related = copies(outdated(task) + nearest + seeds_of(sources))
             history = tuple(copies([*filter(is_current, task.history), *task.records]))
-            context = SearchContext(workload, target, space, model, rng, history, left, related)
+            known = history, left, related, tuple(sources)
+            context = SearchContext(workload, target, space, model, rng, *known)
             contexts.append(context)
             strategy.start(context)
             return Search(task, strategy)
@@ -124,7 +130,9 @@ class Tuner:
         with contextlib.ExitStack() as stack:
             name = stack.enter_context(claimed(store, tasks, label)) if store else label.name
             model = plugins.load_plugin("cost model", self.cost_model)
-            model.update(copies(self._recall(store, tasks, name)))
+            limit = getattr(model, "transfer_limit", lambda source: None)
+            transferred = [e for source in self.transfer for e in source.records(limit(source))]
+            model.update(transferred + copies(self._recall(store, tasks, name)))
             elapsed = max((each.elapsed for task in tasks for each in task.records), default=0.0)
             logs = {e: RunLog(name, store, budget.began - elapsed, label.on(e)) for e in tasks}
             scheduler = plugins.load_plugin("task scheduler", self.task_scheduler)

@@ -1,4 +1,4 @@
-"""The Gaussian process that joins the trees in a space of plain parameters."""
+"""The Gaussian process that stands in for the trees in a space of plain parameters."""
 
 import fakes
 import numpy as np
@@ -30,8 +30,17 @@ def agreement(model, records):
 
 
 def test_from_few_rows_it_learns_more_than_the_trees(records):
-    both, alone = (trained(records[:24], process=each) for each in (True, False))
-    assert agreement(both, records[24:]) > max(agreement(alone, records[24:]), 0.8)
+    process, trees = (trained(records[:24], process=each) for each in (True, False))
+    assert agreement(process, records[24:]) > max(agreement(trees, records[24:]), 0.8)
+
+
+def test_each_task_has_its_own_whatever_else_is_learned_or_asked(records):
+    others = shuffled(fakes.grid(5, 5, 5, cost=lambda p: 1 / fakes.bowl(p)))
+    candidates = [each.candidate for each in records]
+    alone, model = trained(records[:24]), trained(others[:60] + records[:24])
+    together = model.uncertainty([others[70].candidate, *candidates])
+    np.testing.assert_allclose(together[1:], alone.uncertainty(candidates), atol=1e-6)
+    assert agreement(model, others[60:]) > 0.7
 
 
 def test_it_is_surer_of_what_it_has_seen(records):

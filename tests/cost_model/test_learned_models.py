@@ -167,7 +167,7 @@ def test_the_work_of_a_batch_does_not_grow(monkeypatch):
     work = []
     monkeypatch.setattr(xgboost.Booster, "update", lambda _, m, *a: work.append(m.num_row()))
     records = [record for label in "abcdefgh" for record in grid(label)]
-    model = trained("xgboost", records[:3000])
+    model = trained("xgboost:process=false", records[:3000])
     totals = []
     for first in range(3000, 3320, 16):
         work.clear()
@@ -175,7 +175,7 @@ def test_the_work_of_a_batch_does_not_grow(monkeypatch):
         model.predict(candidates(records[:1]))
         totals.append(sum(work))
     work.clear()
-    trained("xgboost", records[:320])
+    trained("xgboost:process=false", records[:320])
     assert 0 < max(totals) <= sum(work)
 
 

@@ -105,7 +105,7 @@ def test_a_run_ends_at_a_local_minimum_even_if_the_model_is_wrong():
     wrong = Knowing(lambda each: 1 / fakes.bowl(each.decisions))
     result = fakes.replay(space, 240, cost_model=wrong)
     assert result.best.candidate.decisions == (3, 3, 3)
-    plain = fakes.replay(space, 240, cost_model=wrong, strategy="evolutionary:descent=0,epsilon=0")
+    plain = fakes.replay(space, 240, cost_model=wrong, strategy="evolutionary:stall=0")
     assert plain.best.cost > result.best.cost
 
 

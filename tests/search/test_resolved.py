@@ -31,13 +31,13 @@ def test_the_resolved_options_are_all_there_and_repeat_the_search(name):
 
 def test_auto_depends_on_the_problem_and_not_on_the_model():
     expected = {
-        fakes.grid(4, 4): ["expected-improvement", "far-apart", "growing", 1],
-        ms.design_space(fakes.matmul()): ["prediction", "evolved", "full", 1],
+        fakes.grid(4, 4): ["expected-improvement", "far-apart", "growing", 0.0],
+        ms.design_space(fakes.matmul()): ["prediction", "evolved", "full", 0.2],
     }
     for space, parts in expected.items():
         for model in ("xgboost", "pretrained", "mlp", "random"):
             found = started("evolutionary", space, model).resolved()
-            assert [found[key] for key in ("acquisition", "opening", "batches", "depth")] == parts
+            assert [found[key] for key in ("acquisition", "opening", "batches", "descent")] == parts
 
 
 @pytest.mark.parametrize("name", NAMES)
