@@ -123,7 +123,7 @@ class XGBoostModel(LearnedModel):
     def predict(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:
         own, shares = self._of_processes(candidates, "mean")
         if len(candidates) and (shares == 1).all():  # then the trees are not even fitted
-            return own
+            return np.asarray(own)
         return np.asarray(shares * own + (1 - shares) * super().predict(candidates))
 
     def uncertainty(self, candidates: Sequence[ms.Candidate]) -> np.ndarray:

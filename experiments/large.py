@@ -5,9 +5,8 @@
     python experiments/large.py card                # puts a table of them into the docs
 
 Each step resumes, and a table that is packed is never written again. Every candidate is checked
-and timed once, in random order and with warm caches. The fastest fifth has two passes, the
-fastest tenth three, and the fastest hundredth eleven. A second collection of the fastest tenth, in
-another process, checks the optimum.
+and timed once, in random order and with warm caches. The faster it is, the more passes it gets, up
+to 59. A second collection of the fastest tenth, in another process, checks the optimum.
 """
 
 import argparse

@@ -1,11 +1,12 @@
 """Spaces of over 20,000 candidates on real layers, written by hand. Every option has equal odds.
 
 All their candidates are vectorised. They differ in what the analytic estimate sees badly: cache
-conflicts, strides, where each of several stages is computed, and the balance of threads.
+conflicts, strides, conversions, where each of several stages is computed, and copies that threads
+share.
 
-They were kept because the default search left room on a small sample. About as many others were
-dropped because it did not, such as convolutions with the channels last and square products. So they
-show what is hard, and not what is typical.
+They were kept because the default search left room on a small sample. Most others were dropped
+because it did not, such as dense convolutions with the channels last, square products, products of
+bytes and transpositions. So they show what is hard, and not what is typical.
 """
 
 import itertools
@@ -71,55 +72,32 @@ def pack(sch, block, index, name, loops, places):
 
 
 def attention(sch):
-    sch.reverse_compute_inline("out")
-    height, rows = sch.choose("queries", [8, 16, 32]), sch.choose("out rows", [1, 2, 4])
-    out = cut(sch, "sums", i=[height // rows, rows], d=[sch.choose("out columns", [16, 32])])
-    sch.annotate("sums", "unroll", sch.choose("out unroll", [1, 4]))
-    first, block = sch.choose("outer", orders("h i0")).split()
-    arrange(sch, out, f"{first} {block} d0 i1 s", "i2 d1")
-    sch.parallel(out[first])
-    vector = sch.choose("vector", ["i", "j"])  # the queries, or the keys
+    out = cut(sch, "out", h=[sch.choose("heads", [1, 2, 4])], d=[8])
+    arrange(sch, out, "h0 h1 i d0", "d1")
+    sch.parallel(out["h0"])
+    d, s = [sch.choose("columns", [8, 16, 32])], [sch.choose("steps", [4, 8, 16, 32, 64, 256])]
+    sums = cut(sch, "sums", d=d, s=s)
+    arrange(sch, sums, f"{sch.choose('order', orders('h s0 d0'))} s1", "i d1")
+    sch.annotate("sums", "prefetch", sch.choose("prefetch", [0, 2, 8, 32]))
+    sch.compute_at("sums", out["h0"])
     for name in ("total", "exp", "peak"):
-        heads, queries, keys = sch.get_own_loops(name)
-        if vector == "i":
-            blocks, lanes = sch.split(queries, [None, height])
-            sch.reorder(heads, blocks, keys, lanes)
-        else:
-            lanes = sch.split(keys, [None, 16])[1]
-        sch.vectorize(lanes)
-        sch.compute_at(name, out[block])
-    for name in ("exp", "scores") if vector == "i" else ():
-        sch.reorder_storage(name, (0, 2, 1))
-    other = "ij".replace(vector, "")
-    lanes = sch.choose("score lanes", [e for e in (8, 16, 32) if vector == "j" or e <= height])
-    scores = cut(sch, "scores", **{other: [sch.choose("score rows", [1, 2, 4])], vector: [lanes]})
-    arrange(sch, scores, "h j0 i0 r", f"{other}1 {vector}1")
-    sch.compute_at("scores", out[block])
-    pack(sch, "scores", 0, "q", out, ["root" if vector == "i" else "no", block])
-    unpacked = ["no"] if vector == "i" else []  # or the keys' vectors would be gathered
-    pack(sch, "scores", 1, "k", out, [*unpacked, "root", first, block])
-    pack(sch, "sums", 1, "v", out, ["no", "root", "d0"])
+        sch.vectorize(sch.split(sch.get_own_loops(name)[-1], [None, 16])[1])
+        sch.compute_at(name, out["h0"])
+    j = [sch.choose("key tiles", [1, 8]), sch.choose("keys", [1, 2, 4])]
+    scores = cut(sch, "scores", j=j, r=[8])
+    arrange(sch, scores, f"{sch.choose('score order', orders('h j0'))} j1 r0", "i j2 r1")
+    sch.annotate("scores", "unroll", sch.choose("unroll", [1, 4]))
+    sch.compute_at("scores", out["h0"])
 
 
-def adapter(sch):
-    rows, columns = sch.choose("rows", [1, 2, 4, 8]), sch.choose("columns", [8, 16, 24, 32])
-    y = cut(sch, "y", i=[sch.choose("block", [8, 16]) // rows, rows], j=[columns])
-    arrange(sch, y, f"i0 {sch.choose('order', orders('i1 j0'))} k", "i2 j1")
-    sch.parallel(y["i0"])
-    along_steps = sch.choose("vector", ["j", "k"]) == "k"
-    rows = sch.choose("code rows", [1, 2, 4, 8])
-    ranks = sch.choose("ranks", [1, 2, 4] if along_steps else [8, 16])
-    steps = sch.choose("steps", [8, 16] if along_steps else [4096])
-    code = cut(sch, "code", i=[rows], j=[ranks], k=[steps])
-    outer, tile = ("k0", "i1 j1 k1") if along_steps else ("k0 k1", "i1 j1")
-    arrange(sch, code, f"i0 j0 {outer}", tile)
-    if (where := sch.choose("code at", ["root", "i0"])) == "root":
-        sch.parallel(code["i0"])
-    else:
-        sch.compute_at("code", y[where])
-    packed = ["root"] if where == "root" else ["root", where]
-    pack(sch, "code", 1, "down", y, ["no", "root"] if along_steps else packed)
-    pack(sch, "y", 1, "up", y, ["root", "i0", "j0"])
+def feed_forward(sch):
+    for name in ("y", "inner"):
+        j = [sch.choose(f"{name} column tiles", [1, 8]), sch.choose(f"{name} columns", [8, 16, 32])]
+        i, k = [sch.choose(f"{name} rows", [3, 6])], [sch.choose(f"{name} steps", [4, 16, 64, 256])]
+        loops = cut(sch, name, i=i, j=j, k=k)
+        arrange(sch, loops, f"j0 {sch.choose(f'{name} order', orders('k0 j1'))} i0 k1", "i1 j2")
+        sch.parallel(loops["j0"])
+        sch.annotate(name, "prefetch", sch.choose(f"{name} prefetch", [0, 8]))
 
 
 def convolution(sch):
@@ -152,18 +130,29 @@ def harris(sch):
         place(sch, name, loops, ["root", tile], width)
 
 
-def byte_product(sch):
-    sch.tensorize(sch.get_loops("c")[2], "pmaddwd256")
-    i = [sch.choose("row tiles", [1, 4]), sch.choose("rows", [1, 2, 4])]
-    j = [sch.choose("column tiles", [2, 8]), sch.choose("columns", [8, 16, 32])]
-    loops = cut(sch, "c", i=i, j=j, k=[sch.choose("steps", [4, 16, 64])])
+def tile_product(sch, rows, columns, steps):
+    """Two levels of tiles above the registers. Gives the loops, and the outer two's names."""
+    i = [sch.choose("row tiles", [1, 4]), sch.choose("rows", rows)]
+    j = [sch.choose("column tiles", [1, 2, 8]), sch.choose("columns", columns)]
+    loops = cut(sch, "c", i=i, j=j, k=[sch.choose("steps", steps)])
     outer = sch.choose("outer", orders("i0 j0"))
     inner = sch.choose("inner", ["k0 i1 j1", "k0 j1 i1", "i1 k0 j1", "j1 k0 i1"])
     arrange(sch, loops, f"{outer} {inner} k1", "i2 j2")
-    sch.parallel(loops[outer.split()[0]])
+    return loops, outer
+
+
+def half_product(sch):
+    share(sch, *tile_product(sch, [1, 2, 3, 4, 6], [8, 16, 24, 32, 48], [4, 16, 256]))
+    sch.annotate("c", "unroll", sch.choose("unroll", [1, 2, 4]))
+    pack(sch, "c", 1, "b", {}, ["no", "root"])
+
+
+def weight_gradient(sch):
+    loops, outer = tile_product(sch, [2, 3, 4, 5, 6], [8, 16, 32], [16, 64, 256])
+    share(sch, loops, outer, [1])
     sch.annotate("c", "unroll", sch.choose("unroll", [1, 4]))
-    place(sch, "a_words", loops, ["inline", "root", "k0"])
-    place(sch, "b_words", loops, ["inline", "root", "i0", "j0", "j1", "k0"])
+    for index, name in enumerate("ab"):
+        pack(sch, "c", index, name, loops, ["no", "root", "k0"])
 
 
 def few_rows(sch):
@@ -176,62 +165,45 @@ def few_rows(sch):
     sch.annotate("c", "prefetch", sch.choose("prefetch", [0, 2, 8, 32]))
 
 
-def transposition(sch):
-    vector = sch.choose("vector", ["p", "c"])
-    other = "pc".replace(vector, "")
-    lanes, rows = sch.choose("lanes", [4, 8, 16]), sch.choose("rows", [1, 2, 4, 8])
-    sizes = {vector: [sch.choose("vector tiles", [1, 2, 4, 8]), lanes]}
-    sizes[other] = [sch.choose("row tiles", [1, 2, 4, 8, 16]), rows]
-    loops = cut(sch, "out", **sizes)
-    outer = f"{sch.choose('outer', orders('p0 c0'))} {sch.choose('inner', orders('p1 c1'))}"
-    arrange(sch, loops, outer, f"{other}2 {vector}2")
-    share(sch, loops, outer, [0, 1, 2])
-    place(sch, "normed", loops, ["inline", "root", *outer.split()[1:]])
-
-
-def head_scores(sch):
-    vector = sch.choose("vector", ["i", "j"])
-    other = "ij".replace(vector, "")
-    sizes = {other: [sch.choose("rows", [2, 3, 6])], "d": [sch.choose("steps", [16, 32, 64])]}
-    loops = cut(sch, "scores", **sizes, **{vector: [sch.choose("lanes", [8, 16, 32])]})
-    outer = sch.choose("outer", orders("h i0 j0"))
-    arrange(sch, loops, f"{outer} b d0 d1", f"{other}1 {vector}1")
-    share(sch, loops, outer)
-    sch.annotate("scores", "unroll", sch.choose("unroll", [1, 4]))
-    for index, name in enumerate(["query", "key"]):
-        unpacked = ["no"] if "ij"[index] == other else []  # or its vectors would be gathered
-        pack(sch, "scores", index, name, loops, [*unpacked, "root", *outer.split()[:3]])
+def depthwise(sch):
+    lanes, height = sch.choose("lanes", [8, 16, 32]), sch.choose("height", [1, 2, 4])
+    width = sch.choose("width", [e for e in (*range(1, 8), 14) if e * height * lanes <= 128])
+    h, c = [sch.choose("band", [1, 4]), height], [sch.choose("channel tiles", [1, 4]), lanes]
+    loops = cut(sch, "conv", h=h, w=[width], c=c)
+    outer, inner = sch.choose("outer", orders("h0 c0")), sch.choose("inner", orders("h1 w0 c1"))
+    arrange(sch, loops, f"{outer} {inner} {sch.choose('steps', orders('rh rw'))}", "h2 w1 c2")
+    share(sch, loops, outer, [1])
+    place(sch, "padded", loops, ["inline", "root", outer.split()[1], inner.split()[0]])
+    sch.annotate("conv", "unroll", sch.choose("unroll", [1, 3, 9]))
 
 
 # A workload and its schedule function. The options suit AVX2's 16 registers of 8 lanes.
 SPACES = {
-    "attention": (layers.interleaved_attention(64, 16, 64), attention),
-    "adapter": (layers.adapter(32, 4096, 16), adapter),
+    "attention": (layers.cached_attention(512, 16, 2, 64), attention),
+    "feed-forward": (layers.feed_forward(6, 512, 1024), feed_forward),
     "planar-convolution": (layers.planar_convolution(64, 32, 32, 2), convolution),
+    "depthwise-28": (layers.depthwise(28, 192), depthwise),
     "harris": (layers.harris(124, 1020), harris),
-    "byte-product": (layers.byte_product(32, 1024, 1024), byte_product),
+    "half-product": (layers.half_product(12, 1024, 512), half_product),
+    "weight-gradient": (layers.weight_gradient(192, 128, 257), weight_gradient),
     "few-rows": (ops.matmul(6, 2048, 512), few_rows),
-    "to-planes": (layers.to_planes(1024, 256), transposition),
-    "head-scores": (ops.transpose_batch_matmul(1, 128, 12, 64), head_scores),
     "few-rows-12": (ops.matmul(12, 1024, 512), few_rows),
-    "to-planes-784": (layers.to_planes(784, 512), transposition),
+    "half-product-64": (layers.half_product(64, 256, 384), half_product),
 }
-
-
 ABOUT = {
-    "attention": "Fused attention: 64 positions, 16 interleaved heads of 64",
-    "adapter": "Two products in a chain: 32 × 4096, through rank 16",
+    "attention": "Fused attention of one token: 512 positions, 16 heads of 64, 2 queries each",
+    "feed-forward": "Two products in a chain: 6 × 512, through 1024",
     "planar-convolution": "3 × 3 with stride 2, channels first: 32 × 64 × 64",
+    "depthwise-28": "MobileNetV2's padded 3 × 3: 28 × 28 × 192",
     "harris": "A stencil pipeline of six stages: 128 × 1024",
-    "byte-product": "uint8 × int8, not packed ahead: 32 × 1024 × 1024",
-    "few-rows": "A product that is bound by its weights: 6 × 2048 × 512",
-    "to-planes": "Normalise and transpose, bound by memory: 1024 × 256",
-    "head-scores": "BERT's attention scores: 128 positions, 12 heads",
+    "half-product": "float16, summed in float32: 12 × 1024 × 512",
+    "weight-gradient": "`a.T @ b` over 257 tokens: 192 × 128",
+    "few-rows": "A product that is bound by memory: 6 × 2048 × 512",
     "few-rows-12": "`few-rows` at 12 × 1024 × 512",
-    "to-planes-784": "`to-planes` at 784 × 512",
+    "half-product-64": "`half-product` at 64 × 256 × 384",
 }
 # Settings may be chosen on these. The others are for reporting. A pair for transfer stays together.
-FOR_CHOOSING = ("adapter", "few-rows", "few-rows-12", "head-scores")
+FOR_CHOOSING = ("depthwise-28", "feed-forward", "few-rows", "few-rows-12")
 
 
 class ByHand(ms.ScheduleRule):

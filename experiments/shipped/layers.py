@@ -4,28 +4,29 @@ import metaschedule as ms
 from metaschedule import te
 
 
-def interleaved_attention(t, heads, dim):
-    """The heads lie side by side in each position's row, as the projections leave them."""
-    q, k, v = (te.placeholder((t, heads, dim), name=name) for name in "qkv")
+def cached_attention(t, heads, group, dim):
+    """One new token against a cache of `t` positions. `group` queries share each head's keys."""
+    q = te.placeholder((heads, group, dim), name="q")
+    k, v = (te.placeholder((t, heads, dim), name=name) for name in "kv")
     r, (s, m, n) = te.reduce_axis(dim, "r"), (te.reduce_axis(t, "s") for _ in range(3))
-    shape, scale = (heads, t, t), dim**-0.5
-    scores = te.compute(shape, lambda h, i, j: te.sum(q[i, h, r] * k[j, h, r], r), "scores")
+    shape, scale = (heads, group, t), dim**-0.5
+    scores = te.compute(shape, lambda h, i, j: te.sum(q[h, i, r] * k[j, h, r], r), "scores")
     peak = te.compute(shape[:2], lambda h, i: te.max(scores[h, i, m], axis=m), "peak")
     exp = te.compute(shape, lambda h, i, j: te.exp((scores[h, i, j] - peak[h, i]) * scale), "exp")
     total = te.compute(shape[:2], lambda h, i: te.sum(exp[h, i, n], n), "total")
-    sums = te.compute(q.shape, lambda i, h, d: te.sum(exp[h, i, s] * v[s, h, d], s), "sums")
-    out = te.compute(q.shape, lambda i, h, d: 1 / total[h, i] * sums[i, h, d], "out")
+    sums = te.compute(q.shape, lambda h, i, d: te.sum(exp[h, i, s] * v[s, h, d], s), "sums")
+    out = te.compute(q.shape, lambda h, i, d: 1 / total[h, i] * sums[h, i, d], "out")
     return ms.Workload([q, k, v], [out])
 
 
-def adapter(m, width, rank):
-    """`x @ down.T @ up.T`: a low-rank adapter, with weights as PyTorch stores them."""
-    x = te.placeholder((m, width), name="x")
-    down, up = te.placeholder((rank, width), name="down"), te.placeholder((width, rank), name="up")
-    k, r = te.reduce_axis(width, "k"), te.reduce_axis(rank, "k")
-    code = te.compute((m, rank), lambda i, j: te.sum(x[i, k] * down[j, k], k), "code")
-    y = te.compute((m, width), lambda i, j: te.sum(code[i, r] * up[j, r], r), "y")
-    return ms.Workload([x, down, up], [y])
+def feed_forward(m, width, hidden):
+    """`relu(x @ up) @ down`, with weights that are not packed ahead."""
+    x, up = te.placeholder((m, width), name="x"), te.placeholder((width, hidden), name="up")
+    down = te.placeholder((hidden, width), name="down")
+    k, r = te.reduce_axis(width, "k"), te.reduce_axis(hidden, "k")
+    inner = te.compute((m, hidden), lambda i, j: te.sum(x[i, k] * up[k, j], k), "inner")
+    y = te.compute((m, width), lambda i, j: te.sum(te.max(inner[i, r], 0.0) * down[r, j], r), "y")
+    return ms.Workload([x, up, down], [y])
 
 
 def planar_convolution(size, ci, co, stride):
@@ -70,21 +71,37 @@ def harris(h, w):
     return ms.Workload([image], [te.compute((h, w), response, "corner")])
 
 
-def byte_product(m, n, k):
-    """Unsigned activations times signed weights, neither of them packed ahead."""
-    a, b = te.placeholder((m, k), "uint8", "a"), te.placeholder((k, n), "int8", "b")
+def half_product(m, n, k):
+    """Activations and weights in float16, summed in float32."""
+    a = te.placeholder((m, k), "float16", "a")
+    b = te.placeholder((k, n), "float16", "b", constant=True)
     r = te.reduce_axis(k, "k")
 
     def element(i, j):
-        return te.sum(a[i, r].astype("int32") * b[r, j].astype("int32"), r)
+        return te.sum(a[i, r].astype("float32") * b[r, j].astype("float32"), r)
 
     return ms.Workload([a, b], [te.compute((m, n), element, "c")])
 
 
-def to_planes(pixels, channels):
-    """Batch normalisation and ReLU, from channels last to channels first."""
-    x = te.placeholder((pixels, channels), name="x")
-    scale, bias = (te.placeholder((channels,), name=name) for name in ("scale", "bias"))
-    normed = te.compute(x.shape, lambda p, c: te.max(x[p, c] * scale[c] + bias[c], 0.0), "normed")
-    out = te.compute((channels, pixels), lambda c, p: normed[p, c], "out")
-    return ms.Workload([x, scale, bias], [out])
+def weight_gradient(m, n, tokens):
+    """`a.T @ b`: both operands have the summed axis first."""
+    a, b = te.placeholder((tokens, m), name="a"), te.placeholder((tokens, n), name="b")
+    r = te.reduce_axis(tokens, "k")
+    return ms.Workload([a, b], [te.compute((m, n), lambda i, j: te.sum(a[r, i] * b[r, j], r), "c")])
+
+
+def depthwise(size, channels):
+    """A padded 3 x 3 convolution of each channel by itself, with the channels last."""
+    data = te.placeholder((size, size, channels), name="data")
+    kernel = te.placeholder((3, 3, channels), name="kernel", constant=True)
+    rh, rw = te.reduce_axis(3, "rh"), te.reduce_axis(3, "rw")
+
+    def pad(y, x, c):
+        inside = te.all(y >= 1, y <= size, x >= 1, x <= size)
+        return te.if_then_else(inside, data[y - 1, x - 1, c], 0.0)
+
+    def convolve(h, w, c):
+        return te.sum(padded[h + rh, w + rw, c] * kernel[rh, rw, c], [rh, rw])
+
+    padded = te.compute((size + 2, size + 2, channels), pad, "padded")
+    return ms.Workload([data, kernel], [te.compute(data.shape, convolve, "conv")])

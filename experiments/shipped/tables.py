@@ -23,6 +23,11 @@ _SHARD = 250
 # The share of a space that each pass times: its fastest so far.
 SHARES = (1, 0.2, 0.1, 0.02, *[0.01] * 7)
 SHARES_AGAIN = (0.1, 0.02, *[0.01] * 7)
+# One time is off by 4% or more, and the leaders lie closer together than that. So it takes dozens
+# of passes to tell the optimum: these many programs get some more, each number in a new process.
+_LEADERS, _LEADER_PASSES = (64, 64, 48, 32, 24, 24, 24, 24), 6
+_LEAST_PASSES = 24
+_CONTROLS = slice(100, 196, 6)  # by rank: near the leaders, but not picked for their luck
 
 
 def folder(name):
@@ -61,11 +66,21 @@ def build(name):
         list(pool.map(_build_shard, itertools.repeat(name), firsts, shards))
 
 
-def _collection(name, label, builds, indices, shares):
+def _collection(name, label, builds, indices, shares, optimum=None):
+    """One slow spell must not put the `optimum` of another collection out of the running."""
     timing.new_process()
     found = timing.Collection(folder(name) / label, builds, indices, attempts=2)
     for share in shares:
         found.add_pass(found.fastest()[: round(share * len(builds))])
+    controls = found.fastest()[_CONTROLS]
+
+    def leaders(count):
+        return [each for each in found.fastest() if each not in controls][:count]
+
+    for count in _LEADERS:
+        found.add_scaled_passes(leaders(count), controls, _LEADER_PASSES)
+    while optimum is not None and len(found.times[optimum]) < _LEAST_PASSES:
+        found.add_scaled_passes({optimum, *leaders(_LEADERS[-1])}, controls, _LEADER_PASSES)
     return found
 
 
@@ -77,7 +92,7 @@ def measure(name):
     ]
     first = _collection(name, "first", builds, range(len(builds)), SHARES)
     tenth = sorted(first.fastest()[: len(builds) // 10])
-    again = _collection(name, "again", builds, tenth, SHARES_AGAIN)
+    again = _collection(name, "again", builds, tenth, SHARES_AGAIN, first.fastest()[0])
     return (
         [first.record(index, name) for index in first.times],
         [again.record(index, f"{name}/again") for index in again.times],

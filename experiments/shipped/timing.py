@@ -73,6 +73,25 @@ class Collection:
             self._first.setdefault(index, first)
         self._passes, self._stamp = self._passes + 1, path.stat().st_mtime
 
+    def add_scaled_passes(self, indices, controls, count):
+        """In a new process, since some programs' times depend on where their buffers lie.
+
+        Few programs cannot average over the host's changes of pace. So each pass is scaled to the
+        pace at which the `controls` had their earlier times.
+        """
+
+        def passes():
+            new_process()
+            rng = np.random.default_rng(self._passes)
+            both = sorted({*indices, *controls})
+            return [self._time(rng.permutation(both).tolist()) for _ in range(count)]
+
+        for found in kept(self._path.with_name(f"{self._path.name}-scaled-{self._passes}"), passes):
+            pace = statistics.median(found[each][0] / self.seconds(each) for each in controls)
+            for index in indices:
+                self.times[index].append(found[index][0] / pace)
+        self._passes += 1
+
     def _rough(self, order, cutoff):
         builds = [ms.Build(**vars(self.builds[index]) | {"cutoff": cutoff}) for index in order]
         return dict(zip(order, _timed(ms.LocalRunner(), builds)))

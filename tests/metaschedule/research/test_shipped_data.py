@@ -57,7 +57,8 @@ def test_the_large_spaces_are_for_choosing_or_for_reporting():
 def test_what_searches_met_is_held_out_by_workload_and_collected_twice():
     data, seen = ms.dataset("cpu-search"), ms.load_plugin("cost model", "pretrained").trained_on
     tasks = [(split, *task) for split, own in data.splits().items() for task in own]
-    assert len({workload.key for _, workload, _ in tasks} - set(seen)) == len(tasks) >= 60
+    assert len({workload.key for _, workload, _ in tasks}) == len(tasks) >= 60
+    assert all((workload.key in seen) == (split == "train") for split, workload, _ in tasks)
     count = 0
     for split, workload, target in tasks:
         records = data.records(workload, target)
