@@ -11,6 +11,7 @@ from metaschedule.core.candidate import Candidate
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, DatabaseError, suggest
 from metaschedule.core.identity import identity
+from metaschedule.core.processes import in_processes
 from metaschedule.core.record import Record
 from metaschedule.database import datasets, parts, rows, writing
 from metaschedule.database.database import Database
@@ -119,12 +120,10 @@ def _on_all_cores(
     function: Callable[[Sequence[Candidate]], _T], candidates: Sequence[Candidate]
 ) -> list[_T]:
     """`function` of each chunk. Traces travel as they are stored, and are read on arrival."""
-    import joblib
-
     packed = ((each.workload, each._stored, each.target, (), each.key) for each in candidates)
     chunks = iter(lambda: list(itertools.islice(packed, _CHUNK)), [])
-    processes = joblib.Parallel(host.usable_cores() if len(candidates) > 4 * _CHUNK else 1)
-    return list(processes(joblib.delayed(_on_chunk)(function, each) for each in chunks))
+    jobs = host.usable_cores() if len(candidates) > 4 * _CHUNK else 1
+    return list(in_processes(jobs, _on_chunk, ((function, each) for each in chunks)))
 
 
 def _on_chunk(function: Callable[[Sequence[Candidate]], _T], packed: Sequence[Any]) -> _T:

@@ -14,6 +14,7 @@ import numpy as np
 
 from metaschedule.core import host, user_code
 from metaschedule.core.identity import Identity
+from metaschedule.core.processes import in_processes
 from metaschedule.core.record import Record
 from metaschedule.problems.replay import ReplaySpace
 from metaschedule.research import searches
@@ -47,8 +48,6 @@ def regrets(models: Sequence[Any], spaces: Sequence[Any]) -> np.ndarray:
 
     Spaces that are given by name run on all cores, if the models can be pickled.
     """
-    import joblib
-
     frozen = list(map(Frozen, models))
     if len(spaces) > 1 and all(isinstance(each, str) for each in spaces):
         try:
@@ -56,8 +55,8 @@ def regrets(models: Sequence[Any], spaces: Sequence[Any]) -> np.ndarray:
         except pickle.PicklingError:
             pass
         else:
-            jobs = (joblib.delayed(_in_worker)(packed, name) for name in spaces)
-            return np.array(joblib.Parallel(host.usable_cores(), batch_size=1)(jobs)).T
+            calls = [(packed, name) for name in spaces]
+            return np.array(list(in_processes(host.usable_cores(), _in_worker, calls))).T
     return np.array([_on_space(frozen, each) for each in spaces]).T
 
 

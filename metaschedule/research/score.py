@@ -12,6 +12,7 @@ from typing import Any
 
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import ArgumentError
+from metaschedule.core.garbage import collecting_seldom
 from metaschedule.core.plugins import load_plugin, unshared
 from metaschedule.core.record import Record
 from metaschedule.database.database import Database
@@ -32,6 +33,7 @@ DEFAULT_MODELS = ("random", "analytic", "xgboost")
 DATASET_TRAIN_LIMIT = 10_000
 
 
+@collecting_seldom()
 def score(
     databases: Any,
     cost_models: Any = None,

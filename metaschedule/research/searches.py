@@ -16,6 +16,7 @@ from metaschedule.core import plugins, user_code
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, TuningError
 from metaschedule.core.identity import Identity
+from metaschedule.core.processes import in_processes
 from metaschedule.core.record import Record, best_of
 from metaschedule.database import rows
 from metaschedule.database.database import Database
@@ -84,10 +85,7 @@ def replay(wanted: Sequence[Replay], jobs: int, cluster: Cluster | None) -> Iter
     if cluster:
         started = [cluster.map(_on_worker, [each], (), _lost) for each in packed]
         return itertools.chain.from_iterable(itertools.chain(*started))
-    import joblib
-
-    processes = joblib.Parallel(jobs, return_as="generator", batch_size=1)
-    return itertools.chain.from_iterable(processes(joblib.delayed(_job)(*e) for e in packed))
+    return itertools.chain.from_iterable(in_processes(jobs, _job, packed))
 
 
 def replayed(space: ReplaySpace, run: Replay) -> Fields:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metaschedule.core.candidate import Candidate
 from metaschedule.core.checks import whole
 from metaschedule.core.errors import MetaScheduleError, PluginError
+from metaschedule.core.garbage import collecting_seldom
 from metaschedule.core.record import Record, copies
 from metaschedule.database.run_log import RunLog
 from metaschedule.measurement.final_timing import time_finalists
@@ -25,7 +25,6 @@ from metaschedule.tuning.search import Search, finalists
 from metaschedule.tuning.stopwatch import Stopwatch
 
 _FINALS_SHARE = 0.08  # of a time limit, kept for measuring the finalists again
-_YOUNG_OBJECTS = 200_000  # allocations between two runs of the garbage collector
 _TRIALS_PER_FINAL = 3  # the finalists get one measurement for every so many trials of the run
 
 
@@ -81,7 +80,7 @@ class TuningLoop:
         for callback in self.callbacks:
             callback.on_start(self.tasks, self.budget.trials)
         try:
-            with _collecting_seldom():
+            with collecting_seldom():
                 self._search()
             self._time_finalists()
         finally:
@@ -188,14 +187,3 @@ class TuningLoop:
                 time_finalists(chosen, self.builder, self.runner, budget)
                 task._leader = 0, None
                 self.logs[task].update(chosen)
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Candidates are many small objects without cycles, which the collector would walk in vain."""
-    young, *older = gc.get_threshold()
-    gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, *older)

@@ -42,9 +42,9 @@ def test_a_large_space_is_whole_and_its_fastest_tenth_was_collected_twice(name):
     assert len({each.candidate.key for each in records}) == len(records) >= 20_000
     assert {each.status for each in records} == {"ok"}
     optimum = min(records, key=lambda each: each.cost)
-    again = {each.candidate.key: each.cost for each in tables.read_table(path, again=True)}
-    assert len(again) == len(records) // 10 and len(optimum.run_secs) > 3
-    assert optimum.candidate.key in again
+    again = {each.candidate.key: each for each in tables.read_table(path, again=True)}
+    assert len(again) == len(records) // 10
+    assert min(len(each.run_secs) for each in (optimum, again[optimum.candidate.key])) >= 24
     for each in (optimum, *records[::4000]):
         assert each.candidate.plan.key == each.candidate.key
 
