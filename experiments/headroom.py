@@ -4,7 +4,6 @@ It replays on all cores, and resumes. Its first comparison is timed, with an emp
 so run nothing else.
 """
 
-import argparse
 import os
 import time
 
@@ -31,9 +30,6 @@ def versus(row):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-blind", action="store_true", help="saves half of the time")
-    no_blind = parser.parse_args().no_blind
     os.environ["XDG_CACHE_HOME"] = str(cached("cache"))
     names, began = ms.replay_spaces("large"), time.perf_counter()
     spaces = [ms.ReplaySpace(name) for name in names]
@@ -44,18 +40,16 @@ def main():
     long = compared(spaces, two | {"oracle": ARMS["oracle"]}, LONG, "long")
     short = compared(spaces, ARMS, SHORT, "short")
     del spaces
-    comparisons = {f"{SHORT} trials": short}
+    blind = compared([ms.ReplaySpace(name, blind=True) for name in names], ARMS, LONG, "blind")
+    comparisons = {f"{SHORT} trials": short, f"Blind, {LONG} trials": blind}
     columns = {
         f"Default, {SHORT} trials": (short, "evolutionary"),
         f"`oracle`, {SHORT}": (short, "oracle"),
         f"Default, {LONG}": (long, "evolutionary"),
         f"`random`, {LONG}": (long, "random"),
+        f"Blind, {LONG}": (blind, "evolutionary"),
+        f"Blind `oracle`, {LONG}": (blind, "oracle"),
     }
-    if not no_blind:
-        blind = compared([ms.ReplaySpace(name, blind=True) for name in names], ARMS, LONG, "blind")
-        comparisons[f"Blind, {LONG} trials"] = blind
-        columns[f"Blind, {LONG}"] = blind, "evolutionary"
-        columns[f"Blind `oracle`, {LONG}"] = blind, "oracle"
     cells = [
         [f"{row['regret']:.2f}" for row in rows if row["arm"] == arm]
         + [spanned(row, "regret") for row in rows.summary() if row["arm"] == arm]
@@ -66,13 +60,12 @@ def main():
         ["Final time ÷ the default's", "`oracle`", "The default with other seeds"],
         [[title, *map(versus, rows.summary()[1:])] for title, rows in comparisons.items()],
     )
-    command = "python experiments/headroom.py" + " --no-blind" * no_blind
     save_figure(figures.regret(calls.load(cached("long")).regret_curves()), "regret")
     publish(
         "strategies.md",
         "headroom",
         f"![Regret against trials and time](figures/regret.png)\n\n{regrets}\n\n{leads}\n\n"
-        f"From `{command}`, with {SEEDS} seeds. Loading the tables and "
+        f"From `python experiments/headroom.py`, with {SEEDS} seeds. Loading the tables and "
         f"running `evolutionary` and `random` for {LONG} trials on all of them took "
         f"{note.read_text()} s, with an empty cache and `jobs=None`, on {machine()}.",
     )

@@ -1,18 +1,19 @@
 """Every built-in cost model on the data set `cpu-search`, its card, and how long scoring takes.
 
-It needs PyTorch. The command is timed first, with an empty cache, so run nothing else.
+python experiments/leaderboard.py scores    # needs PyTorch
+python experiments/leaderboard.py time      # with nothing else running
 """
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 
 import numpy as np
-from common import cached, machine, publish, table
+from common import cached, machine, publish, state, table
 
 import metaschedule as ms
 from metaschedule.database.datasets import SEARCHED, space_of
@@ -23,7 +24,7 @@ MODELS = (
     "random", "analytic", "tlp", "tenset-mlp", "mlp", "random-forest", "xgboost-rank", "xgboost",
     "pretrained",
 )  # fmt: skip
-CACHE = cached("leaderboard-cache")
+CACHE = state("leaderboard-cache")
 
 
 def command_seconds():
@@ -53,21 +54,27 @@ def card(data):
     )
 
 
-def scores(models=MODELS):
-    return ms.score(ms.dataset(SEARCHED), models, note=print)
+def scores():
+    return ms.score(ms.dataset(SEARCHED), MODELS, note=print)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help="by default, all")
-    models = parser.parse_args().models
-    command = " ".join(["python experiments/leaderboard.py", *models])
-    shutil.rmtree(CACHE, ignore_errors=True)
+def publish_time():
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["XDG_CACHE_HOME"] = empty
+        first, second = command_seconds(), command_seconds()
+    publish(
+        "cost-models.md",
+        "leaderboard-time",
+        f"With its four default models the command takes {first:.0f} s on an empty cache, and "
+        f"{second:.0f} s the next time. From `python experiments/leaderboard.py time`, "
+        f"on {machine()}.",
+    )
+
+
+def publish_scores():
     os.environ["XDG_CACHE_HOME"] = str(CACHE)
-    first, second = command_seconds(), command_seconds()
-    print(f"{first:.0f} s, then {second:.0f} s", flush=True)
     publish("datasets.md", "search-card", card(ms.dataset(SEARCHED)))
-    rows = scores(models or MODELS)
+    rows = scores()
     board = table(*score_table.table(rows, score_table.LEADING)).replace("*", r"\*")
     legend = score_table.legend(rows).replace("*", r"\*")
     publish("../README.md", "leaderboard", f"{board}\n\n{legend}")
@@ -75,11 +82,11 @@ def main():
         "cost-models.md",
         "leaderboard",
         f"{board}\n\n{legend} Regret is that of {fixed_search.TRIALS} trials on `large`, and the "
-        f"ceiling's is `oracle`'s. From `{command}`, on {machine()}. With "
-        f"its four default models the command took {first:.0f} s on an empty cache, and "
-        f"{second:.0f} s the next time.",
+        f"ceiling's is `oracle`'s. From `python experiments/leaderboard.py scores`.",
     )
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=("scores", "time"))
+    {"scores": publish_scores, "time": publish_time}[parser.parse_args().what]()

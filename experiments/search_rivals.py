@@ -1,141 +1,132 @@
-"""The default search beside Optuna's TPE and Kernel Tuner's strategies, on replayed spaces.
+"""The default search on other people's tables: beside other tuners, and with other devices' help.
 
-It needs the packages `optuna` and `kernel_tuner`, measures nothing, and resumes. The folder holds
-the caches of Kernel Tuner's benchmark hub. The default's settings were chosen on three others.
+    python experiments/search_rivals.py rivals FOLDER      # needs the extras of the rivals
+    python experiments/search_rivals.py transfer
+
+The tables are those of the group `hub`, and in FOLDER those of the Spector benchmark as Kernel
+Tuner's caches. It measures nothing, runs on all cores, and resumes.
 """
 
 import argparse
-import functools
+import dataclasses
 import gc
-import itertools
-import json
-import random
-import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 from common import publish, state, table
 
 import metaschedule as ms
-from metaschedule.core.identity import identity
 from metaschedule.research.estimates import expected_random, interval
 
-FILES = ("convolution_W7800", "dedispersion_A100")
 BUDGETS = (50, 200)
-THEIRS = ("bayes_opt", "genetic_algorithm", "dual_annealing", "pso", "greedy_ils")
-
-
-def ours(space, trials, seed, **options):
-    """Each arm gives the costs of the distinct candidates that it has tried, in order."""
-    how = {"space": space, "builder": space.builder, "runner": space.runner}
-    return [e.cost for e in ms.tune(space.workload, trials, seed=seed, **how, **options).records]
-
-
-@functools.cache
-def as_cache(space):
-    """The space as Kernel Tuner's file, without the raw times, which are slow to read."""
-    parameters = {name: list(values) for name, values in space.workload.parameters.items()}
-    costs = {record.candidate.decisions: record.cost for record in space.records}
-    unused = dict.fromkeys(["compile_time", "verification_time", "benchmark_time"], 0)
-    entries = {
-        ",".join(map(str, point)): dict(zip(parameters, point))
-        | unused
-        | {"time": cost * 1e3 if np.isfinite(cost) else "RuntimeFailedConfig"}
-        for point, cost in costs.items()
-    }
-    head = {"device_name": "gpu", "kernel_name": "kernel", "problem_size": [1], "objective": "time"}
-    head |= {"tune_params_keys": list(parameters), "tune_params": parameters}
-    path = state(f"kernel_tuner_{space.workload.key}.json")
-    path.write_text(json.dumps(head | {"cache": entries}, indent=0))
-    return path, parameters, costs
-
-
-def kernel_tuner(strategy, space, trials, seed):
-    from kernel_tuner import tune_kernel
-
-    path, parameters, costs = as_cache(space)
-    random.seed(seed)
-    np.random.seed(seed)
-
-    def exists(*values):
-        return (tuple(values[0].values()) if len(values) == 1 else values) in costs
-
-    how = {"strategy": strategy, "strategy_options": {"max_fevals": trials}, "restrictions": exists}
-    how |= {"cache": str(path), "simulation_mode": True, "quiet": True, "lang": "C"}
-    tried = {}
-    while len(tried) < trials:  # one that ends early starts again
-        with warnings.catch_warnings(action="ignore"):
-            results, _ = tune_kernel("kernel", "", (1,), [], parameters, **how)
-        points = (tuple(each[name] for name in parameters) for each in results)
-        tried |= {point: costs[point] for point in points if point in costs}
-    return list(tried.values())[:trials]
-
-
+# The settings for plain parameters were chosen on these, so they are not reported.
+CHOSEN_ON = (
+    "convolution_A100", "convolution_W6600", "dedispersion_A100", "gemm_RTX_3060_laptop",
+    "pnpoly_RTX_2080_Ti", "bfs_dense", "hist", "mm",
+)  # fmt: skip
+# Each arm's strategy, and its share of the seeds: some rivals take minutes for a run.
+DEFAULT = "`evolutionary`, the default"
 ARMS = {
-    "`evolutionary`, the default": ours,
-    "Optuna's TPE": functools.partial(ours, strategy="optuna", cost_model="random", batch_size=1),
-    **{f"Kernel Tuner's `{name}`": functools.partial(kernel_tuner, name) for name in THEIRS},
+    DEFAULT: ("evolutionary", 1),
+    **{
+        f"Kernel Tuner's `{name}`": (f"kernel-tuner:strategy={name}", 1)
+        for name in ("hybrid_vndx", "adaptive_tabu_greywolf", "genetic_algorithm")
+    },
+    "`classifier`": ("classifier", 0.3),
+    "Optuna's TPE": ("optuna", 0.3),
+    "SMAC3": ("smac", 0.1),
 }
 
 
-def score(space, best, trials):
-    """0 is random search, and 1 the optimum. A failure counts as the slowest that works."""
-    costs = np.array([each.cost for each in space.records])
-    costs = np.minimum(costs, slowest := costs[np.isfinite(costs)].max())
-    chance = expected_random(costs, trials)[-1]
-    return (chance - min(best, slowest)) / (chance - costs.min())
+def scores(spaces, trials, seeds, strategy="evolutionary", **options):
+    """By table and seed: 0 is random search, and 1 the optimum."""
+    how = {"seeds": seeds, "trials": trials, "jobs": None, "out": state("search-rivals"), **options}
+    runs = ms.compare(spaces, strategy, **how).runs()
+    found = []
+    for name, space in spaces.items():
+        costs = np.array([each.cost for each in space.records])
+        costs = np.minimum(costs, slowest := costs[np.isfinite(costs)].max())  # failures too
+        chance = expected_random(costs, trials)[-1]
+        own = (run["seconds"] for run in runs if run["workload"] == name)
+        bests = np.array([min(filter(None, each), default=slowest) for each in own])
+        found.append((chance - bests) / (chance - costs.min()))
+    return np.array(found)
 
 
-def seeds_of(arm, seeds):
-    """One rival takes longer than all the others together. The default is in every comparison."""
-    return seeds // 3 if "bayes_opt" in arm else 2 * seeds if ARMS[arm] is ours else seeds
+def mean(found):
+    """Over the tables, with a 95% interval over the seeds."""
+    middle, low, high = interval(found.mean(axis=0))
+    return f"{middle:.2f}" + f" ({low:.2f} to {high:.2f})" * (found.shape[1] > 1)
 
 
-def scores(spaces, arms, seeds):
-    """By space, arm, budget and seed. Every run is kept as it ends."""
-    log = state("search_rivals.jsonl")
-    lines = map(json.loads, log.read_text().splitlines() if log.exists() else ())
-    kept, found = {tuple(key): value for *key, value in lines}, {}
-    setups = {(n, arm): identity(spaces[n], ARMS[arm], score) for n in spaces for arm in arms}
-    for seed, name, arm, trials in itertools.product(range(2 * seeds), spaces, arms, BUDGETS):
-        if seed >= seeds_of(arm, seeds):
-            continue
-        if (key := (setups[name, arm], trials, seed)) not in kept:
-            kept[key] = score(spaces[name], min(ARMS[arm](spaces[name], trials, seed)), trials)
-            with log.open("a") as file:
-                print(json.dumps([*key, kept[key]]), file=file)
-        found[name, arm, trials, seed] = kept[key]
-    return found
+def by_table(names, columns):
+    cells = ([*(f"{e:.2f}" for e in found.mean(axis=1)), mean(found)] for found in columns.values())
+    return table(["Table", *columns], zip([*map("`{}`".format, names), "**All**"], *cells))
 
 
-def summary(spaces, arms, seeds):
-    found, rows = scores(spaces, arms, seeds), []
-    for arm in arms:
-        rows.append([arm, count := seeds_of(arm, seeds)])
-        for trials in BUDGETS:
-            own = np.array([[found[name, arm, trials, n] for name in spaces] for n in range(count)])
-            rows[-1].append("{:.2f} ({:.2f} to {:.2f})".format(*interval(own.mean(1))))
-            rows[-1].append(", ".join(f"{each:.2f}" for each in own.mean(0)))
-    header = [cell for trials in BUDGETS for cell in (f"At {trials} trials", "By space")]
-    return f"On {', '.join(f'`{e}`' for e in spaces)}:\n\n{table(['', 'Seeds', *header], rows)}"
-
-
-def main():
-    from importlib.metadata import version
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=21)
-    parser.add_argument("--own-seeds", type=int, default=4, help="on the spaces that ship")
-    options = parser.parse_args()
-    theirs = {name: ms.ReplaySpace(options.folder / f"{name}.json.gz") for name in FILES}
-    own = {name: ms.ReplaySpace(name) for name in ms.replay_spaces()}
+def rivals(options):
+    files = {each.name.partition(".")[0]: each for each in sorted(options.folder.glob("*.json.gz"))}
+    sources = {name: name for name in ms.replay_spaces("hub")} | files
+    spaces = {name: ms.ReplaySpace(e) for name, e in sources.items() if name not in CHOSEN_ON}
+    # Where a budget covers most of a table, random search is at the optimum and has no score.
+    spaces = {name: each for name, each in spaces.items() if each.size() > 2 * max(BUDGETS)}
     gc.freeze()
-    parts = [summary(theirs, ARMS, options.seeds), summary(own, list(ARMS)[:2], options.own_seeds)]
-    versions = f"Optuna {version('optuna')} and Kernel Tuner {version('kernel_tuner')}"
-    parts.append(f"From `python experiments/search_rivals.py FOLDER`, with {versions}.")
-    publish("strategies.md", "rivals", "\n\n".join(parts))
+    rows, own = [], {}
+    for arm, (strategy, share) in ARMS.items():
+        if strategy.partition(":")[0] in options.without:
+            continue
+        seeds, batch_size = max(round(share * options.seeds), 1), 1 if strategy == "optuna" else 16
+        found = [scores(spaces, each, seeds, strategy, batch_size=batch_size) for each in BUDGETS]
+        own = own or {f"Default, {n} trials": each for n, each in zip(BUDGETS, found)}
+        rows.append([arm, seeds, *map(mean, found), f"{found[-1].mean(axis=1).min():.2f}"])
+        print(rows[-1], flush=True)
+    header = ["", "Seeds", *(f"At {each} trials" for each in BUDGETS), "Its worst table then"]
+    versions = ", ".join(f"{each} {version(each)}" for each in ("kernel_tuner", "optuna", "smac"))
+    command = " ".join(["rivals FOLDER", *(f"--without {each}" for each in options.without)])
+    note = f"From `python experiments/search_rivals.py {command}`, with {versions}."
+    publish(
+        "strategies.md", "rivals", f"{table(header, rows)}\n\n{by_table(spaces, own)}\n\n{note}"
+    )
+
+
+def reversed_table(space):
+    """The most misleading source there is: the same times, with the slowest for the fastest."""
+    timed = sorted((e for e in space.records if e.status == "ok"), key=lambda each: each.cost)
+    kind, workload = space.workload._kind, space.workload
+    target, records = kind.target(f"the reverse of {space.target}"), []
+    for record, other in zip(timed, reversed(timed)):
+        old = record.candidate
+        new = ms.Candidate._restore(workload, old._stored, target, old.decisions, old.key)
+        records.append(dataclasses.replace(record, candidate=new, timings={(): (other.cost,)}))
+    return ms.ReplaySpace(records)
+
+
+def transfer(options):
+    everything = {name: ms.ReplaySpace(name) for name in ms.replay_spaces("hub")}
+    spaces = {name: each for name, each in everything.items() if name not in CHOSEN_ON}
+    short, long = BUDGETS
+    misled = [
+        scores({name: each}, long, options.seeds, transfer=[reversed_table(each)])
+        for name, each in spaces.items()
+    ]
+    columns = {
+        f"Cold, {short} trials": scores(spaces, short, options.seeds),
+        f"Other GPUs, {short}": scores(
+            spaces, short, options.seeds, transfer=[*everything.values()]
+        ),
+        f"Cold, {long}": scores(spaces, long, options.seeds),
+        f"Misled, {long}": np.vstack(misled),
+    }
+    note = f"From `python experiments/search_rivals.py transfer`, with {options.seeds} seeds."
+    publish("transfer.md", "transfer", f"{by_table(spaces, columns)}\n\n{note}")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=("rivals", "transfer"))
+    parser.add_argument("folder", type=Path, nargs="?", default=Path())
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--without", action="append", default=[], metavar="STRATEGY")
+    chosen = parser.parse_args()
+    {"rivals": rivals, "transfer": transfer}[chosen.what](chosen)
