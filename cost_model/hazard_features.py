@@ -61,7 +61,7 @@ def _counts(block: Any, target: Any) -> list[float]:
         broadcasts,
         narrow_broadcasts,
         narrow_vectors,
-        split + stores * (write.lane_stride == 1) * _misaligned(write, block),
+        split + stores * (write.lane_stride == 1 and _misaligned(write, block)),
         partial,
         near,
         far,

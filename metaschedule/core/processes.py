@@ -19,7 +19,8 @@ def in_processes(jobs: int, function: Callable[..., _T], calls: Iterable[Any]) -
     # lost. Its own thread gives the warning, so the filter cannot be a temporary one.
     warnings.filterwarnings("ignore", "A worker stopped while", module=r"joblib\.")
     processes = joblib.Parallel(jobs, return_as="generator", batch_size=1)
-    return iter(processes(joblib.delayed(_call)(function, each) for each in calls))
+    results: Iterator[_T] = processes(joblib.delayed(_call)(function, each) for each in calls)
+    return results
 
 
 @collecting_seldom()

@@ -55,12 +55,8 @@ class StoredArm:
 
     @property
     def label(self) -> tuple[Any, ...]:
-        return (
-            self.name,
-            *self.names.values(),
-            self.seed_offset,
-            *["transfer"] * bool(self.transfer),
-        )
+        label = self.name, *self.names.values(), self.seed_offset
+        return (*label, "transfer") if self.transfer else label
 
     @property
     def series(self) -> tuple[str, int]:

@@ -144,11 +144,8 @@ class Experiment:
                     {"workload": workload, "arm": arm.name}
                     | {axis: getattr(runs[0], axis) for axis in _AXES}
                     | {"seeds": len(runs), "pretrained_on": runs[0].pretrained_on}
-                    | {
-                        "seen": runs[0].seen,
-                        "transfer": runs[0].transfer,
-                        "options": runs[0].options,
-                    }
+                    | {"seen": runs[0].seen, "transfer": runs[0].transfer}
+                    | {"options": runs[0].options}
                     | {name: _finite(value) for name, value in numbers.items()}
                 )
         return rows

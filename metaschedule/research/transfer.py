@@ -71,7 +71,7 @@ class Tables:
         own, blind = (workload.key, target.key), False
         if isinstance(space, ReplaySpace):
             seen = space._unblinded[0].candidate
-            own, blind = (seen.workload.key, seen.target.key), seen.workload is not workload
+            own, blind = (seen.workload.key, seen.target.key), seen.workload != workload
             workload = seen.workload
         found: dict[_Task, Source] = {}
         for table in given:

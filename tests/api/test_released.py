@@ -4,18 +4,15 @@ import functools
 import inspect
 
 import pytest
-from public_api import breaks, released, surface
+from public_api import DELIBERATE, breaks, released, surface
+from public_api import unintended_breaks as found
 
 import metaschedule as ms
 from metaschedule import cli
 
 
-def found():
-    return list(breaks(released(), surface()))
-
-
 def test_the_released_interface_stands():
-    assert found() == []
+    assert set(breaks(released(), surface())) == DELIBERATE
 
 
 def test_a_removed_name_is_caught(monkeypatch):

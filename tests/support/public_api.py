@@ -1,6 +1,7 @@
 """Check the public interface against that of the last release. `make lint` runs this.
 
-`--write` takes the snapshot, of the package that Python imports. Do that only at a release.
+`--write` takes the snapshot, of the package that Python imports. Do that only at a release,
+and empty `DELIBERATE` then.
 The objects are imported, not parsed, since tables generate many of our operators and methods.
 """
 
@@ -26,6 +27,12 @@ OPERATORS = re.compile(
     "__(call|iter|getitem|len|enter|exit|neg|abs|invert|eq|ne|lt|le|gt|ge"
     "|r?(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift))__"
 )
+# What was broken on purpose since the release. The changelog has each one's upgrade step.
+DELIBERATE = {
+    f"{name}: the default of {option} was {old}, and is 'auto'"
+    for name in ("metaschedule.strategies evolutionary", "search.evolutionary:EvolutionarySearch")
+    for option, old in (("epsilon", 0.05), ("descent", 0.2))
+}
 Parameter = inspect.Parameter
 
 
@@ -140,6 +147,10 @@ def breaks(released, present):
             yield from (f"{name}: demands {w[1:]}" for w in sorted(after - before) if w[0] == "+")
 
 
+def unintended_breaks():
+    return [each for each in breaks(released(), surface()) if each not in DELIBERATE]
+
+
 def call_breaks(old, new):
     before, after = parameters(old), parameters(new)
     by_name = {each.name: each for each in after}
@@ -184,5 +195,5 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--write"]:
         lines = [f"{name}\t{text}".rstrip() for name, text in sorted(surface().items())]
         SNAPSHOT.write_text("\n".join(lines) + "\n")
-    elif found := list(breaks(released(), surface())):
+    elif found := unintended_breaks():
         sys.exit("Programs written for the last release would break:\n  " + "\n  ".join(found))
