@@ -55,7 +55,8 @@ _ROUNDS_PER_STAGE = 10
 _FOREST_ROWS = 2048
 _FOREST_TREES = 12
 _LEAST_UNCERTAINTY = 0.02
-_PROCESS_ROWS, _PROCESS_HALF = 400, 50  # the most, and those that earn half of the score
+_PROCESS_ROWS = 400
+_PROCESS_HALF = 50  # beside other tasks, a process of so many rows gives half of the score
 _REFINER_ROWS, _REFINER_SHARE = 128, 0.5
 
 
@@ -116,7 +117,7 @@ class XGBoostModel(LearnedModel):
         return is_by_parameter(self._names) and value if name == "process" and value else value
 
     def transfer_limit(self, source: ms.Source) -> int:
-        """None of plain parameters: the process could not drop a table that misleads."""
+        """Plain parameters are left to the strategy, which can drop a table that misleads."""
         is_plain = source.workload.features == "decisions" and self._given("process")
         return 0 if is_plain else super().transfer_limit(source)
 
@@ -134,7 +135,7 @@ class XGBoostModel(LearnedModel):
     def _of_processes(self, candidates: Sequence[ms.Candidate], method: str) -> np.ndarray:
         """What that method of each candidate's process gives, and its share of the score.
 
-        Only the trees know of other tasks, so beside those a process earns its share row by row.
+        Only the trees learn from other tasks. Where there are any, the share grows with the rows.
         """
         found = np.zeros((2, len(candidates)))
         if self._names and self._option("process"):

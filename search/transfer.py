@@ -14,15 +14,15 @@ import numpy as np
 
 import metaschedule as ms
 
-_FAITH, _FAITH_TRIALS = 0.5, 5  # the correlation assumed at first, and how many trials it is worth
-_USELESS = 0.1  # the correlation at which a source is dropped
+_PRIOR, _PRIOR_TRIALS = 0.5, 5  # the correlation assumed at first, and how many trials it is worth
+_DROPPED_AT = 0.1  # the correlation at which a source is dropped
 _LEADERS = 0.1  # the share of a source that it can recommend
-_FEW = 4  # but at least so many
-_POOL = 50
+_FEWEST_LEADERS = 4  # but at least so many
+_POOL = 50  # recommendations for the cost model to choose among
 
 
 class Guide:
-    """Sources of other computations are left to the cost model."""
+    """Ranks the members of `space` by the sources. It ignores those of other computations."""
 
     def __init__(self, space: Any, sources: Sequence[ms.Source]) -> None:
         self._space, workload = space, space.workload
@@ -38,7 +38,7 @@ class Guide:
         for column, (source, rows) in enumerate(zip(sources, places)):
             costs = np.array(source.costs)
             self._scores[rows, column] = _normal_scores(costs)
-            count = min(max(int(_LEADERS * len(rows)), _FEW), np.isfinite(costs).sum())
+            count = min(max(int(_LEADERS * len(rows)), _FEWEST_LEADERS), np.isfinite(costs).sum())
             self._leads[rows[:count], column] = True
         self._members: dict[int, ms.Candidate | None] = {}
         self._tried: dict[int, float] = {}  # the costs here, by row
@@ -69,8 +69,8 @@ class Guide:
         for column in scores.T:
             known = ~np.isnan(column)
             count, found = known.sum(), _rank_correlation(column[known], -costs[known])
-            agreement.append((count * found + _FAITH_TRIALS * _FAITH) / (count + _FAITH_TRIALS))
-        return np.asarray(np.maximum(np.array(agreement) - _USELESS, 0) ** 2)
+            agreement.append((count * found + _PRIOR_TRIALS * _PRIOR) / (count + _PRIOR_TRIALS))
+        return np.asarray(np.maximum(np.array(agreement) - _DROPPED_AT, 0) ** 2)
 
     def favourites(self, is_new: Callable[[ms.Candidate], bool]) -> list[ms.Candidate]:
         """The new members of the space that the weighted sources rank first, best first."""
