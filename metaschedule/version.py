@@ -4,4 +4,4 @@ __version__ = "0.2.0"
 
 # A time belongs to a trace and to the compiler that lowered it. Raise this number when a trace
 # leads to other code: until then `tests/golden` fails, and refuses to be written again.
-LOWERING = 2
+LOWERING = 3

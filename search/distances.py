@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,19 @@ def distance(first: ms.Candidate, second: ms.Candidate) -> int:
     """How many decisions differ."""
     ours, theirs = first.decisions, second.decisions
     return abs(len(ours) - len(theirs)) + int(sum(map(operator.ne, ours, theirs)))
+
+
+def varied(scored: Sequence[tuple[float, ms.Candidate]], penalty: float) -> Iterator[ms.Candidate]:
+    """The candidates by score, each held back by its likeness to those before it."""
+    scores = np.array([score for score, _ in scored], float)
+    merit = scores / (scores.std() or 1.0) if scored else scores
+    for _ in scored:
+        place = int(merit.argmax())
+        chosen = scored[place][1]
+        yield chosen
+        apart = np.array([distance(chosen, each) for _, each in scored])
+        merit -= penalty * 0.5 ** (apart - 1.0)
+        merit[place] = -np.inf
 
 
 def far_apart(

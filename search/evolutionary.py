@@ -14,11 +14,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import numpy as np
-
 import metaschedule as ms
+from search.acquisition import expected_improvement, predict
 from search.base import Explorer, check_choice, check_option, cost_at
-from search.distances import distance, far_apart
+from search.distances import distance, far_apart, varied
 from search.transfer import Guide
 
 _GENERATIONS = 3
@@ -27,8 +26,10 @@ _ELITES = 12
 _RANKED = 48  # measured candidates to choose the elites from
 _SKETCHES = 4  # how many sketches keep a parent, however far behind
 _KEPT = 4  # unmeasured candidates kept for the next round, for each trial of this one
-_SAMPLED = 0.2  # the shares of new candidates that are fresh samples,
-_CROSSED = 0.25  # and crosses of two parents
+# The share of new candidates that are fresh samples. Once a schedule has been measured, a sample
+# seldom rivals its mutants, and takes twice as long to make.
+_SAMPLED, _SAMPLED_SCHEDULES = 0.2, 0.05
+_CROSSED = 0.25  # the share of crosses of two parents
 _CROSS_DISTANCE = 3
 _TOURNAMENT = 3  # a wholly random kernel can run for as long as the rest of its batch
 _RUNNING_OUT = 8  # children for each new one, past which more generations are not worth it
@@ -37,13 +38,14 @@ _LEAST_BROOD = 24  # a growing batch looks at as many candidates as this many tr
 _STEADY_DESCENT, _FINAL_DESCENT = 0.25, 0.75  # the shares of a batch for neighbours of the best
 # What "auto" comes to: for schedules, and for plain parameters, where nothing is known at first and
 # a trial costs far more than the search. There, trials spent beside the best keep it on a plateau.
-_CHOICES = {
+_AUTO: dict[str, tuple[Any, Any]] = {
     "acquisition": ("prediction", "expected-improvement"),
     "opening": ("evolved", "far-apart"),
     "batches": ("full", "growing"),
+    "epsilon": (0.05, 0.0),
+    "descent": (0.2, 0.0),
+    "transfer": (0.25, 0.8),
 }
-_SHARES = {"epsilon": (0.05, 0.0), "descent": (0.2, 0.0), "transfer": (0.25, 0.8)}
-_STALL = (0, 24)
 
 Scored: TypeAlias = list[tuple[float, ms.Candidate]]  # higher is better, and comes first
 _score = operator.itemgetter(0)
@@ -71,7 +73,8 @@ class EvolutionarySearch(Explorer):
     dynamic workload, the parts of the range take turns as the goal, each with its own parents.
 
     After `stall` trials without a gain, the model may be wrong about the best's surroundings. The
-    search then measures the best's neighbours until it stands at a local minimum. 0 is never.
+    search then measures the best's neighbours until it stands at a local minimum. 0 is never,
+    and so it is on a dynamic workload, which has a best for each part.
 
     `acquisition` ranks by the model's "prediction", or by its "expected-improvement". The `opening`
     is "evolved" as any batch is, or samples that lie "far-apart". `batches` are as "full" as asked,
@@ -85,12 +88,11 @@ class EvolutionarySearch(Explorer):
     epsilon: float
     descent: float
     transfer: float
-    stall: int
     acquisition: str
     opening: str
     batches: str
     option_names: tuple[str, ...] = (
-        "effort", "diversity", "stall", *_SHARES, *_CHOICES,
+        "effort", "diversity", "stall", *_AUTO,
         "first_batch", "batch_growth", "depth", "depth_trials",
     )  # fmt: skip
 
@@ -109,7 +111,7 @@ class EvolutionarySearch(Explorer):
         depth: int = 1,
         depth_trials: int = 32,
         transfer: float | str = "auto",
-        stall: int | str = "auto",
+        stall: int = 24,
     ) -> None:
         check_option("effort", effort, 1)
         check_option("diversity", diversity, 0.0)
@@ -120,21 +122,22 @@ class EvolutionarySearch(Explorer):
         choices = {"acquisition": acquisition, "opening": opening, "batches": batches}
         shares = {"epsilon": epsilon, "descent": descent, "transfer": transfer}
         for name, choice in choices.items():
-            check_choice(name, choice, "auto", *_CHOICES[name])
+            check_choice(name, choice, "auto", *_AUTO[name])
         for name, share in shares.items():
             check_option(name, 0.0 if share == "auto" else share, 0.0, 1.0)
-        check_option("stall", 0 if stall == "auto" else stall, 0)
-        self._asked = choices | shares | {"stall": stall}
+        check_option("stall", stall, 0)
+        self._asked = choices | shares
         vars(self).update(self._asked)
-        self.effort, self.diversity = effort, diversity
+        self.effort, self.diversity, self.stall = effort, diversity, stall
         self.depth, self.depth_trials = depth, depth_trials
         self.first_batch, self.batch_growth = first_batch, batch_growth
 
     def start(self, context: ms.SearchContext) -> None:
         super().start(context)
         plain = context.workload.features == "decisions"  # no loops to estimate a time from
-        for name, values in (*_CHOICES.items(), *_SHARES.items(), ("stall", _STALL)):
+        for name, values in _AUTO.items():
             setattr(self, name, values[plain] if self._asked[name] == "auto" else self._asked[name])
+        self._sampled = _SAMPLED if plain else _SAMPLED_SCHEDULES
         parts = context.workload.tuning_sizes
         self._goals = [Goal(None, 1 / 3, pool=list(self.seeds))]
         if len(parts) > 1:
@@ -164,9 +167,9 @@ class EvolutionarySearch(Explorer):
         finishing = self.progress > 1 - self.descent
         batch = self.claim(self._openers, (n + 1) // 2)
         if self.opening == "far-apart" and not self.costs:
-            predict = functools.partial(self._predict, goal=self._goals[0])
-            batch += self.claim(far_apart(self.space, self.rng, n, predict), n - len(batch))
-        if self._stale >= self.stall > 0:
+            scores = functools.partial(predict, self.context.cost_model, None)
+            batch += self.claim(far_apart(self.space, self.rng, n, scores), n - len(batch))
+        if self._stale >= self.stall > 0 and len(self._goals) == 1:
             steps = self._descend(self._goals[0], n - len(batch), centres=1)
             self._steps.update(steps)
             batch += steps
@@ -179,35 +182,6 @@ class EvolutionarySearch(Explorer):
             near = self._descend(goal, int(count * share + self.rng.random()))
             batch += near + self._evolve(goal, count - len(near))
         return batch + self.fresh(n - len(batch))
-
-    def score(self, candidates: Sequence[ms.Candidate], goal: Goal) -> np.ndarray:
-        """How much each candidate is worth measuring."""
-        if self.acquisition == "prediction" or not goal.ranked:
-            return self._predict(candidates, goal)
-        # Scores have the model's own units, so the model also says what there is to beat.
-        means = self._predict([*candidates, *(each for _, each in goal.ranked[:4])], goal)
-        lead = means[: len(candidates)] - means[len(candidates) :].max()
-        # A model that gives no uncertainty is certain. As doubt vanishes, expected improvement puts
-        # candidates in the order of their lead.
-        if (uncertainty := getattr(self.context.cost_model, "uncertainty", None)) is None:
-            return np.asarray(lead)
-        spread = uncertainty(self.bind(candidates, goal))
-        return _expected_improvement(lead, np.maximum(spread, 1e-9))
-
-    def _predict(self, candidates: Sequence[ms.Candidate], goal: Goal) -> np.ndarray:
-        model = self.context.cost_model
-        scores = np.asarray(model.predict(self.bind(candidates, goal)), float)
-        if scores.shape != (len(candidates),) or not np.isfinite(scores).all():
-            name = type(model).__name__
-            raise ms.PluginError(f"{name}.predict must give one finite score for each candidate")
-        return scores
-
-    def bind(self, candidates: Sequence[ms.Candidate], goal: Goal) -> list[ms.Candidate]:
-        """The candidates at the goal's sizes."""
-        if goal.sizes is None:
-            return list(candidates)
-        sizes = dict(zip(self.context.workload.size_names, goal.sizes))
-        return [candidate.at(**sizes) for candidate in candidates]
 
     def _rank(self) -> None:
         # After a lone trial, the next batch is still as broad as a first one.
@@ -275,7 +249,8 @@ class EvolutionarySearch(Explorer):
         for _ in range(_GENERATIONS * depth):
             hopes = scored[:_ELITES] + (_best_of_each_sketch(scored)[:_ELITES] if first else [])
             families = [each for each in (goal.elites, [each for _, each in hopes]) if each]
-            children = [self._child(families) for _ in range(brood)]
+            sampled = _SAMPLED if first else self._sampled
+            children = [self._child(families, sampled) for _ in range(brood)]
             new = self._unique([*waiting, *children], [each.key for _, each in scored])
             scored = sorted(scored + self._sorted(new, goal), key=_score, reverse=True)
             waiting = []
@@ -289,7 +264,7 @@ class EvolutionarySearch(Explorer):
         goal.pool = self._unique(each for _, each in left)[: _KEPT * (worth if growing else n)]
         return batch
 
-    def _child(self, families: list[list[ms.Candidate]]) -> ms.Candidate:
+    def _child(self, families: list[list[ms.Candidate]], sampled: float) -> ms.Candidate:
         """A new candidate from the best measured and the best predicted."""
         rng = self.rng
 
@@ -298,11 +273,11 @@ class EvolutionarySearch(Explorer):
             return family[int(rng.random() ** 2 * len(family))]
 
         kind = rng.random()
-        if kind < _SAMPLED or not families:
+        if kind < sampled or not families:
             return self.space.sample(rng)
         first, second = parent(), parent()
         # The crosses of close kin are mostly the parents again.
-        if kind < _SAMPLED + _CROSSED and distance(first, second) >= _CROSS_DISTANCE:
+        if kind < sampled + _CROSSED and distance(first, second) >= _CROSS_DISTANCE:
             child = self.space.crossover(first, second, rng)
         else:
             child = self.space.mutate(first, rng)
@@ -317,27 +292,19 @@ class EvolutionarySearch(Explorer):
         return list(found.values())
 
     def _sorted(self, candidates: list[ms.Candidate], goal: Goal) -> Scored:
-        scores = self.score(candidates, goal).tolist() if candidates else []
-        return sorted(zip(scores, candidates), key=_score, reverse=True)
+        """By how much each candidate is worth measuring."""
+        if not candidates:
+            return []
+        model = self.context.cost_model
+        if self.acquisition == "prediction" or not goal.ranked:
+            scores = predict(model, goal.sizes, candidates)
+        else:
+            leaders = [each for _, each in goal.ranked[:4]]
+            scores = expected_improvement(model, goal.sizes, candidates, leaders)
+        return sorted(zip(scores.tolist(), candidates), key=_score, reverse=True)
 
     def _spread(self, scored: Scored) -> Iterator[ms.Candidate]:
-        """The candidates by score, each held back by its likeness to those before it."""
-        scores = np.array([score for score, _ in scored], float)
-        merit = scores / (scores.std() or 1.0) if scored else scores
-        for _ in scored:
-            place = int(merit.argmax())
-            chosen = scored[place][1]
-            yield chosen
-            apart = np.array([distance(chosen, each) for _, each in scored])
-            merit -= self.diversity * 0.5 ** (apart - 1.0)
-            merit[place] = -np.inf
-
-
-def _expected_improvement(lead: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    from scipy.special import ndtr
-
-    z = lead / spread
-    return np.asarray(lead * ndtr(z) + spread * np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+        return varied(scored, self.diversity)
 
 
 def _default(space: Any) -> list[ms.Candidate]:

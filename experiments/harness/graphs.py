@@ -5,13 +5,14 @@ import time
 from pathlib import Path
 
 
-def session_of(path, threads):
+def session_of(model, threads):
+    """Of a file, or of its bytes."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def tuned(work, database, seconds):

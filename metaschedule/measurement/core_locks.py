@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import tempfile
 import threading
@@ -52,8 +53,14 @@ def own_cores() -> Iterator[None]:
             _thread.has_turn = False
 
 
+@functools.lru_cache(maxsize=1024)
+def _lock(path: Path, process: int) -> filelock.BaseFileLock:
+    """Making one takes longer than taking it. A forked process needs its own."""
+    return filelock.FileLock(path, mode=0o666)  # for all users, whatever our umask
+
+
 def _locked(path: Path) -> contextlib.AbstractContextManager[object]:
-    lock = filelock.FileLock(path, mode=0o666)  # for all users, whatever our umask
+    lock = _lock(path, os.getpid())
     while True:
         try:
             return lock.acquire(_SILENT_SECONDS, _POLL_SECONDS)

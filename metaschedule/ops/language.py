@@ -8,7 +8,7 @@ from metaschedule import te
 from metaschedule.compiler.ir.expr import Expr, Size
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import WorkloadError
-from metaschedule.ops import normalizations, products, stages
+from metaschedule.ops import normalizations, products, quantized, stages
 from metaschedule.ops.greatest import first_greatest
 from metaschedule.ops.parameters import check_epsilon, check_float, check_sizes, whole
 
@@ -58,24 +58,29 @@ def rotary_embedding(
 
 
 def quantized_dense(
-    m: Size, n: int, k: int, bits: int = 4, group: int = 32, dtype: str = "float32"
-) -> Workload:
+    m: Size, n: int, k: int, bits: int = 4, group: int = 32, dtype: str = "float32",
+    activations: str = "float32",
+) -> Workload:  # fmt: skip
     """x (m, k) times constant weights in the layout of ONNX Runtime's `MatMulNBits`.
 
     w (n, groups, group * bits / 8) is bytes, low half first, and scales is (n, groups). A weight is
-    `(its bits - 2 ** (bits - 1)) * scale`.
+    `(its bits - 2 ** (bits - 1)) * scale`. With `activations="int8"`, x is first rounded to bytes,
+    with a scale for each group or each 32 values of a longer one. That is faster, and less exact.
     """
     check_sizes(m=m)
     check_float("quantized_dense", dtype)
-    if bits not in (4, 8) or whole("group", group) % 2:
-        raise WorkloadError(f"bits is 4 or 8, and a group is even, unlike {bits!r:.60} and {group}")
+    if reason := quantized.refusal(bits, whole("group", group), activations):
+        raise WorkloadError(reason)
     groups, each = -(-whole("k", k) // group), 8 // bits
     x = te.placeholder((m, k), dtype, "x")
     w = te.placeholder((whole("n", n), groups, group // each), "uint8", "w", constant=True)
     scales = te.placeholder((n, groups), dtype, "scales", constant=True)
-    return Workload(
-        [x, w, scales], [stages.quantized_product(x, w, scales, bits)], "quantized_dense"
-    )
+    if activations == "int8":
+        operands = quantized.to_bytes(x, bits, group), quantized.to_words(w, bits)
+        y = quantized.integer_product(*operands, scales, x.dtype)
+    else:
+        y = quantized.quantized_product(x, w, scales, bits)
+    return Workload([x, w, scales], [y], "quantized_dense")
 
 
 def argmax(m: Size, n: Size, dtype: str = "float32") -> Workload:

@@ -84,36 +84,6 @@ def product(a: Expr, b: Expr, wide: bool = False) -> Any:
     return widened(a * b) if wide else a * b
 
 
-def quantized_product(
-    x: Tensor, w: Tensor, scales: Tensor, bits: int, zeros: Tensor | None = None
-) -> Tensor:
-    """x (..., k) times weights in bytes (n, groups, bytes), with scales (n, groups).
-
-    `zeros` are packed like the weights. Without them, the middle number stands for zero.
-    """
-    n, groups, width = w.shape
-    k, each = x.shape[-1], 8 // bits
-    g, r = te.reduce_axis(groups, "g"), te.reduce_axis(width, "r")
-
-    def element(index: Indices) -> Any:
-        *row, j = index
-        zero: Any = 2 ** (bits - 1)
-        if zeros is not None:
-            zero = zeros[j, g // each].astype("int32") >> g % each * bits & 2**bits - 1
-        byte, terms = w[j, g, r].astype("int32"), []
-        for part in range(each):
-            at = (g * width + r) * each + part
-            value = (
-                x[*row, at]
-                if same(k, groups * width * each)
-                else te.if_then_else(at < k, x[*row, at], 0)
-            )
-            terms.append(value * ((byte if bits == 8 else byte >> 4 if part else byte & 15) - zero))
-        return te.sum(sum(terms[1:], terms[0]) * scales[j, g], [g, r])
-
-    return stage((*x.shape[:-1], n), element, "y")
-
-
 def pad(
     x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0, name: str = "padded"
 ) -> Tensor:

@@ -9,12 +9,13 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from metaschedule.compiler.codegen import packed_operands
-from metaschedule.compiler.codegen.arithmetic import evaluate
+from metaschedule.compiler.codegen.arithmetic import cast, evaluate
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.function import Function, Value, constant
 from metaschedule.compiler.codegen.limits import Point
 from metaschedule.compiler.intrinsics.base import intrinsic_of
 from metaschedule.compiler.ir import nodes
+from metaschedule.compiler.ir.dtypes import HALVES
 from metaschedule.compiler.ir.nodes import Node
 from metaschedule.compiler.ir.reducers import SUM, Reducer, operands
 
@@ -57,12 +58,19 @@ def update(
 
 def _advance(e: Expressions, reducer: Reducer, body: Node, old: Value) -> Value:
     if reducer is SUM and nodes.is_op(body, "mul") and nodes.is_float(body.dtype):
-        return e.fn.intrinsic("fmuladd", *map(e.value, body.args), old)
+        return e.fn.intrinsic("fmuladd", *[_factor(e, each) for each in body.args], old)
     intrinsic = intrinsic_of(body)
     if intrinsic and intrinsic._kind == "llvm" and not e.frame.module.portable:
         e.frame.module.intrinsics.add(intrinsic)
         return packed_operands.instruction(e.fn, intrinsic, old, *map(e.value, body.args))
     return combine(e.fn, reducer, old, e.value(body))
+
+
+def _factor(e: Expressions, node: Node) -> Value:
+    """A half that all lanes share is widened as a vector: x86 has no quick way for one alone."""
+    if nodes.is_op(node, "cast") and node.args[0].dtype in HALVES:
+        return cast(e.fn, e.fn.splat(e.value(node.args[0]), e.lanes), node.dtype)
+    return e.value(node)
 
 
 def across_lanes(fn: Function, reducer: Reducer, vector: Value) -> Value:

@@ -1,18 +1,20 @@
 """Each operation of the grammar, on scalars and on vectors, with NumPy's results.
 
 float32 `exp`, `tanh`, `erf` and `sigmoid` are computed here, to a relative error below 1e-6. `exp`
-gives 0 where the result would be below 2e-38. The other functions are in `functions.py`. For
-float64 they call the C library, where there is one.
+gives 0 where the result would be below 2e-38. The other functions are in `functions.py`. Large
+float64 angles call the C library, where there is one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from metaschedule.compiler.codegen import halves
 from metaschedule.compiler.codegen.function import FALSE, TRUE, Function, Value, constant
-from metaschedule.compiler.codegen.functions import IN_LINE, in_powers_of_two, polynomial
-from metaschedule.compiler.ir.dtypes import HALVES, UNSIGNED
+from metaschedule.compiler.codegen.functions import IN_LINE, NEAR, in_powers_of_two, polynomial
+from metaschedule.compiler.ir.dtypes import HALVES, UNSIGNED, limits
 from metaschedule.compiler.ir.nodes import COMPARISONS, ITEM_BYTES, Const, Node, Op, Var, is_float
 
 # Minimax fits of the relative error, lowest power first.
@@ -76,7 +78,9 @@ def apply(fn: Function, name: str, operands: Sequence[Value], dtype: str) -> Val
         case "sigmoid":
             one, power = constant(1, dtype), apply(fn, "exp", [apply(fn, "neg", [x], dtype)], dtype)
             return fn.binary("fdiv", one, fn.binary("fadd", one, power))
-    if dtype == "float64" and fn.links_c:
+    if name in ("sin", "cos") and fn.links_c:
+        return _of_angle(fn, name, x)
+    if name == "pow" and dtype == "float64" and not fn.fuses:
         return _library(fn, name, fn.widen(*operands))
     if dtype == "float64" or name not in ("exp", *_ODD_RATIOS):
         return IN_LINE[name](fn, *operands)
@@ -107,6 +111,8 @@ def cast(fn: Function, x: Value, dtype: str) -> Value:
     if dtype == "bool":
         return fn.compare("ne", x, 0)
     if is_float(x.dtype) and not is_float(dtype):
+        if x.lanes > 1 and limits(dtype)[1] < 2**31:
+            return _saturated(fn, x, dtype)
         kinds = f"{x._replace(dtype=dtype).suffix}.{x.suffix}"
         name = f"llvm.fpto{'u' if dtype in UNSIGNED else 's'}i.sat.{kinds}"
         return fn.call(name, dtype, x.lanes, x)
@@ -118,6 +124,22 @@ def cast(fn: Function, x: Value, dtype: str) -> Value:
     if is_float(dtype):
         return fn.convert("fpext" if growth > 0 else "fptrunc", x, dtype)
     return fn.convert("trunc" if growth < 0 else "zext" if unsigned else "sext", x, dtype)
+
+
+def _saturated(fn: Function, x: Value, dtype: str) -> Value:
+    """A float as the nearest integer towards zero that fits, and NaN as 0.
+
+    LLVM's own instruction for that takes x86's lanes one by one.
+    """
+    least, most = limits(dtype)
+    top = 2**31 - 128 if most > 2 ** np.finfo(x.dtype).nmant else most  # the last that x can be
+    inside = fn.select(fn.compare("uno", x, x), constant(0, x.dtype), x)
+    for test, bound in (("gt", constant(least, x.dtype)), ("lt", constant(top, x.dtype))):
+        inside = fn.select(fn.compare(test, inside, bound), inside, bound)
+    whole = fn.convert("fptosi", inside, "int32")
+    if top < most:
+        whole = fn.select(fn.compare("gt", x, top), constant(most, "int32"), whole)
+    return cast(fn, whole, dtype)
 
 
 def _extreme(fn: Function, name: str, x: Value, y: Value) -> Value:
@@ -158,6 +180,13 @@ def _floor_divide(fn: Function, x: Value, y: Value) -> Value:
         sign = fn.binary("ashr", x, 8 * ITEM_BYTES[x.dtype] - 1)
         return fn.binary("xor", fn.binary("udiv", fn.binary("xor", x, sign), y), sign)
     by_zero = fn.compare("eq", y, zero)
+    if fn.links_c and y.text.startswith("%") and x.lanes * y.lanes > 1 and limits(x.dtype)[1] < 2**31:
+        # No vector instruction divides integers. The floor of a float's quotient is exact.
+        real = "float64" if x.dtype == "int32" else "float32"
+        ratio = fn.binary("fdiv", cast(fn, x, real), cast(fn, fn.select(by_zero, one, y), real))
+        ratio = fn.intrinsic("floor", ratio)
+        ratio = fn.select(fn.compare("lt", ratio, 2**31), ratio, constant(-(2**31), real))
+        return fn.select(by_zero, zero, cast(fn, fn.convert("fptosi", ratio, "int32"), x.dtype))
     if x.dtype in UNSIGNED:
         return fn.select(by_zero, zero, fn.binary("udiv", x, fn.select(by_zero, one, y)))
     by_minus_one = fn.compare("eq", y, -1)
@@ -168,6 +197,18 @@ def _floor_divide(fn: Function, x: Value, y: Value) -> Value:
     rounded_up = cast(fn, fn.both(opposed, fn.compare("ne", rest, zero)), x.dtype)
     quotient = fn.binary("sub", fn.binary("sdiv", x, safe), rounded_up)
     return fn.select(trivial, fn.binary("mul", x, y), quotient)
+
+
+def _of_angle(fn: Function, name: str, x: Value) -> Value:
+    """A vector of small angles takes a short way. The test would keep a value inside its loop."""
+
+    def anywhere() -> list[Value]:
+        return [_library(fn, name, [x]) if x.dtype == "float64" else IN_LINE[name](fn, x)]
+
+    if x.lanes == 1 or not fn.fuses or fn.is_invariant(x):
+        return anywhere()[0]
+    near = fn.reduce("and", fn.compare("lt", fn.intrinsic("fabs", x), NEAR[x.dtype]))
+    return fn.branch(near, lambda: [IN_LINE[name](fn, x, is_near=True)], anywhere)[0]
 
 
 def _library(fn: Function, name: str, operands: Sequence[Value]) -> Value:

@@ -50,17 +50,20 @@ class Lowered(NamedTuple):
     features: tuple[str, ...] = ()
 
 
-def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = False) -> Lowered:
+def lower(
+    symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = False, fallback: bool = True
+) -> Lowered:
     """Define `symbol`, and `symbol_prepare`, which fills the prepared buffers that it is given.
 
     `frame.py` has the calling convention. Plans that pack a constant alike share the copy.
+    Without a `fallback`, a call that breaks an assumption of its plan aborts the process.
     """
     target = plans[0].target
     module = Module(plans[0].workload, target.isa)
     writer = _WRITERS[target.kind](module, symbol, target, emulate or target._is_emulated)
     prepared: dict[object, Prepared] = {}
     direct = {name for plan in plans for each in plan._assumptions for name in each.inputs}
-    if direct:  # the last plan is for the calls in which those inputs are too large
+    if direct and fallback:  # the last plan is for the calls in which those inputs are too large
         plans = [*plans, plan_without_skipping(plans[0])]
     preparers = []
     for number, plan in enumerate(plans):
@@ -78,7 +81,7 @@ def lower(symbol: str, plans: Sequence[Plan], rule: Rule = 0, emulate: bool = Fa
         if is_new:
             preparers.append(f"prepare.{number}")
             _define_plan(writer, preparers[-1], plan, cells, list(copies))
-    _define_entry(module, symbol, rule, plans)
+    _define_entry(module, symbol, rule, plans, fallback)
     _define_prepare(module, f"{symbol}_prepare", preparers)
     more, device = writer.finish()
     for intrinsic in module.intrinsics.intersection(outside()):
@@ -149,7 +152,9 @@ def _define_plan(
     module.functions.append(frame.fn.finish(f"internal i32 @{name}{_ARGUMENTS}", f"ret {status}"))
 
 
-def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]) -> None:
+def _define_entry(
+    module: Module, symbol: str, rule: Rule, plans: Sequence[Plan], fallback: bool
+) -> None:
     frame = Frame(module, {}, {})
     fn, e = frame.fn, Expressions(frame, {})
     status = constant(0, "int32")
@@ -162,12 +167,17 @@ def _define_entry(module: Module, symbol: str, rule: Rule, plans: Sequence[Plan]
     def call(number: int) -> list[Value]:
         return [fn.here(f"call i32 @plan.{number}{_ARGUMENTS}", "int32")]
 
+    def fall_back() -> list[Value]:
+        if not fallback:
+            fn.write("call void @llvm.trap()")
+        return call(len(plans) - 1)
+
     def dispatch(rule: Rule) -> list[Value]:
         if isinstance(rule, int):
             if not plans[rule]._assumptions:
                 return call(rule)
             holds = assumptions_hold(frame, plans[rule]._assumptions)
-            return fn.branch(holds, lambda: call(rule), lambda: call(len(plans) - 1))
+            return fn.branch(holds, lambda: call(rule), fall_back)
         place, threshold, small, large = rule
         size = frame.cell(module.cells[module.workload.size_names[place]], INDEX)
         fits = fn.compare("le", size, threshold)

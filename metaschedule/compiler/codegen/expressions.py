@@ -275,7 +275,7 @@ class Expressions:
 
     def _across(self, access: Load, address: Address, mask: Mask) -> Value | None:
         """A strided load, if it is one of four that are neighbours in memory."""
-        if address.step in (0, 1) or address.spread or self.lanes not in (4, 8, 16):
+        if address.step in (0, 1) or address.spread or self.lanes not in (4, 8, 16, 32, 64):
             return None
         if not mask.width or any(guard.terms.get(self.lane, 0) > 0 for guard, _ in self.guards):
             return None
@@ -301,6 +301,11 @@ class Expressions:
             result = self.value(then if condition == TRUE else otherwise)
             self._path = outer
             return result
+        if outer is None and nodes.is_op(otherwise, "fault") and (safe := _clamped(test, then)):
+            self._path = self._meet([self.live, self._mask_of(fn.negate(condition))])
+            self.value(otherwise)
+            self._path = None
+            return self.value(safe)
         values: list[Value] = []
         for branch in (then, otherwise):
             if not isinstance(branch, Const):
@@ -327,6 +332,23 @@ class Expressions:
                     min(width, mask.width), both(uniform, mask.uniform), both(lanes, mask.lanes)
                 )
         return result
+
+
+def _clamped(test: Node, access: Node) -> Node | None:
+    """A gather that stays inside its tensor even where `test`, the check of its index, fails.
+
+    The call then fails too, so any value will do. That saves masking each load.
+    """
+    if not isinstance(access, Load) or len(nodes.loads(access)) != 2 or len(test.args) != 2:
+        return None
+    index, (lower, upper) = nodes.loads(access)[1], test.args
+    wide, extent = nodes.cast(index, INDEX), upper.args[-1] if upper.args else None
+    if not isinstance(extent, Const) or not 0 < extent.value < 2**32:
+        return None
+    if (lower, upper) != (nodes.op("le", nodes.const(0), wide), nodes.op("lt", wide, extent)):
+        return None
+    inside = nodes.op("min", nodes.cast(wide, "uint32"), nodes.const(extent.value - 1, "uint32"))
+    return nodes.substitute(access, {wide: nodes.cast(inside, INDEX)}) if wide in access.args else None
 
 
 def branches(node: Node) -> bool:

@@ -119,13 +119,13 @@ class _Scope:
 class Function:
     """Unless the target `converts_halves`, float16 is converted with integer instructions.
 
-    Unless it `links_c`, the C library's functions are inlined.
+    One that `links_c` may call the C library. Unless it `fuses`, an exact multiply-add is such a call.
     """
 
     def __init__(
         self, declarations: dict[str, None], converts_halves: bool = True, links_c: bool = True
     ) -> None:
-        self.links_c = links_c
+        self.links_c, self.fuses = links_c, converts_halves  # only the oldest x86 lacks either
         self.declarations, self.converts_halves = declarations, converts_halves
         self._scopes = [_Scope("entry", 0, 0)]
         self._known: dict[object, Value] = {}
@@ -135,6 +135,10 @@ class Function:
     def place(self) -> object:
         """Stands for the innermost open scope. A value from it may be gone in any other."""
         return self._scopes[-1]
+
+    def is_invariant(self, value: Value) -> bool:
+        """Whether it is the same in every turn of the innermost loop."""
+        return any(each.counter for each in self._scopes[value.depth + 1 :])
 
     def finish(self, head: str, last: str) -> str:
         return "\n".join([f"define {head} #0 {{\nentry:", *self._scopes[0].lines, last, "}"])

@@ -18,7 +18,9 @@ from metaschedule.compiler.codegen.accumulators import across_lanes, combine, ne
 from metaschedule.compiler.codegen.expressions import Expressions, Facts, branches
 from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import TRUE, Value, as_value, constant
+from metaschedule.compiler.codegen.grouped import Group
 from metaschedule.compiler.codegen.limits import Case, Point, axes_of, extreme, loop_limits
+from metaschedule.compiler.intrinsics.grouped import grouped
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear, inequalities
 from metaschedule.compiler.ir.nodes import Load, Node, Var
@@ -40,6 +42,7 @@ class _Case(NamedTuple):
     """One version of the micro-kernel, inside the loops that have `counters`.
 
     A `rare` one has less code, and a `wide` one sums in float64. `guards` are those on the tile.
+    Inside a quantised `group`, the accumulators are that group's.
     """
 
     frame: Frame
@@ -50,6 +53,7 @@ class _Case(NamedTuple):
     rare: bool
     wide: bool
     points: Sequence[Point] = ()
+    group: Group | None = None
 
     def expressions(self, vector: Level | None = None) -> Expressions:
         e = Expressions(self.frame, self.counters, vector)
@@ -163,6 +167,14 @@ class MicroKernel:
         if case.wide and blocked.is_block(steps):
             block = functools.partial(self._reduce, case._replace(wide=False), steps, guards)
             return blocked.add_block(fn, accumulators, block)
+        if not guards and (group := self._group(case, steps)):
+            zeros = [group.zero(fn, accumulators[0].lanes)] * len(accumulators)
+            sums = self._reduce(case._replace(group=group), steps, guards, zeros)
+            e, updated = self._in_tile(case), []
+            for point, whole, old in zip(case.points, sums, accumulators):
+                e.move_to(point)
+                updated.append(group.finish(e, whole, old))
+            return updated
         if not steps:
             return self._update(case, guards, accumulators)
         level, *rest = steps
@@ -207,6 +219,16 @@ class MicroKernel:
         accumulators = run(start, full, [each for each in left if each not in tails], accumulators)
         return accumulators if full == high else run(full, high, left, accumulators)
 
+    def _group(self, case: _Case, steps: list[Level]) -> Group | None:
+        """If `steps` can run in integers. They must host no block, which might make the scale."""
+        term = grouped(case.body)
+        if not term or case.group or case.wide or case.frame.module.portable or not case.points:
+            return None
+        if steps and self.nest.levels.index(steps[0]) < self.nest.floor:
+            return None
+        group = Group(term, steps, self.vector.steps if self.vector else 1)
+        return group if not steps or (group.is_whole and not (group.is_too_long and steps[1:])) else None
+
     def _update(self, case: _Case, guards: Sequence[Linear], old: list[Value]) -> list[Value]:
         assert self.reducer is not None
         e = self._in_tile(case, guards)
@@ -217,7 +239,10 @@ class MicroKernel:
             e.prefetch = (loops[-1].var, -(-distance // unrolled)) if loops else None
         if self.lookahead:
             self.lookahead.emit(e)
-        updated = update(e, self.reducer, case.body, zip(case.points, old), masked)
+        if case.group:
+            updated = case.group.update(e, case.points, old)
+        else:
+            updated = update(e, self.reducer, case.body, zip(case.points, old), masked)
         # No instruction, but LLVM would else load the next step's operands early, and spill.
         e.fn.write('fence syncscope("singlethread") acq_rel')
         return updated

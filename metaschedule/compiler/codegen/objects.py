@@ -20,10 +20,11 @@ from metaschedule.core.fork_locks import fork_waits_for
 # equally long. No pass pipeline runs: the text already has its vectors and accumulators.
 _BACKEND_LEVEL = 2
 # LLVM's scheduler moves loads up until a full register tile spills. Its
-# strength reduction takes a third of a build, and the text already steps its pointers.
-_CPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "true"}
+# strength reduction takes a third of a build, and the text already steps its pointers. Its
+# combiner regroups integer sums, which then spill too.
+_CPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "true", "x86-machine-combiner": "false"}
 _GPU_OPTIONS = {"enable-misched": "false", "disable-lsr": "false"}  # its assembler schedules
-_USUAL_OPTIONS = {"enable-misched": "true", "disable-lsr": "false"}
+_USUAL_OPTIONS = {"enable-misched": "true", "disable-lsr": "false", "x86-machine-combiner": "true"}
 _options_lock = fork_waits_for(threading.RLock())
 
 

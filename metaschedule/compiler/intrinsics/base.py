@@ -125,6 +125,32 @@ class HalfDot(Intrinsic):
         return dot_product(self._lanes, "bfloat16", "bfloat16", self._dtype)
 
 
+class NibbleDot(Intrinsic):
+    """Products of the low halves of four bytes and four signed bytes.
+
+    The LLVM function `multiply` adds them in pairs of 16 bits, and `widen` adds those pairs. A
+    quantised group widens only once.
+    """
+
+    def __init__(self, name: str, lanes: int, multiply: str, widen: str, feature: str) -> None:
+        a, b = te.placeholder((lanes, 4), "uint8", "a"), te.placeholder((lanes, 4), "int8", "b")
+        k = te.reduce_axis(4, "k")
+        c = te.compute(
+            (lanes,), lambda i: te.sum((a[i, k] & 15).astype("int32") * b[i, k].astype("int32"), k)
+        )
+        ints, shorts, chars = (f"<{n * lanes} x i{32 // n}>" for n in (1, 2, 4))
+        llvm = f"""
+            %low = and {ints} %a, splat (i32 {0x0F0F0F0F})
+            %x = bitcast {ints} %low to {chars}
+            %y = bitcast {ints} %b to {chars}
+            %pairs = call {shorts} @{multiply}({chars} %x, {chars} %y)
+            %sums = call {ints} @{widen}({shorts} %pairs, {shorts} splat (i16 1))
+            %new = add {ints} %total, %sums
+            """
+        self.multiply, self.widen = multiply, widen
+        super().__init__(name, Workload([a, b], [c], "dot"), llvm, [feature])
+
+
 def _received(name: str, program: Workload, llvm: str, features: tuple[str, ...]) -> Intrinsic:
     old = INTRINSICS.get(name)
     known = old and (old.program.key, old.llvm, old.features) == (program.key, llvm, features)

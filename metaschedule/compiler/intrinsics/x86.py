@@ -1,12 +1,12 @@
 """x86's dot products.
 
 Without VNNI, bytes are widened to 16 bits first: `vpmaddubsw` would take them as they are, but it
-saturates.
+saturates unless one operand has only four bits.
 """
 
 from __future__ import annotations
 
-from metaschedule.compiler.intrinsics.base import HalfDot, Intrinsic, dot_product
+from metaschedule.compiler.intrinsics.base import HalfDot, Intrinsic, NibbleDot, dot_product
 
 for _lanes, _feature in ((16, "avx512vnni"), (8, "avxvnni")):
     _bits, _ints = 32 * _lanes, f"<{_lanes} x i32>"
@@ -18,9 +18,9 @@ for _lanes, _feature in ((16, "avx512vnni"), (8, "avxvnni")):
         [_feature],
     )
 
-for _lanes, _feature, _function in (
-    (16, "avx512bw", "avx512.pmaddw.d.512"),
-    (8, "avx2", "avx2.pmadd.wd"),
+for _lanes, _feature, _function, _of_bytes in (
+    (16, "avx512bw", "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"),
+    (8, "avx2", "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
 ):
     _ints, _shorts = f"<{_lanes} x i32>", f"<{2 * _lanes} x i16>"
     Intrinsic(
@@ -29,8 +29,27 @@ for _lanes, _feature, _function in (
         f"""
         %x = bitcast {_ints} %a to {_shorts}
         %y = bitcast {_ints} %b to {_shorts}
-        %pairs = call {_ints} @llvm.x86.{_function}({_shorts} %x, {_shorts} %y)
+        %pairs = call {_ints} @{_function}({_shorts} %x, {_shorts} %y)
         %new = add {_ints} %total, %pairs
+        """,
+        [_feature],
+    )
+    NibbleDot(f"pmaddubsw{32 * _lanes}", _lanes, _of_bytes, _function, _feature)
+    Intrinsic(
+        f"bytes{32 * _lanes}",
+        dot_product(_lanes, "uint8", "int8", "int32"),
+        f"""
+        %x = bitcast {_ints} %a to {_shorts}
+        %y = bitcast {_ints} %b to {_shorts}
+        %x.even = and {_shorts} %x, splat (i16 255)
+        %x.odd = lshr {_shorts} %x, splat (i16 8)
+        %raised = shl {_shorts} %y, splat (i16 8)
+        %y.even = ashr {_shorts} %raised, splat (i16 8)
+        %y.odd = ashr {_shorts} %y, splat (i16 8)
+        %even = call {_ints} @{_function}({_shorts} %x.even, {_shorts} %y.even)
+        %odd = call {_ints} @{_function}({_shorts} %x.odd, {_shorts} %y.odd)
+        %both = add {_ints} %even, %odd
+        %new = add {_ints} %total, %both
         """,
         [_feature],
     )

@@ -49,7 +49,7 @@ def _compute_cycles(profile: Profile) -> float:
     loads = sum([_instructions(each, profile) for each in reads]) + 2 * profile.spills
     if profile.prefetch:
         loads += 0.5 * sum([each.per_step for each in reads if each.lane_stride == 1])
-    arithmetic = profile.points * profile.operations
+    arithmetic = profile.arithmetic
     turn = profile.iterations / profile.steps if profile.loops else 0
     step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 3 * turn) / 4.5)
     step += 0.22 * (loads + 3 * turn) + 0.3 * profile.spills

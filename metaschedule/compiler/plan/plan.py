@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 from metaschedule.compiler.intrinsics.base import intrinsic_of
+from metaschedule.compiler.intrinsics.grouped import grouped
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import Linear
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Op, Var
@@ -142,8 +143,9 @@ class Plan:
     @property
     def _features(self) -> set[str]:
         """What its intrinsics need."""
-        used = filter(None, [intrinsic_of(nest.block.body) for nest in self._nests.values()])
-        return {feature for each in used for feature in each.features}
+        terms = [nest.block.body for nest in self._nests.values()]
+        used = [found.intrinsic if (found := grouped(e)) else intrinsic_of(e) for e in terms]
+        return {feature for each in used if each for feature in each.features}
 
     @property
     def annotations(self) -> dict[str, dict[str, Any]]:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metaschedule.compiler.intrinsics.base import intrinsic_of
+from metaschedule.compiler.intrinsics.grouped import grouped
 from metaschedule.compiler.intrinsics.packed_operands import assembling, runs
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.nodes import ITEM_BYTES, Node, Var
+from metaschedule.compiler.ir.dtypes import UNSIGNED
+from metaschedule.compiler.ir.nodes import ITEM_BYTES, Load, Node, Var
 from metaschedule.compiler.ir.reducers import SUM
 from metaschedule.compiler.plan.kinds import PREPARED, SPREAD
 from metaschedule.compiler.plan.nest import Level, Nest, Storage
@@ -52,7 +55,8 @@ class Profile:
 
     The micro-kernel is entered `calls` times. Each call takes `steps` reduction steps in
     `iterations` turns of `loops` loops, and each step updates `points` values of `lanes` lanes,
-    with `operations` instructions each. `accesses` ends with the write. `traffic` is the bytes
+    with `operations` instructions each. Its `arithmetic` is less than that, where points share
+    some, as in unpacking a weight. `accesses` ends with the write. `traffic` is the bytes
     that enter the L1, L2 and L3 caches, and `resident` the footprint that fits in each.
     All loops around it have `counters` and `trips`: the parallel ones end at `shared`, and the
     micro-kernel starts at `kernel`. The cycles are the analytic model's.
@@ -73,6 +77,7 @@ class Profile:
     lane_use: float
     reduces_lanes: bool
     operations: int
+    arithmetic: float
     finish_operations: int
     passes: float
     registers: int
@@ -175,7 +180,7 @@ def _profile(
 
     guarded = _guarded(block.body)
     accesses, pressure = [], [0.0] * (len(levels) + 1)
-    together = runs(block.body)
+    together, term = runs(block.body), grouped(block.body)
     touched = [
         (each.buffer.name, each.args, each in guarded, run)
         for each in nodes.loads(block.body)
@@ -197,6 +202,8 @@ def _profile(
                 rivals *= max(count * math.gcd(strides[level.var] * item, _PAGE) / _PAGE, 1)
         lane_stride = -(-strides.get(vector.var, 0) // run) if vector else 0
         step_stride = strides.get(stepper, 0) * item if stepper else 0
+        if term and not step_stride and name != block.buffer.name:  # read once for a group
+            moving /= counts[stepper] if stepper else 1
         movement = strides, lane_stride, step_stride, moving, rivals
         accesses.append(Access(name, storage.scope.label, *movement, footprints, conditional, item))
 
@@ -217,6 +224,16 @@ def _profile(
     if intrinsic := intrinsic_of(block.body):
         pieces = -(-vector.steps // intrinsic._lanes) if vector else 1
         combining = intrinsic._instructions * pieces - 1
+    operations = nodes.work(block.body) + combining + assembling(block.body)
+    if term:
+        # No loop is left to sum a group in integers if the lanes run along it.
+        operations = term.operations * (4 if vector and vector.reduces else 1)
+        stepping = [math.ceil(each.per_step) for each in accesses[:-1] if each.step_stride]
+        registers = full_points + 2 * min(stepping, default=1) + 3
+    arithmetic = points * operations
+    for axes, work in _partial_work(block.body).items() if block.reducer else ():
+        distinct = math.prod([counts[level.var] for level in tile if level.axis in axes])
+        arithmetic += work * (distinct - (0 if term else points))
     return Profile(
         block=block.name,
         prepared=storages[root.block.buffer.name].scope is PREPARED,
@@ -232,7 +249,8 @@ def _profile(
         lanes=vector.steps if vector else 1,
         lane_use=(trips[-1] if vector else 1) * nodes.widest(block.body) / target.vector_bytes,
         reduces_lanes=bool(vector and vector.reduces),
-        operations=nodes.work(block.body) + combining + assembling(block.body),
+        operations=operations,
+        arithmetic=arithmetic,
         finish_operations=finish,
         passes=math.prod([counts[e.var] for e in nest.levels[: nest.kernel] if e.reduces]),
         registers=registers,
@@ -257,6 +275,19 @@ def reducer_operations(block: BlockState) -> int:
     """The instructions that take a term into an accumulator. A sum fuses with a product."""
     fused = block.reducer is SUM and nodes.is_op(block.body, "mul")
     return block.reducer.operations - fused if block.reducer else 0
+
+
+@nodes.cached
+def _partial_work(body: Node) -> dict[frozenset[Var], int]:
+    """The work of unpacking integers, by the axes that it varies along."""
+    term = grouped(body)
+    waiting, found = [dot.args[0] for dot in term.dots] if term else [body], Counter[Any]()
+    for part in waiting:  # which grows
+        if len(reads := nodes.loads(part)) == 1 and reads[0].dtype in UNSIGNED:
+            found[frozenset(nodes.variables(part))] += nodes.work(part)
+        elif not isinstance(part, Load) and not intrinsic_of(part):
+            waiting += [each for each in part.args if each not in waiting]
+    return found
 
 
 def _slides(access: Access, steps: list[Level], tile: list[Level]) -> bool:

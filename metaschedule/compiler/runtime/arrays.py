@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from metaschedule.core.errors import ArgumentError
 
 _ALIGNMENT = 64
 _WORTH_ASKING = 64 << 20  # reading the free memory takes longer than a small kernel
+_WORTH_ALIGNING = 64 << 10  # for less, that takes longer than it saves
 _DATA_OFFSET = object.__basicsize__
 _read_pointer = ctypes.c_size_t.from_address
 
@@ -36,6 +38,14 @@ def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
     require_memory(nbytes, "an array")
     memory = np.empty(nbytes + _ALIGNMENT, "uint8")
     return np.ndarray(shape, dtype, memory, -address(memory) % _ALIGNMENT)
+
+
+def allocator(shape: Sequence[int], dtype: np.dtype[Any]) -> Callable[[], np.ndarray] | None:
+    """The quickest way to such arrays. None if they are so large that memory might run out."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes > _WORTH_ASKING:
+        return None
+    return functools.partial(np.empty if nbytes < _WORTH_ALIGNING else aligned_empty, shape, dtype)
 
 
 class Memory:

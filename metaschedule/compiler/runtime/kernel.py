@@ -19,7 +19,7 @@ from metaschedule.compiler.ir.arg_info import ArgInfo, TensorInfo
 from metaschedule.compiler.ir.signature import as_array, as_scalar, check_array
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime import pool
-from metaschedule.compiler.runtime.arrays import Memory, address, aligned_empty, require_memory
+from metaschedule.compiler.runtime.arrays import Memory, address, aligned_empty, allocator, require_memory
 from metaschedule.compiler.target import Target, require_features
 from metaschedule.core import affinity
 from metaschedule.core.checks import whole
@@ -60,11 +60,15 @@ class _Frozen(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """What follows from the shapes of a call. With a `form`, native code can check the next."""
+    """What follows from the shapes of a call. With a `form`, native code can check the next.
+
+    `allocate` gives its output, if that is small enough to make before the inputs are checked.
+    """
 
     sizes: tuple[int, ...]
     outputs: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
     form: bytes
+    allocate: Callable[[], np.ndarray] | None = None
 
 
 class CallList:
@@ -99,6 +103,7 @@ class Kernel:
 
     _memory = Memory()
     _call_list = CallList
+    _repeat: Callable[..., int]
 
     def __init__(
         self,
@@ -130,7 +135,7 @@ class Kernel:
         self._cells = [frozen[info.name].cell if info.name in frozen else 0 for info in inputs]
         self._last_cells = [0 if each is None else address(each) for each in prepared]
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
-        self._latest = b""  # the form of the latest call
+        self._latest = _Layout((), (), b"")
 
     @property
     def args_info(self) -> list[ArgInfo]:
@@ -149,10 +154,13 @@ class Kernel:
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """The output, or a tuple of several. Only an input that is not contiguous is copied."""
-        if self._latest and (status := pool.native().repeat(self._latest, out, *inputs)) >= 0:
-            if status:
+        _, _, form, allocate = self._latest
+        if form and (out is not None or allocate):
+            result = allocate() if allocate and out is None else out
+            if not (status := self._repeat(form, result, *inputs)):
+                return result
+            if status > 0:
                 raise self._failure(status)
-            return out
         slots, arrays = self._arrange(inputs, out)
         self._run(self._code.entry, slots)
         return delivered(arrays[-len(self._signature.outputs) :], out)
@@ -255,7 +263,7 @@ class Kernel:
             arrays.append(value)
             spans.append((start, start + value.nbytes, info.name))
         layout = self._layouts.get(tuple(key)) or self._lay_out(tuple(key), inputs)
-        self._latest = layout.form
+        self._latest = layout
 
         if out is None:
             total = sum([math.prod(shape) * dtype.itemsize for shape, dtype in layout.outputs])
@@ -293,15 +301,16 @@ class Kernel:
             values[info.name] = as_array(value, info.name) if is_tensor else as_scalar(value, info)
         sizes = self.workload._infer_sizes(values)
         outputs = [(info.shape_at(sizes), np.dtype(info.dtype)) for info in self._signature.outputs]
-        form = b""
+        form, allocate = b"", None
         if len(outputs) == 1 and all(isinstance(e, TensorInfo) for e in self._signature.inputs):
             arrays = [(len(self._cells), *outputs[0])]
             arrays += [(at, values[e.name].shape, values[e.name].dtype) for at, e, *_ in self._open]
             cells = [*map(int, self._cells), 0, *sizes.values(), *self._last_cells]
             form = pool.form(self._code.entry, self._options_at, cells, arrays)
+            allocate, self._repeat = allocator(*outputs[0]), pool.native().repeat
         if len(self._layouts) >= _REMEMBERED_SHAPES:
             self._layouts = {}
-        layout = self._layouts[key] = _Layout(tuple(sizes.values()), tuple(outputs), form)
+        layout = self._layouts[key] = _Layout(tuple(sizes.values()), tuple(outputs), form, allocate)
         return layout
 
     def _get_ready(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.encode import unique_identifiers
+from metaschedule.compiler.ir.dtypes import HALVES
 from metaschedule.compiler.ir.linear import ZERO, Linear, atom
 from metaschedule.compiler.ir.nodes import MAX_DEPTH, MAX_NODES, Load, Node, Var
 from metaschedule.compiler.ir.program import Buffer
@@ -29,6 +30,7 @@ from metaschedule.core.errors import ScheduleError
 _OUTERMOST = BLOCKS | {"parallel"}
 _SCOPES = {"llvm": ("global", "local"), "cuda": ("global", "local", "shared", "shared.dyn")}
 _WORTH_INLINING = 1000  # terms. Past that it saves little, and the code is slow to compile.
+WIDENED = "float32"  # as `pack`: a copy of halves holds that type
 
 
 def get_block(state: State, name: Any, position: Any) -> list[str]:
@@ -116,7 +118,7 @@ def cache_read(
         raise ScheduleError(f"block {name!r} has no input {index!r:.60}. It reads {listed}.")
     source = sources[index]
     if pack:
-        return [_pack(state, block, source)]
+        return [_pack(state, block, source, widens=pack == WIDENED)]
     axes = _fresh_axes(state, [f"a{i}" for i in range(len(source.shape))])
     copy = source._replace(name=state.fresh_name(f"{source.name}_cache"))
     extents, value = dict(zip(axes, copy.shape)), nodes.load(source, axes)
@@ -125,9 +127,9 @@ def cache_read(
     return [copy.name]
 
 
-def _pack(state: State, block: BlockState, source: Buffer) -> str:
+def _pack(state: State, block: BlockState, source: Buffer, widens: bool) -> str:
     name = state.fresh_name(f"{source.name}_pack")
-    found = _packing(block.body, source.name, name, tuple(block.extents.items()))
+    found = _packing(block.body, source.name, name, tuple(block.extents.items()), widens)
     if found is None or block.packs:
         raise ScheduleError(
             f"cannot pack {source.name!r} for block {block.name!r}: "
@@ -142,19 +144,21 @@ def _pack(state: State, block: BlockState, source: Buffer) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _packing(
-    body: Node, source: str, name: str, extents: tuple[tuple[Var, Linear], ...]
+    body: Node, source: str, name: str, extents: tuple[tuple[Var, Linear], ...], widens: bool
 ) -> tuple[Load, Node, Node] | None:
     """The packed element, its value, and the body that reads it."""
     uses = {use for use in nodes.guarded_loads(body) if use[0].buffer.name == source}
     if len(uses) != 1:
         return None
     ((access, conditions),) = uses
-    value: Node = access
+    value: Node = nodes.cast(access, "float32") if widens and access.dtype in HALVES else access
+    held = value
     for condition in reversed(conditions):
         value = nodes.or_zero(condition, value)
     used = {axis: extent for axis, extent in extents if axis in nodes.variables(value)}
-    packed = nodes.load(Buffer(name, tuple(used.values()), access.dtype), tuple(used))
-    return packed, value, nodes.substitute(body, {access: packed})
+    packed = nodes.load(Buffer(name, tuple(used.values()), held.dtype), tuple(used))
+    read = {access: nodes.cast(packed, access.dtype), held: packed}
+    return packed, value, nodes.substitute(body, read)
 
 
 def cache_write(

@@ -136,7 +136,7 @@ class Queries(Recorder):
             return []
 
         def speed(each: Intrinsic) -> tuple[float, bool]:
-            plain = tensorize.ways_to_sum(state, own, each)[0].flipped is None
+            plain = all(way.flipped is None for way in tensorize.ways_to_sum(state, own, each))
             return each._lanes * each._steps / each._instructions, plain
 
         fitting = [

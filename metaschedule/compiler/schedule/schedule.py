@@ -119,13 +119,14 @@ class Schedule(TvmSpelling):
         block: Block,
         read_buffer_index: int,
         storage_scope: str = "global",
-        pack: bool = False,
+        pack: bool | str = False,
         consumer_blocks: Sequence[Block] | None = None,
     ) -> Block:
         """Read the block's nth input through a copy, which is the block returned.
 
         With `pack`, the copy has one dimension for each of the block's loops, so it is read in
         order: w[k, 16 * j0 + j1] becomes w_pack[j0, k, j1]. Only `compute_at` applies to it.
+        With `pack="float32"`, such a copy of halves holds them widened.
         On a GPU, a "shared" copy holds what all threads of a block read, and they fill it together.
         """
         if any(self._resolve(each) != self._resolve(block) for each in consumer_blocks or ()):

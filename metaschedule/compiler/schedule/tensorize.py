@@ -14,6 +14,7 @@ import math
 from typing import Any
 
 from metaschedule.compiler.intrinsics.base import INTRINSICS, Intrinsic, intrinsic_of
+from metaschedule.compiler.intrinsics.grouped import grouped, with_dots
 from metaschedule.compiler.intrinsics.matching import Match, factors_of, matches
 from metaschedule.compiler.intrinsics.nvidia import Mma
 from metaschedule.compiler.intrinsics.packed_operands import PACKED, pack
@@ -56,6 +57,9 @@ def tensorize(state: State, loop: LoopId, intrinsic: Any) -> None:
     what = f"cannot tensorize loop {block.loops[place].name} of block {block.name!r}"
     if reason := why_not(state, block, chosen):
         raise ScheduleError(f"{what}: {reason}")
+    if term := with_dots(block.body, chosen):  # each step has its dot products already
+        block.body = term
+        return
     if not loops.reduces(block, block.loops[place]) and block.loops[place + 1 :]:
         loops.vectorize(state, loop)
         place += 1
@@ -72,9 +76,10 @@ def tensorize(state: State, loop: LoopId, intrinsic: Any) -> None:
 
 
 def why_not(state: State, block: BlockState, intrinsic: Intrinsic) -> str | None:
-    if intrinsic_of(block.body):
+    if intrinsic_of(block.body) or grouped(block.body):
         return "it is tensorized already"
-    if not ways_to_sum(state, block, intrinsic):
+    is_grouped = block.reducer is SUM and with_dots(block.body, intrinsic)
+    if not is_grouped and not ways_to_sum(state, block, intrinsic):
         types = " and ".join(each.dtype for each in intrinsic._operands)
         ours = f"{block.reducer or 'value'} of {block.body.dtype}, {nodes.show(block.body):.200}"
         return (

@@ -7,6 +7,7 @@ import math
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
+from metaschedule.compiler.intrinsics.grouped import grouped
 from metaschedule.compiler.ir import nodes
 from metaschedule.compiler.ir.linear import atom, linear
 from metaschedule.compiler.ir.nodes import Const, Load, Node, Var
@@ -153,7 +154,7 @@ def describe_block(state: State, name: str) -> BlockInfo:
         reads=reads,
         dtype=block.buffer.dtype,
         lanes=state.target.vector_bytes // nodes.widest(block.body),
-        operations=nodes.work(block.body),
+        operations=term.operations if (term := grouped(block.body)) else nodes.work(block.body),
         is_output=block.buffer.name in state.outputs,
         is_constant=block.buffer.name in constants,
         is_conditional=any(path for _, path in nodes.guarded_loads(block.body)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from metaschedule.core.errors import ArgumentError, WorkloadError
 from metaschedule.models.graph import attention, fusion, layout, steps, tensors, weights
 from metaschedule.models.graph.calls import Interface, apply
 from metaschedule.models.graph.narrowing import narrow_weights
+from metaschedule.models.graph.precision import HALF, in_bfloat16
 from metaschedule.models.graph.quantization import quantize
 from metaschedule.models.graph.steps import Network
 from metaschedule.models.graph.stored_form import Combination, resolve
@@ -99,14 +100,25 @@ class Graph:
         stacked ("batch"), or as `ms.tune` finds fastest ("auto")."""
         return self._with((self._choice or Combination()).for_dense(mode, min_branches))
 
-    def quantized(self, bits: int = 4, group: int = 32) -> Graph:
+    def quantized(self, bits: int = 4, group: int = 32, activations: str = "float32") -> Graph:
         """This graph with its dense layers' float32 weights rounded to 4 or 8 bits, with a scale
-        for each `group` of them. Parallel layers are combined first."""
+        for each `group` of them. With `activations="int8"`, their inputs are rounded to bytes in
+        each call. Parallel layers are combined first."""
+        return self._changed(lambda *graph: quantize(*graph, bits, group, activations))
+
+    def with_precision(self, dtype: str) -> Graph:
+        """With "bfloat16", this graph with the operands of its float32 products and convolutions
+        rounded to that type. Sums stay float32. Parallel layers are combined first."""
+        if dtype not in ("float32", HALF):
+            raise ArgumentError(f'the precision is "float32" or "{HALF}", not {dtype!r:.60}')
+        return self._changed(in_bfloat16) if dtype == HALF else self
+
+    def _changed(self, change: Callable[[list[Tensor], Constants], list[Tensor]]) -> Graph:
         constants = dict(self._constants)
         outputs = (self._choice or Combination()).apply(self._outputs, constants)
         other = self._with(None)
-        other._finish(quantize(outputs, constants, bits, group), constants)
-        other._plain = self._plain and self._plain.quantized(bits, group)
+        other._finish(change(outputs, constants), constants)
+        other._plain = self._plain and self._plain._changed(change)
         return other
 
     def tasks(self) -> dict[Workload, float]:

@@ -161,8 +161,9 @@ def is_product(stage: Tensor) -> bool:
         and stage._body.reducer == "sum"
         and nodes.is_float(stage.dtype)
         and any(
-            each.buffer.constant and each.dtype == "uint8" and loops & {*nodes.variables(each)}
+            each.dtype in ("uint8", "uint32") and loops & {*nodes.variables(each)}
             for each in loads(stage)
+            if each.buffer.constant
         )
     )
 

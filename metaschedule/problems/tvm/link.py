@@ -60,8 +60,12 @@ def require_tvm() -> Any:
 def worker_module(name: str) -> ModuleType:
     # TVM imports PyTorch if it can, which would triple the time that a worker takes to start.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-    require_tvm()
-    return importlib.import_module(f"{__package__}.{name}")
+    try:
+        require_tvm()
+        return importlib.import_module(f"{__package__}.{name}")
+    finally:
+        if sys.modules["torch"] is None:  # the worker's next problem may need it
+            del sys.modules["torch"]
 
 
 def ask(program: Program, method: str, *arguments: Any) -> Any:

@@ -21,6 +21,7 @@ class ComputeLocation(Rule):
         if info.is_packed:
             stride = info.reads[0].strides.get(str(vector_axis(sch, consumers[0].name)), 0)
             inline = {0: 6.0, 1: 2.0}.get(stride or 0, 0.1)
+            inline = inline if info.dtype == info.reads[0].dtype else 0.1
         if info.is_constant or (info.is_packed and info.reads[0].constant):
             inline, root = min(inline, 1.0), 20.0
         # The sketch goes on with the block at the root (-1), so its producers keep their consumer.

@@ -64,9 +64,12 @@ def register_tiles(
     info: BlockInfo, rows: Sequence[AxisInfo], vector: AxisInfo, registers: int
 ) -> dict[tuple[int, ...], float]:
     """Sizes for the `rows` and the `vector` axis, each with a weight for how well it should do."""
+    # The parts of one operand pass through one register, and a group's scale is seldom read.
+    reads, last = list({e.buffer: e for e in info.reads}.values()), info.reduced_axes[-1].name
+    stepping = [each for each in reads if last in each.strides]
     uses = tuple(
         (*[read.strides.get(e.name, 0) != 0 for e in rows], bool(read.strides.get(vector.name)))
-        for read in info.reads
+        for read in (stepping if len(stepping) > 1 else info.reads)
     )
     return dict(_weigh((*rows, vector), uses, max(info.operations, 1), info.lanes, registers))
 

@@ -17,6 +17,7 @@ _CHEAP = 2  # operations that cost less than storing their result and loading it
 _LIGHT = 12  # operations that fit beside a full register tile
 _LONG, _VERY_LONG = 256, 4096  # steps of a reduction that threads may share, and should
 _SHORTEST_PART = 64  # steps, on a GPU
+_OFTEN = 32  # uses of a half, for which it is better widened once, in its copy
 _NO_INTRINSIC = ""
 
 
@@ -212,11 +213,17 @@ class Pack(Rule):
             pays = not self.wide and _packing_may_pay(sch, info, read)
             if self.choose(sch, f"{info.name}.pack.{read.buffer}", {False: not pays, True: pays}):
                 # Indices stay as they are: the copy takes the place of its source.
-                attempt(sch.cache_read, block, read.index, pack=True)
+                how = "float32" if _is_widened_often(info, read) else True
+                attempt(sch.cache_read, block, read.index, pack=how)
 
 
 def vector_axis(sch: Schedule, name: str) -> str | None:
     return next((each.axes[-1] for each in sch.loops_of(name) if each.kind == "vectorized"), None)
+
+
+def _is_widened_often(info: BlockInfo, read: AccessInfo) -> bool:
+    """A constant stays narrow, since its copy is kept and comes from main memory."""
+    return read.dtype in ("float16", "bfloat16") and not read.constant and info.reuse(read) >= _OFTEN
 
 
 def _packing_may_pay(sch: Schedule, info: BlockInfo, read: AccessInfo) -> bool:
@@ -226,7 +233,7 @@ def _packing_may_pay(sch: Schedule, info: BlockInfo, read: AccessInfo) -> bool:
         return False
     if stride == 1:
         return (read.constant or info.reuse(read) >= 8) and volume(used) > 512
-    if stride != 0:
+    if stride != 0 or _is_widened_often(info, read):
         return True
     # A broadcast operand: a matrix that outgrows the cache, or is read across its rows.
     along = any(read.strides[axis.name] == 1 for axis in used if axis.reduces)

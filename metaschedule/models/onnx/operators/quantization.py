@@ -16,6 +16,7 @@ from metaschedule.models.stages.context import Context, Unsupported, scalar
 from metaschedule.models.stages.movement import replaced, reshaped
 from metaschedule.models.stages.products import matmul
 from metaschedule.ops import stages
+from metaschedule.ops.quantized import quantized_product
 from metaschedule.ops.stages import Indices, same, stage
 
 
@@ -111,5 +112,5 @@ def matmul_n_bits(
     groups = -(-K // block_size)
     w, scales = reshaped(w, [N, groups, block_size * bits // 8]), reshaped(scales, [N, groups])
     zeros = None if zeros is None else reshaped(zeros, [N, -(-groups * bits // 8)])
-    y = stages.quantized_product(x, w, scales, bits, zeros)
+    y = quantized_product(x, w, scales, bits, zeros)
     return y if bias is None else context.map(Expr.__add__, y, bias)
