@@ -49,7 +49,9 @@ def report(results):
     def cells(key):
         rival, times = results[key]
         untuned, tuned = speeds[key]
-        marked = [f"**{e:.2f}**" if e < bar else f"{e:.2f}" for e, bar in ((untuned, 0.7), (tuned, 1))]
+        marked = [
+            f"**{e:.2f}**" if e < bar else f"{e:.2f}" for e, bar in ((untuned, 0.7), (tuned, 1))
+        ]
         return [f"{microseconds(times[rival])} {rival}", *marked]
 
     sides = dict.fromkeys(n for _, n in results)
@@ -60,8 +62,9 @@ def report(results):
     return (
         f"Of {len(results)} kernels, {(tuned < 1).sum()} tuned ones are behind the fastest rival, "
         f"{(untuned < 0.7).sum()} untuned ones are under 0.7 of its speed, and "
-        f"{(untuned > 1.03 * tuned).sum()} are over 3% slower tuned than untuned. The geometric mean "
-        f"is {geomean(untuned):.2f}× untuned and {geomean(tuned):.2f}× tuned.\n\n{table(header, rows)}"
+        f"{(untuned > 1.03 * tuned).sum()} are over 3% slower tuned than untuned. "
+        f"The geometric mean is {geomean(untuned):.2f}× untuned and {geomean(tuned):.2f}× tuned."
+        f"\n\n{table(header, rows)}"
     )
 
 

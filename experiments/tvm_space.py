@@ -148,7 +148,10 @@ def report():
     ]
     overall = geometric_interval(np.exp(np.log(ratios).mean(axis=0)))
     rows.append(["**All**", "", "", "{:.2f} ({:.2f} to {:.2f})".format(*overall)])
-    header = ["µs, by seed", *(f"{n} trials of {e}" for e, n in zip(("TVM", "ours"), TRIALS.values()))]
+    header = [
+        "µs, by seed",
+        *(f"{n} trials of {e}" for e, n in zip(("TVM", "ours"), TRIALS.values())),
+    ]
     theirs, ours = lengths.mean(axis=(0, 2))
     note = (
         f"A search took {theirs:.0f} s with TVM and {ours:.0f} s with ours. "

@@ -1,8 +1,7 @@
 """Seven pretrained models beside ONNX Runtime and `torch.compile`'s default back end.
 
-Each is tuned for ten minutes, and SmolLM2 for three more with 4-bit weights. The run resumes. It
-needs the extra `peers`, `onnxscript`, `transformers` and a C++ compiler. With names or `--seconds`,
-nothing is published.
+Each is tuned for ten minutes. The run resumes. It needs the extra `peers`, `onnxscript`,
+`transformers` and a C++ compiler. With names or `--seconds`, nothing is published.
 """
 
 import argparse
@@ -18,15 +17,7 @@ from harness.graphs import alternately, session_of, tuned
 from pretrained import MODELS, PAST, chosen, exported, inputs_of, module_of
 
 SECONDS, TOKENS, LENGTHS, ROUNDS = 600, 32, (16, 128), 5
-QUANTIZED = "smollm2-135m"
 PROMPT = "The three laws of motion say that"
-TEXT = (
-    "A compiler turns a program into instructions that a processor can run. It reads the source, "
-    "checks that it makes sense, and then looks for ways to do the same work in less time. Many of "
-    "those ways depend on the machine: how large its caches are, how many numbers it can add at "
-    "once, and how many cores share the memory. For this reason, some compilers try several "
-    "versions of a loop, measure each of them, and keep the one that turns out to be the fastest."
-)
 
 # An engine is a function of the inputs that gives the first output. A decoder's is a function
 # that starts a sequence, and gives such a function.
@@ -39,11 +30,10 @@ def graph_of(name):
     return ms.from_onnx(*exported(name), past=PAST if MODELS[name].is_decoder else None)
 
 
-def ours(name, database, bits=None):
+def ours(name, database):
     import metaschedule as ms
 
-    graph = graph_of(name)
-    model = ms.compile(graph.quantized(bits) if bits else graph, database=database)
+    model = ms.compile(graph_of(name), database=database)
     if not MODELS[name].is_decoder:
         return lambda **inputs: model(**inputs)[0]
 
@@ -162,26 +152,7 @@ def compared(name, database, seconds, threads):
     return {"times": times, "peaks": peaks}
 
 
-def quantized(name, database, seconds, threads):
-    """4-bit weights beside ONNX Runtime's float32, and the predictions of both along one text."""
-    tuned(graph_of(name).quantized(4), database, 0.3 * seconds)
-    starts, ids = [ours(name, database, 4), onnx_runtime(name, threads)], encoded(name, TEXT)
-    logs = []
-    for step in (start() for start in starts):
-        logits = np.array([step(input_ids=ids[:, [n]])[0, -1] for n in range(ids.size - 1)], "f8")
-        logs.append(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
-    (inputs,) = cases(name).values()
-    return {
-        "times": alternately(list(map(greedy, starts)), inputs, ROUNDS, 1),
-        "peak": peak_megabytes(name, ours, str(database), 4),
-        "positions": ids.size - 1,
-        "perplexities": [np.exp(-each[range(len(each)), ids[0, 1:]].mean()) for each in logs],
-        "divergence": (np.exp(logs[1]) * (logs[1] - logs[0])).sum(1).mean(),
-        "agreement": (logs[0].argmax(1) == logs[1].argmax(1)).mean(),
-    }
-
-
-def report(results, narrow):
+def report(results):
     from common import geomean, table
 
     rows, speeds = [], []
@@ -198,15 +169,6 @@ def report(results, narrow):
     header = ["Model", "Ours, ms", "ONNX Runtime", "`torch.compile`", "Speed over the faster"]
     text = table([*header, "MB, ours / ONNX Runtime's"], rows)
     text += f"\n\nThe mean over the models is {geomean(speeds):.2f}×, the least {min(speeds):.2f}×."
-    if narrow:
-        (own, theirs), (rough, exact) = narrow["times"], narrow["perplexities"]
-        text += (
-            f" With 4-bit weights, {MODELS[QUANTIZED].title} takes {own * 1e3:.0f} ms and "
-            f"{narrow['peak']:.0f} MB: {theirs / own:.2f}× the speed of ONNX Runtime in float32. "
-            f"Over {narrow['positions']} positions of one text, its perplexity is {rough:.1f} "
-            f"against {exact:.1f}, its likeliest token is the same at {narrow['agreement']:.0%}, "
-            f"and the mean Kullback-Leibler divergence is {narrow['divergence']:.2f}."
-        )
     return text
 
 
@@ -223,18 +185,18 @@ def main():
 
     import metaschedule as ms
 
-    def resumed(part, name):
-        stem, target = f"whole-{name}-{part.__name__}-{options.seconds}", ms.Target()
+    def resumed(name):
+        stem, target = f"whole-{name}-{options.seconds}", ms.Target()
         if not (path := cached(f"{stem}.json")).exists():
             database = cached(f"{stem}.db")
             with warnings.catch_warnings(action="ignore"):
-                result = part(name, database, options.seconds, target.num_cores)
+                result = compared(name, database, options.seconds, target.num_cores)
             path.write_text(json.dumps(result | {"machine": machine()}))
         print(stem, path.read_text(), flush=True)
         return json.loads(path.read_text())
 
-    results = {name: resumed(compared, name) for name in options.names or MODELS}
-    text = report(results, QUANTIZED in results and resumed(quantized, QUANTIZED))
+    results = {name: resumed(name) for name in options.names or MODELS}
+    text = report(results)
     if options.names or options.seconds != SECONDS:
         return print(text)
     versions = f"ONNX Runtime {version('onnxruntime')}, PyTorch {version('torch')}"

@@ -6,6 +6,7 @@ It measures, so run nothing else. It resumes.
 import argparse
 
 from common import cached, machine, publish, table
+from harness.tables import microseconds
 
 import metaschedule as ms
 from metaschedule import ops
@@ -28,8 +29,11 @@ def main(seeds):
     how = {"seeds": seeds, "trials": TRIALS, "out": cached("wide-gap")}
     rows = ms.compare([*LAYERS.values()], "evolutionary", spaces=["default", "wide"], **how)
     lines = [
-        [own["workload"], *(f"{e['best_seconds'] * 1e6:.1f}" for e in (own, wide))]
-        + [f"{wide['ratio']:.2f}"]
+        [
+            own["workload"],
+            *(microseconds(e["best_seconds"]) for e in (own, wide)),
+            f"{wide['ratio']:.2f}",
+        ]
         for own, wide in zip(rows[::2], rows[1::2])
     ]
     lines.append(["**All**", "", "", spanned(rows.summary()[1], "ratio")])

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import ml_dtypes  # noqa: F401 - gives NumPy the type bfloat16
 import numpy as np
 
+import metaschedule as ms
 from harness.graphs import session_of
 from harness.turns import from_python
-
-import metaschedule as ms
 from metaschedule import ops, te
 from metaschedule.compiler.measurement.inputs import make_inputs
 
@@ -49,6 +48,10 @@ def binary(sign, name, dtype, positive=False):
     function = eval(f"lambda a, b: a {sign} b")
     text = f"a {sign} b"
     return Case(mapped(function, dtype, 2), text, text, name and f"y = {name}(a, b)", positive)
+
+
+def power(dtype):
+    return Case(mapped(te.power, dtype, 2), "a ** b", "a ** b", "y = Pow(a, b)", True)
 
 
 def cast(source, goal, code):
@@ -141,6 +144,7 @@ def planes(n):
 _SLICE = "first = Constant<value_ints={}>() " + "{} y = Slice(a, first, last, axes, steps)"
 _STENCIL = "a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:]"
 _NORM = "(a - a.mean(1, keepdims=True)) / np.sqrt(a.var(1, keepdims=True) + 1e-5) * b + c"
+_PRODUCT = "a @ b", "a @ b", "y = MatMul(a, b)"
 CASES = {
     "add": binary("+", "Add", "float32"),
     "divide": binary("/", "Div", "float32", True),
@@ -153,11 +157,11 @@ CASES = {
     ),
     **{name: unary(name) for name in ("exp", "expm1", "tanh", "erf", "sigmoid", "sin", "round")},
     **{name: unary(name, positive=True) for name in ("log", "log1p", "sqrt")},
-    "power": Case(mapped(te.power, count=2), "a ** b", "a ** b", "y = Pow(a, b)", True),
+    "power": power("float32"),
     "add, float64": binary("+", "Add", "float64"),
     **{f"{name}, float64": unary(name, "float64") for name in ("exp", "tanh", "erf", "cos")},
     "log, float64": unary("log", "float64", True),
-    "power, float64": Case(mapped(te.power, "float64", 2), "a ** b", "a ** b", "y = Pow(a, b)", True),
+    "power, float64": power("float64"),
     "add, float16": binary("+", "Add", "float16"),
     "multiply, bfloat16": binary("*", None, "bfloat16"),
     "add, int64": binary("+", "Add", "int64"),
@@ -220,7 +224,8 @@ CASES = {
     ),
     "pixels to planes": Case(
         planes, "a.transpose(2, 0, 1).astype('float32', 'C')",
-        "a.permute(2, 0, 1).contiguous().float()", "t = Transpose<perm=[2,0,1]>(a) y = Cast<to=1>(t)",
+        "a.permute(2, 0, 1).contiguous().float()",
+        "t = Transpose<perm=[2,0,1]>(a) y = Cast<to=1>(t)",
     ),
     "gather rows": Case(gathered_rows, "a.take(b, 0)", "a.index_select(0, b)", "y = Gather(a, b)"),
     "look up": Case(looked_up, "a.take(b)", "a.take(b)", "y = Gather(a, b)"),
@@ -228,8 +233,8 @@ CASES = {
         embedding_bag, "a.take(b, 0).sum(1)", "F.embedding_bag(b, a, mode='sum')",
         ints(axes=[1]) + " rows = Gather(a, b) y = ReduceSum(rows, axes)",
     ),
-    "matrix times vector": Case(lambda n: ops.matmul(n, 1, n), "a @ b", "a @ b", "y = MatMul(a, b)"),
-    "vector times matrix": Case(lambda n: ops.matmul(1, n, n), "a @ b", "a @ b", "y = MatMul(a, b)"),
+    "matrix times vector": Case(lambda n: ops.matmul(n, 1, n), *_PRODUCT),
+    "vector times matrix": Case(lambda n: ops.matmul(1, n, n), *_PRODUCT),
     "product": product("float32"),
     "product, float64": product("float64"),
     "product, float16": product("float16", numpy=False)._replace(torch=None),
@@ -289,7 +294,9 @@ def onnx_sides(name, n, threads):
     if not (text := CASES[name].onnx):
         return {}
     inputs = inputs_of(name, n)
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> g () => (y) {{{text}}}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["": 20]> g () => (y) {{{text}}}'
+    )
     for key, each in inputs.items():
         dtype = onnx.helper.np_dtype_to_tensor_dtype(each.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(key, dtype, each.shape))

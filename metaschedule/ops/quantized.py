@@ -91,7 +91,7 @@ def to_bytes(x: Tensor, bits: int, group: int) -> Activations:
 
 
 def shifts(bits: int) -> list[int]:
-    """Where each weight of a 32-bit word lies. Four in a row are the same part of its four bytes."""
+    """Where each weight of a 32-bit word lies. Four in a row are one part of its four bytes."""
     return [8 * byte + part for part in range(0, 8, bits) for byte in range(4)]
 
 
@@ -113,7 +113,9 @@ def to_words(w: Tensor, bits: int) -> Tensor:
     return stage((n, groups * runs, width // runs // 4), word, "words")
 
 
-def integer_product(x: Activations, words: Tensor, scales: Tensor, dtype: str = "float32") -> Tensor:
+def integer_product(
+    x: Activations, words: Tensor, scales: Tensor, dtype: str = "float32"
+) -> Tensor:
     """x times weights in words (n, runs, words of a run), with scales (n, groups)."""
     n, runs, count = words.shape
     each, shared = x.values.shape[-1] // count, runs // scales.shape[1]

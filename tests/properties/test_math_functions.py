@@ -88,7 +88,9 @@ def test_a_vector_of_floats_saturates(source, goal):
     low, high = np.iinfo(goal).min, np.iinfo(goal).max
     ends = np.array([low, high, 2**31 - 128, 2**24, 0, 1, -1], source)
     near = [np.nextafter(ends, way, dtype=source) for way in (np.inf, -np.inf)]
-    x = np.concatenate([ends, *near, ends + 0.75, ends - 1, [np.nan, np.inf, -np.inf]], dtype=source)
+    x = np.concatenate(
+        [ends, *near, ends + 0.75, ends - 1, [np.nan, np.inf, -np.inf]], dtype=source
+    )
     a = te.placeholder(x.shape, source)
     kernel = ms.build(ms.Workload([a], te.compute(a.shape, lambda i: a[i].astype(goal))))
     assert kernel(x).tolist() == [0 if e != e else int(min(max(e, low), high)) for e in x.tolist()]

@@ -32,7 +32,7 @@ DELIBERATE = {
     f"{name}: the default of {option} was {old}, and is 'auto'"
     for name in ("metaschedule.strategies evolutionary", "search.evolutionary:EvolutionarySearch")
     for option, old in (("epsilon", 0.05), ("descent", 0.2))
-}
+} | {f"ms.{name}: the default of max_kernels was 4, and is None" for name in ("compile", "export")}
 Parameter = inspect.Parameter
 
 

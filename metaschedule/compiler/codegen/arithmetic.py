@@ -180,7 +180,12 @@ def _floor_divide(fn: Function, x: Value, y: Value) -> Value:
         sign = fn.binary("ashr", x, 8 * ITEM_BYTES[x.dtype] - 1)
         return fn.binary("xor", fn.binary("udiv", fn.binary("xor", x, sign), y), sign)
     by_zero = fn.compare("eq", y, zero)
-    if fn.links_c and y.text.startswith("%") and x.lanes * y.lanes > 1 and limits(x.dtype)[1] < 2**31:
+    if (
+        fn.links_c
+        and y.text.startswith("%")
+        and x.lanes * y.lanes > 1
+        and limits(x.dtype)[1] < 2**31
+    ):
         # No vector instruction divides integers. The floor of a float's quotient is exact.
         real = "float64" if x.dtype == "int32" else "float32"
         ratio = fn.binary("fdiv", cast(fn, x, real), cast(fn, fn.select(by_zero, one, y), real))

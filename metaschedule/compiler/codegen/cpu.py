@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from metaschedule.compiler.codegen.frame import NULL, OUT_OF_MEMORY, Frame, Module
 from metaschedule.compiler.codegen.function import Value, constant
 from metaschedule.compiler.codegen.loops import emit_nest
+from metaschedule.compiler.ir.nodes import INDEX
 from metaschedule.compiler.plan.nest import Nest
 from metaschedule.compiler.plan.plan import Plan
 from metaschedule.compiler.target import Target, supported_isas
@@ -32,7 +33,7 @@ class CpuWriter:
 
         def run_all() -> Value:
             for root in roots:
-                fn.branch(frame.is_due(root), functools.partial(emit_nest, frame, root, {}))
+                fn.branch(frame.is_due(root), functools.partial(_emit_root, frame, root))
             return fn.here(f"load i32, {frame.status}", "int32")
 
         return fn.choose(fn.compare("ne", scratch, NULL), run_all, constant(OUT_OF_MEMORY, "int32"))
@@ -40,3 +41,19 @@ class CpuWriter:
     def finish(self) -> tuple[list[str], str]:
         """What the module needs besides, and the text of the device's own module, if any."""
         return [], ""
+
+
+def _emit_root(frame: Frame, root: Nest) -> None:
+    """A size of 1 has its own code, since finding its loops and edges would outlast the work.
+
+    That size is a tuning size, so each candidate's second version is checked and timed too.
+    """
+    sizes = frame.module.workload._program.sizes.items()
+    from_one = [size for size, domain in sizes if domain.low == 1 < domain.high]
+    used = {var for extent in root.block.extents.values() for var in extent.variables()}
+    if len(from_one) != 1 or (size := from_one[0]) not in used or size.dtype != INDEX:
+        return emit_nest(frame, root, {})
+    is_one = frame.fn.compare("eq", frame.symbol(size), 1)
+    frame.fn.branch(
+        is_one, lambda: emit_nest(frame, root, {size: 1}), lambda: emit_nest(frame, root, {})
+    )

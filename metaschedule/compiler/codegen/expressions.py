@@ -184,7 +184,7 @@ class Expressions:
                 step, offset = form.terms.get(self.lane, 0), form.offset
                 parts += [(self._term(t), n) for t, n in form.terms.items() if t is not self.lane]
                 continue
-            sizes = [self.frame.size(each) for each in dimensions]
+            sizes = [self.frame.size(self.bind(each)) for each in dimensions]
             for part in [*self._products(form), *([constant(form.offset)] if form.offset else [])]:
                 for size in sizes:
                     part = fn.binary("mul", part, size)
@@ -348,7 +348,9 @@ def _clamped(test: Node, access: Node) -> Node | None:
     if (lower, upper) != (nodes.op("le", nodes.const(0), wide), nodes.op("lt", wide, extent)):
         return None
     inside = nodes.op("min", nodes.cast(wide, "uint32"), nodes.const(extent.value - 1, "uint32"))
-    return nodes.substitute(access, {wide: nodes.cast(inside, INDEX)}) if wide in access.args else None
+    return (
+        nodes.substitute(access, {wide: nodes.cast(inside, INDEX)}) if wide in access.args else None
+    )
 
 
 def branches(node: Node) -> bool:

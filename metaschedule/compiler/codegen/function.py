@@ -119,7 +119,7 @@ class _Scope:
 class Function:
     """Unless the target `converts_halves`, float16 is converted with integer instructions.
 
-    One that `links_c` may call the C library. Unless it `fuses`, an exact multiply-add is such a call.
+    One that `links_c` may call the C library, as an exact multiply-add does unless it `fuses`.
     """
 
     def __init__(

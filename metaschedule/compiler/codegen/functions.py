@@ -145,7 +145,7 @@ def _log_at_ends(fn: Function, x: Value, value: Value) -> Value:
 
 
 def _exact_power(fn: Function, x: Value, y: Value) -> Value:
-    """exp(y * log x) in float64. The logarithm is a sum of two numbers, as y magnifies its error."""
+    """exp(y * log x) in float64. y magnifies the logarithm's error, so that has two parts."""
 
     def lost(a: Value, b: Value, rounded: Value) -> Value:
         return fn.intrinsic("fma", a, b, fn.pure(f"fneg {rounded}", *rounded[1:3], rounded))
@@ -160,7 +160,9 @@ def _exact_power(fn: Function, x: Value, y: Value) -> Value:
     s = fn.binary("fmul", f, inverse)
     excess = lost(s, f, fn.intrinsic("fma", s, -2, f))  # s * (f + 2) - f
     square = fn.binary("fmul", s, s)
-    tail = fn.binary("fmul", fn.binary("fmul", s, square), polynomial(fn, square, _atanh_terms(59)[1:]))
+    tail = fn.binary(
+        "fmul", fn.binary("fmul", s, square), polynomial(fn, square, _atanh_terms(59)[1:])
+    )
     slope = fn.binary("fmul", inverse, fn.intrinsic("fmuladd", square, -2, -2))
     tail = fn.intrinsic("fmuladd", n, _LN2_LOW, fn.intrinsic("fmuladd", excess, slope, tail))
     high, low = two_sum(fn.binary("fmul", n, _LN2_HIGH), fn.binary("fadd", s, s))

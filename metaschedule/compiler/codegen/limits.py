@@ -47,7 +47,7 @@ def loop_limits(
     """The steps at which the guards hold somewhere in `inner`; or, if not `best`, everywhere."""
     low: Value | int = 0
     # The guards of a packed copy do not hold it to the extents of its consumer's hosts.
-    high = e.frame.size(level.extent) if level.steps == UNBOUNDED else level.steps
+    high = e.frame.size(e.bind(level.extent)) if level.steps == UNBOUNDED else level.steps
     left = []
     for guard in guards:
         scale = guard.terms.get(level.var, 0)

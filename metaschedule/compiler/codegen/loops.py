@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from metaschedule.compiler.codegen import balance
 from metaschedule.compiler.codegen.expressions import Expressions
 from metaschedule.compiler.codegen.frame import Counters, Frame
 from metaschedule.compiler.codegen.function import Value
@@ -22,7 +23,9 @@ def emit_nest(frame: Frame, nest: Nest, counters: Counters) -> None:
 class _Loops:
     def __init__(self, nest: Nest, frame: Frame, reducing: list[Linear]) -> None:
         self.nest, self.reducing = nest, reducing
-        self.microkernel = MicroKernel(nest, frame, reducing, emit_nest)
+        self.balance = balance.find(nest, frame.storages)
+        seen = self.balance.shifted() if self.balance else nest
+        self.microkernel = MicroKernel(seen, frame, reducing, emit_nest)
 
     def inside(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
         """All that runs inside the first `depth` levels, where `guards` are still in doubt."""
@@ -41,6 +44,8 @@ class _Loops:
     def _level(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
         nest, fn, e = self.nest, frame.fn, Expressions(frame, counters)
         if depth == nest.kernel:
+            if self.balance:
+                counters, guards = self.balance.place(e, guards)
             return self.microkernel.emit(frame, counters, guards)
         level, inner = nest.levels[depth], nest.levels[depth + 1 :]
         if level.kind == "parallel":
@@ -71,25 +76,32 @@ class _Loops:
                 inside[PASSES] = fn.fold("mul", passes, high)
             self.inside(frame, depth + 1, inside, guards)
 
-        if level.kind not in COPIED:
+        steps = range(low, high) if isinstance(low, int) and isinstance(high, int) else None
+        if steps is None or (level.kind not in COPIED and len(steps) > 1):
             fn.loop(low, high, body, hoists=depth >= nest.floor)
             return
-        for step in range(level.steps):
+        for step in steps:
             with fn.scope():
                 body(step)
 
     def _parallel(self, frame: Frame, depth: int, counters: Counters, guards: list[Linear]) -> None:
         shared = [level for level in self.nest.levels if level.kind == "parallel"]
+        bind = Expressions(frame, counters).bind
+        extents = {level.var: bind(level.extent) for level in shared}
+        single = {var: 0 for var, extent in extents.items() if extent == Linear(1)}
+        counters, depth = counters | single, depth + len(shared)
+        if not (several := [var for var in extents if var not in single]):
+            return self.inside(frame, depth, counters, guards)
         count: Value | int = 1
-        for level in shared:
-            count = frame.fn.fold("mul", count, frame.size(level.extent))
+        for var in several:
+            count = frame.fn.fold("mul", count, frame.size(extents[var]))
 
         def body(task: Frame, index: Value, outer: Counters) -> None:
             inside = dict(outer)
-            for level in reversed(shared[1:]):
-                steps = task.size(level.extent)
-                inside[level.var] = task.fn.binary("urem", index, steps)
+            for var in reversed(several[1:]):
+                steps = task.size(extents[var])
+                inside[var] = task.fn.binary("urem", index, steps)
                 index = task.fn.binary("udiv", index, steps)
-            self.inside(task, depth + len(shared), inside | {shared[0].var: index}, guards)
+            self.inside(task, depth, inside | {several[0]: index}, guards)
 
         frame.launch(count, self.nest.threads, counters, body)

@@ -98,6 +98,6 @@ def _field_product(node: Node) -> tuple[Node, int, int, Node] | None:
     if byte.dtype != "int8" or field.dtype != PACKED or not nodes.is_op(field, "bitand"):
         return None
     (word, mask), shift = field.args, 0
-    if nodes.is_op(word, "shr") and isinstance(word.args[1], Const):
-        word, shift = word.args[0], word.args[1].value
+    if nodes.is_op(word, "shr") and isinstance(count := word.args[1], Const):
+        word, shift = word.args[0], count.value
     return (word, shift, mask.value, byte) if isinstance(mask, Const) and 0 <= shift < 32 else None

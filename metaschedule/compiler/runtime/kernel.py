@@ -19,7 +19,13 @@ from metaschedule.compiler.ir.arg_info import ArgInfo, TensorInfo
 from metaschedule.compiler.ir.signature import as_array, as_scalar, check_array
 from metaschedule.compiler.ir.workload import Workload
 from metaschedule.compiler.runtime import pool
-from metaschedule.compiler.runtime.arrays import Memory, address, aligned_empty, allocator, require_memory
+from metaschedule.compiler.runtime.arrays import (
+    Memory,
+    address,
+    aligned_empty,
+    allocator,
+    require_memory,
+)
 from metaschedule.compiler.target import Target, require_features
 from metaschedule.core import affinity
 from metaschedule.core.checks import whole

@@ -9,8 +9,8 @@ import functools
 from typing import Any
 
 from metaschedule.compiler.ir import nodes
-from metaschedule.compiler.ir.encode import unique_identifiers
 from metaschedule.compiler.ir.dtypes import HALVES
+from metaschedule.compiler.ir.encode import unique_identifiers
 from metaschedule.compiler.ir.linear import ZERO, Linear, atom
 from metaschedule.compiler.ir.nodes import MAX_DEPTH, MAX_NODES, Load, Node, Var
 from metaschedule.compiler.ir.program import Buffer

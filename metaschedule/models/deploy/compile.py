@@ -50,11 +50,12 @@ def compile(
     database: DatabaseLike = None,
     target: TargetLike = None,
     runtime: Runtime | None = None,
-    max_kernels: int = 4,
+    max_kernels: int | None = None,
 ) -> Any:
     """The best kernel that `database` knows for a workload or a graph. Warns if it knows none.
 
-    With symbolic sizes, the kernel chooses among at most `max_kernels` variants in each call.
+    With symbolic sizes, the kernel chooses in each call among the variants that gain at some size,
+    and among at most `max_kernels`.
     """
     if not isinstance(workload, Workload | Graph):
         raise ArgumentError(f"compile takes a workload or a graph, not {workload!r:.60}")

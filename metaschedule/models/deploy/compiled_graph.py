@@ -37,7 +37,7 @@ _NAMED_IN_WARNING = 12
 
 
 def compile_graph(
-    graph: Graph, database: DatabaseLike, goal: Target, options: Runtime, max_kernels: int
+    graph: Graph, database: DatabaseLike, goal: Target, options: Runtime, max_kernels: int | None
 ) -> CompiledGraph:
     cold = goal._runs_cold(graph._weight_bytes)
     with opened(database, create=False) as store:

@@ -46,7 +46,9 @@ class Dispatch(NamedTuple):
         yield from self._lines(above, indent, "elif")
 
 
-def best_known(ranking: Ranking, max_kernels: int = 4, one_copy: bool = False) -> Dispatch | None:
+def best_known(
+    ranking: Ranking, max_kernels: int | None = None, one_copy: bool = False
+) -> Dispatch | None:
     """The choice among a database's records. Only the few that could be chosen are read."""
     for best in ranking.top(1):
         known = ranking.leaders(best) if best.candidate.workload.size_names else [best]
@@ -56,14 +58,14 @@ def best_known(ranking: Ranking, max_kernels: int = 4, one_copy: bool = False) -
 
 def choose(
     records: Iterable[Record],
-    max_kernels: int = 4,
+    max_kernels: int | None = None,
     usable: Callable[[Record], bool] = lambda record: True,
     one_copy: bool = False,
 ) -> Dispatch:
     """At most `max_kernels` of one workload's records that together are fastest at its sizes.
 
-    `usable` is asked only of those that would be chosen, and must hold for some record. With
-    `one_copy`, they all keep the constants in the same layout.
+    With None, there are as many as gain at some size. `usable` is asked only of those that would be
+    chosen, and must hold for some record. With `one_copy`, all keep the constants in one layout.
     """
     good = comparable(record for record in records if record.status == "ok")
     if not good:
@@ -74,9 +76,9 @@ def choose(
     costs = np.log(np.maximum(seconds * handicaps, 1e-12))
     shares = np.array(list(weights.values()))
 
-    def cover(most: int) -> list[int]:
+    def cover(most: int | None) -> list[int]:
         while True:
-            rows = _cover(costs, shares, most)
+            rows = _cover(costs, shares, most or len(shares))
             if not (unusable := [row for row in rows if not usable(good[row])]):
                 return rows
             costs[unusable] = _NEVER
@@ -116,7 +118,8 @@ def _between(
     plans = [each.candidate.plan for each in records]
     guesses = np.log([[plan.at(**{name: size}).estimate() for size in sizes] for plan in plans])
     for guess, error in zip(guesses, costs - guesses[:, np.searchsorted(sizes, measured)]):
-        guess += np.interp(np.log(sizes), np.log(measured), error)
+        first = int(measured[0] == 1)  # that size has its own code, and says nothing of the next
+        guess += np.interp(np.log(sizes), np.log(measured[first:]), error[first:])
     found: dict[tuple[int, ...], int] = {}
     last = 0
     for size, own in zip(sizes, guesses.T):

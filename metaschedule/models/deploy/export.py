@@ -49,7 +49,7 @@ def export(
     database: DatabaseLike = None,
     target: TargetLike = None,
     runtime: Runtime | None = None,
-    max_kernels: int = 4,
+    max_kernels: int | None = None,
 ) -> None:
     """Write the kernels that `ms.compile` would give to `path`, with a .h and a .json beside it.
 

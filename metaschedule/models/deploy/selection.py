@@ -19,7 +19,7 @@ from metaschedule.compiler.runtime.loader import Library
 from metaschedule.compiler.space.design import default_candidate, design_space
 from metaschedule.compiler.target import Target, supported_isas
 from metaschedule.core.candidate import Candidate
-from metaschedule.core.checks import whole
+from metaschedule.core.checks import whole_or_none
 from metaschedule.core.errors import BuildError
 from metaschedule.core.record import Record, conditions_of
 from metaschedule.core.runtime import Runtime
@@ -45,7 +45,7 @@ def compile_workload(
     store: Database | None,
     target: Target,
     runtime: Runtime,
-    max_kernels: int,
+    max_kernels: int | None,
     one_copy: bool = False,
     cold: bool = False,
 ) -> Kernel:
@@ -57,7 +57,7 @@ def select(
     workload: Workload,
     store: Database | None,
     target: Target,
-    max_kernels: int,
+    max_kernels: int | None,
     runtime: Runtime,
     one_copy: bool = False,
     cold: bool = False,
@@ -67,7 +67,7 @@ def select(
     The emulator runs a GPU's records, and its own only where there are none. Of records that were
     timed under several conditions, it takes those nearest to `runtime` and `cold`.
     """
-    whole("max_kernels", max_kernels)
+    whole_or_none("max_kernels", max_kernels)
     goals = dict.fromkeys([target, target._under(runtime)])
     wanted = conditions_of(runtime.as_json() | {"cold": cold})
     for goal in goals:
@@ -110,7 +110,7 @@ def _own(
     workload: Workload,
     store: Database,
     target: Target,
-    max_kernels: int,
+    max_kernels: int | None,
     one_copy: bool,
     wanted: str,
 ) -> dispatch.Dispatch | None:

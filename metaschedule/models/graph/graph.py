@@ -104,7 +104,7 @@ class Graph:
         """This graph with its dense layers' float32 weights rounded to 4 or 8 bits, with a scale
         for each `group` of them. With `activations="int8"`, their inputs are rounded to bytes in
         each call. Parallel layers are combined first."""
-        return self._changed(lambda *graph: quantize(*graph, bits, group, activations))
+        return self._changed(lambda ends, values: quantize(ends, values, bits, group, activations))
 
     def with_precision(self, dtype: str) -> Graph:
         """With "bfloat16", this graph with the operands of its float32 products and convolutions

@@ -18,7 +18,7 @@ _FEWEST_STEPS = 32  # of a sum that gains more than rounding its input costs
 
 
 def in_bfloat16(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
-    """Attention keeps its fused form. Winograd's form saves more, and would magnify the rounding."""
+    """Attention stays fused. Winograd's form saves more as it is, and would magnify rounding."""
     readers = tensors.consumers(outputs)
     fused = {stage for each in attention.find(readers) for stage in (each.scores, each.result)}
     copies: dict[Tensor, Tensor] = {}
@@ -45,7 +45,9 @@ def in_bfloat16(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]
 def _gains(stage: Tensor) -> bool:
     """Whether it is a long float32 product in which each operand is used for several results."""
     operands = tensors.factors(stage)
-    steps = math.prod(linear(each.extent).static or _FEWEST_STEPS for each in tensors.reduced(stage))
+    steps = math.prod(
+        linear(each.extent).static or _FEWEST_STEPS for each in tensors.reduced(stage)
+    )
     shared = all(set(stage._axes) - set(nodes.variables(each)) for each in operands)
     plain = {each.dtype for each in operands} == {"float32"} == {stage.dtype}
     return plain and steps >= _FEWEST_STEPS and (shared or len(tensors.reduced(stage)) == 1)

@@ -70,7 +70,7 @@ def _is_dense(layer: Layer) -> bool:
 
 
 def _importance(layer: Layer, constants: Constants) -> np.ndarray:
-    """How much an error counts for each input: the square of its gain, if a norm has given it one."""
+    """How much an error counts for each input: the square of its gain, if a norm gives it one."""
     source, count = layer.data.buffer, layer.weight.buffer.shape[0]
     if isinstance(source._body, Node) and layer.data.args[-1:] == layer.weight.args[:1]:
         products = (each for each in nodes.walk(source._body) if nodes.is_op(each, "mul"))

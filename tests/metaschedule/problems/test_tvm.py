@@ -313,3 +313,11 @@ def test_without_tvm_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tvm", None)
     with pytest.raises(ms.MetaScheduleError, match=r"metaschedule\[tvm\]"):
         ms.from_tvm(None, "llvm")
+
+
+def test_a_worker_that_has_loaded_tvm_can_still_load_other_libraries(tvm):
+    script = (
+        "import sys; from metaschedule.problems.tvm.link import worker_module; "
+        "worker_module('schedules'); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False"]

@@ -223,7 +223,9 @@ def vector_axis(sch: Schedule, name: str) -> str | None:
 
 def _is_widened_often(info: BlockInfo, read: AccessInfo) -> bool:
     """A constant stays narrow, since its copy is kept and comes from main memory."""
-    return read.dtype in ("float16", "bfloat16") and not read.constant and info.reuse(read) >= _OFTEN
+    return (
+        read.dtype in ("float16", "bfloat16") and not read.constant and info.reuse(read) >= _OFTEN
+    )
 
 
 def _packing_may_pay(sch: Schedule, info: BlockInfo, read: AccessInfo) -> bool:

@@ -123,3 +123,19 @@ def test_nested_loops_are_shown_under_names_of_their_own():
     text = str(sch)
     assert "for i0 in range(2):" in text and "for i0_1 in range(3):" in text
     assert "if 4 * i0_1 + i1 < 10" in text and "a[10 * i0 + 4 * i0_1 + i1, k]" in text
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_packed_copy_may_hold_halves_widened(dtype):
+    workload = ops.matmul(40, 48, 9, dtype=dtype)
+    sch = ms.Schedule(workload)
+    sch.cache_read("c_sum", 0, pack="float32")
+    sch.cache_read("c_sum", 1, pack=True)
+    assert {e.name: e.dtype for e in sch.plan.buffers if "pack" in e.name} == {
+        "a_pack": "float32",
+        "b_pack": dtype,
+    }
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 4, shape).astype(dtype) for shape in [(40, 9), (9, 48)])
+    for trace in (sch.trace, None):
+        np.testing.assert_array_equal(ms.build(workload, trace)(a, b), a @ b)
