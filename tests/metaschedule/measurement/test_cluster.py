@@ -294,6 +294,7 @@ def test_losing_all_workers_and_then_the_scheduler_ends_with_errors(cluster, tmp
         ms.tune(MATMUL, 64, path, batch_size=1, callbacks=[kill_workers], **CHEAP, **remote)
     with ms.Database(path) as database:
         assert {record.status for record in database.records()} == {"ok"}
+    monkeypatch.setattr(cluster.client, "_timeout", 1)  # for which it tries to reconnect
     cluster.scheduler.kill()
     cluster.scheduler.wait()
     with pytest.raises(ms.TuningError, match="lost the Dask scheduler"):
