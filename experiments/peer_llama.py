@@ -18,7 +18,7 @@ from pretrained import MODELS, graph_of, inputs_of, module_of
 
 import metaschedule as ms
 
-NAME, PROMPT, TOKENS, ROUNDS, SECONDS = "smollm2-135m", 128, 32, 9, 120
+NAME, PROMPT, TOKENS, ROUNDS, SECONDS = "smollm2-135m", 128, 32, 9, 90
 TEXT = (
     "A compiler turns a program into instructions that a processor can run. It reads the source, "
     "checks that it makes sense, and then looks for ways to do the same work in less time. Many of "

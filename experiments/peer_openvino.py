@@ -16,7 +16,7 @@ from pretrained import MODELS, exported, inputs_of
 import metaschedule as ms
 
 CASES = {"minilm": (11, 50, 128), "bert-base": (11, 50, 128), "resnet-50": (0,)}
-PRECISIONS, ROUNDS, SECONDS = {"float32": "f32", "bfloat16": "bf16"}, 5, 60
+PRECISIONS, ROUNDS, SECONDS = {"float32": "f32", "bfloat16": "bf16"}, 5, 45
 
 
 def ours(graph, database):
