@@ -1,6 +1,6 @@
 """Trials a second beside another checkout of the project, and whether the kernels are as fast.
 
-    git worktree add ../other REVISION && pip install --no-deps --target ../site ../other
+    pip install --no-deps --target ../site OTHER_CHECKOUT
     python experiments/trial_rate.py ../site
 
 Each run is a new process, and the two sides take turns. Its clock starts once the workers are up.
