@@ -205,7 +205,7 @@ def _floor_divide(fn: Function, x: Value, y: Value) -> Value:
 
 
 def _of_angle(fn: Function, name: str, x: Value) -> Value:
-    """A vector of small angles takes a short way. The test would keep a value inside its loop."""
+    """A vector of small angles takes a faster branch, unless the value can leave its loop."""
 
     def anywhere() -> list[Value]:
         return [_library(fn, name, [x]) if x.dtype == "float64" else IN_LINE[name](fn, x)]

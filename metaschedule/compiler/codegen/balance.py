@@ -55,15 +55,15 @@ class Balance(NamedTuple):
 
 
 def find(nest: Nest, storages: dict[str, Storage]) -> Balance | None:
-    """Only where no other block holds or awaits just the rows of a tile."""
+    """The rows to balance. They cannot move if another block is computed for each tile of them."""
     block = nest.block
     if not block.reducer or nest.host or nest.after or nest.predicates or nest.needed:
         return None
+    touched = [storages[name] for name in (*block.sources, block.buffer.name)]
     for rows in nest.levels[nest.tile :]:
         axis, extent = rows.axis, block.extents[rows.axis]
         own = [level for level in nest.levels if level.axis is axis and level is not rows]
         counters = {level.var for level in (rows, *own)}
-        touched = [storages[name] for name in (*block.sources, block.buffer.name)]
         if (
             (rows.kind, rows.reduces, rows.stride) == ("unrolled", False, 1)
             and rows.steps >= _FEWEST_ROWS

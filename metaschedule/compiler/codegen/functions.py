@@ -68,7 +68,8 @@ def _bits(fn: Function, x: Value) -> Value:
 def _reduced(fn: Function, x: Value, low: Value | None = None, digits: int = 0) -> list[Value]:
     """Two powers of two and q, whose product with 1 + q is exp(x + low).
 
-    Two factors reach the subnormal numbers and infinity.
+    Two factors reach the subnormal numbers and infinity. `digits` are the bits that must be right,
+    by default all.
     """
     kind = np.finfo(x.dtype)
     shift, bias = 1.5 * 2**kind.nmant, kind.maxexp - 1  # the lowest bits of a sum are then whole
@@ -82,7 +83,11 @@ def _reduced(fn: Function, x: Value, low: Value | None = None, digits: int = 0) 
 
 
 def _exp(fn: Function, x: Value, low: Value | None = None, digits: int = 0) -> Value:
-    first, second, q = _reduced(fn, _within(fn, x, 750), low, digits)
+    return _bounded_exp(fn, _within(fn, x, 750), low, digits)
+
+
+def _bounded_exp(fn: Function, x: Value, low: Value | None = None, digits: int = 0) -> Value:
+    first, second, q = _reduced(fn, x, low, digits)
     return fn.binary("fmul", fn.intrinsic("fmuladd", q, first, first), second)
 
 
@@ -102,8 +107,7 @@ def _erf(fn: Function, x: Value) -> Value:
     size = fn.intrinsic("fabs", _within(fn, x, 6))
     square = fn.binary("fmul", size, size)
     t = fn.binary("fdiv", fn.binary("fsub", size, 3), fn.binary("fadd", size, 3))
-    first, second, q = _reduced(fn, fn.binary("fmul", square, -1))
-    bell = fn.binary("fmul", fn.intrinsic("fmuladd", q, first, first), second)
+    bell = _bounded_exp(fn, fn.binary("fmul", square, -1))
     far = fn.intrinsic("fmuladd", bell, polynomial(fn, t, [-each for each in _ERFC]), 1)
     near = fn.binary("fmul", size, polynomial(fn, square, _ERF))
     return fn.intrinsic("copysign", fn.select(fn.compare("lt", size, 1), near, far), x)

@@ -28,8 +28,8 @@ class Group:
         fits = dots <= _MOST_NIBBLE_DOTS and lanes == intrinsic._lanes
         self._nibbles = intrinsic if isinstance(intrinsic, NibbleDot) and fits else None
         shared = {var for part in (term.scale, *term.offsets) for var in nodes.variables(part)}
-        self.is_whole = dots <= _MOST_DOTS and shared.isdisjoint(level.var for level in steps)
-        self.is_too_long = isinstance(intrinsic, NibbleDot) and dots > _MOST_NIBBLE_DOTS
+        self.has_one_scale = dots <= _MOST_DOTS and shared.isdisjoint(e.var for e in steps)
+        self.overflows_16_bits = isinstance(intrinsic, NibbleDot) and dots > _MOST_NIBBLE_DOTS
 
     def zero(self, fn: Function, lanes: int) -> Value:
         if self._nibbles:

@@ -227,11 +227,10 @@ class MicroKernel:
         if steps and self.nest.levels.index(steps[0]) < self.nest.floor:
             return None
         group = Group(term, steps, self.vector.steps if self.vector else 1)
-        return (
-            group
-            if not steps or (group.is_whole and not (group.is_too_long and steps[1:]))
-            else None
-        )
+        if steps and not group.has_one_scale:
+            return None
+        # An inner loop may be short enough for 16-bit sums, which are faster.
+        return None if group.overflows_16_bits and len(steps) > 1 else group
 
     def _update(self, case: _Case, guards: Sequence[Linear], old: list[Value]) -> list[Value]:
         assert self.reducer is not None

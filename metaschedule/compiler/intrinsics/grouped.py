@@ -65,7 +65,7 @@ def with_dots(term: Node, intrinsic: Intrinsic) -> Node | None:
 
 
 def _greatest_field(intrinsic: Intrinsic) -> int:
-    """That it multiplies by a signed byte, or -1."""
+    """The largest unsigned value that it can multiply by a signed byte, or -1 if none."""
     if isinstance(intrinsic, NibbleDot):
         return 15
     first, second = (each.dtype for each in intrinsic._operands)

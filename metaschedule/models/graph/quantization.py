@@ -20,7 +20,8 @@ from metaschedule.models.graph.weights import Layer
 from metaschedule.ops import quantized
 
 _AT_ONCE = 1 << 16  # weights, which keeps the temporary arrays in a cache
-_REACHES = (0.0, -1.0, -0.6, -0.3, 0.3, 0.6, 1.0)  # of the largest weight, past the lowest number
+# The roundings to try: by how many steps a group's largest weight lies beyond the lowest number.
+_REACHES = (0.0, -1.0, -0.6, -0.3, 0.3, 0.6, 1.0)
 _LEAST_IMPORTANCE = 1e-4
 
 
