@@ -15,7 +15,7 @@ from cost_model.learned import ESTIMATE, PRETRAINED
 from cost_model.model_file import ModelFile
 from cost_model.xgboost_model import XGBoostModel
 
-TREES = Path(__file__).with_suffix(".zip")  # written by experiments/pretrain.py
+TREES = Path(__file__).with_suffix(".zip")  # written by experiments/datasets/pretrain.py
 
 
 class PretrainedFeatures(DefaultFeatures):

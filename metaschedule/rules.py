@@ -59,7 +59,7 @@ class ScheduleRule(ABC):
 
 @dataclass(frozen=True)
 class RuleOptions:
-    """The parameters of the built-in rules. See `ms.default_rules`."""
+    """The parameters `levels`, `largest` and `pack` of `ms.default_rules`, as `rule.options`."""
 
     levels: int = 4
     largest: int | None = None

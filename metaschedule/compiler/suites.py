@@ -15,7 +15,7 @@ from metaschedule.compiler.ir.workload import Workload
 from metaschedule.core.errors import ArgumentError, PluginError
 from metaschedule.core.plugins import resolve
 
-MODEL_TASKS = "model_tasks.json.gz"  # written by experiments/model_suites.py
+MODEL_TASKS = "model_tasks.json.gz"  # written by experiments/datasets/model_suites.py
 
 
 def suite(name: str) -> list[Workload]:

@@ -105,11 +105,18 @@ _RUNTIME_KEYS = ("pin", "pinning", "affinity", "spin", "spin-us", "spin-time", "
 class Target:
     """A machine to tune for. Whatever is left out is taken from this one.
 
+    ```text
     Target()      Target("llvm -mcpu=znver3 -num-cores=2")      Target({"mcpu": "neoverse-n1"})
     Target("cuda")      Target("cuda -arch=sm_90")
+    ```
 
-    The key holds what changes the code. Cache sizes only guide the cost model, and the `features`
-    follow from the CPU and the instruction set, so neither is part of it.
+    Records are found by the `key`, which holds what changes the code: `isa`, `core_kind` and
+    `num_cores`. `l1_bytes`, `l2_bytes` and `l3_bytes` only guide the cost model, so they are no
+    part of it. Nor are the `features`, which follow from the CPU: those of "avx512vnni",
+    "avx512bf16", "avxvnni" and "dotprod" that it has. Asking for another with `-mattr` is an error.
+
+    `kind` is "llvm" or "cuda". A GPU also has `arch`, `gpu`, `num_sms`, `max_threads_per_block`,
+    `max_shared_memory_per_block`, `bandwidth_gbs` and `clock_mhz`.
     """
 
     kind: ClassVar[str] = "llvm"
@@ -142,6 +149,7 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
+        """The width of a vector register."""
         return ISAS[self.isa].vector_bytes
 
     @property

@@ -19,6 +19,7 @@ class Choice(NamedTuple):
     prior: tuple[float, ...]
 
     def draw(self, rng: np.random.Generator) -> Any:
+        """An option, by the prior."""
         totals = list(itertools.accumulate(self.prior))
         return self.options[min(bisect(totals, rng.random() * totals[-1]), len(totals) - 1)]
 

@@ -23,19 +23,29 @@ _USUAL_CONDITIONS = {"cold": False, "emulate": False, "pin": False, "spin_us": 3
 
 @dataclass(eq=False)
 class Record:
-    """A candidate, and what became of it.
+    """The outcome of one trial. Compare records by `cost`.
 
-    `timings` maps each tuple of sizes, `()` for a static workload, to raw times in seconds, in the
-    order taken. If it was timed again, as a finalist or in passes, only its last `final` times
-    count, and of those only the positions that `counted` lists for the sizes, if it lists any.
-    A "slow" record was cut short, and its timings are lower bounds: see `slower_than`.
-    `reference` is the time that the workload's untuned kernel took at about the same moment, and
-    `drift` is that over the first such time of the same kernel, which `reference_kernel` names.
-    `lowering` numbers the compiler that built it. Times compare only where that is equal.
-    `elapsed` counts the seconds of the run so far; `phases` has this trial's share of them.
-    `environment` holds the hardware, software and runtime configuration.
-    `metrics` has further named numbers that were measured, such as joules. `objective` is what
-    the run that holds this record minimises: the time, a metric, or with a leading "-" its inverse.
+    Attributes:
+        candidate: What was tried.
+        status: "ok", "slow" if it was cut short, "build_error", "crash", "timeout" or
+            "wrong_result".
+        timings: Raw seconds in the order taken, for each tuple of sizes: `()` if it is static.
+            Those of a "slow" record are lower bounds.
+        error: The cause of a failure.
+        final: If it was timed again, as a finalist or in passes, only so many last times count.
+        counted: For each tuple of sizes, the positions among those that count, if not all do.
+        reference: The time that the workload's untuned kernel took at about the same moment.
+        reference_kernel: That kernel's key.
+        drift: `reference` over the first such time of that kernel: how far the machine has slowed.
+        run: The name of its run.
+        order: Its place in that run.
+        elapsed: The run's seconds so far.
+        phases: This trial's share of those seconds, by phase.
+        timestamp: Unix time.
+        environment: The hardware, the software and the runtime configuration.
+        lowering: The number of the compiler that built it. Times compare only where that is equal.
+        metrics: Further named numbers that were measured, such as joules.
+        objective: What its run minimises: "seconds", a metric, or with a leading "-" its inverse.
     """
 
     candidate: Candidate

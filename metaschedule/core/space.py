@@ -28,7 +28,7 @@ def _move_weights(choice: Choice, present: Any) -> tuple[float, ...]:
 
 
 class Space(ABC):
-    """A tree of decisions whose leaves are candidates.
+    """A tree of decisions whose leaves are candidates. Iterating gives every distinct one.
 
     A subclass gives `name`, `workload`, `target`, `sample` and `choices`; the rest follows.
     """

@@ -46,6 +46,7 @@ class Database:
         self._file = DatabaseFile(self.path, create)
 
     def close(self) -> None:
+        """Let go of the file. A `with` block does so at its end."""
         self._file.close()
 
     def __enter__(self) -> Self:

@@ -27,7 +27,10 @@ class Build:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What a runner found; see `Record` for the fields. `seconds` is how long finding it took."""
+    """What a runner found; see `Record` for the fields. `seconds` is how long finding it took.
+
+    Timings are positive and finite. Only a runner that corrects for drift gives a `reference`.
+    """
 
     timings: Mapping[tuple[int, ...], tuple[float, ...]] = field(default_factory=dict)
     status: str = "ok"
@@ -40,6 +43,8 @@ class Measurement:
 
 
 class Builder(ABC):
+    """Compiles candidates."""
+
     @abstractmethod
     def build(self, candidates: Sequence[Candidate]) -> Iterable[Build]:
         """One build for each candidate, in order. A failure is a build with an error."""

@@ -61,7 +61,9 @@ class ReplaySpace(Space):
     candidates, failed ones included. If it is `blind`, its candidates have only their decisions: no
     plan, no trace, and so no analytic estimate.
 
-        ms.tune(space.workload, space=space, builder=space.builder, runner=space.runner)
+    ```text
+    ms.tune(space.workload, space=space, builder=space.builder, runner=space.runner)
+    ```
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from metaschedule.database import datasets, parts
 from metaschedule.problems import hub
 from metaschedule.problems.logs.reading import read_records
 
-# Where each group lies, below the folder of the data. `experiments/large.py` writes the large ones.
+# Where each group lies, below the folder of the data. `experiments/datasets` writes them.
 _FOLDERS = {
     "small": ".",
     "large": "large/*",

@@ -41,17 +41,23 @@ def compare(
 ) -> Comparison:
     """Tune each workload with each strategy, model and space, and give a row for each such arm.
 
-    Each of the four is one item, a list, or a dict that names its items. A workload may also be a
-    `Problem`, or a space, which all arms then search. A `ReplaySpace`, or its name, is replayed.
-    `arms` lists or names the combinations to run, each as (strategy, model), or a dict of
-    `strategy`, `cost_model`, `space`, `seed_offset` and `transfer`; the arguments fill in the rest.
-    The first arm is the baseline of the significance tests. `seeds` is a count or a list. Runs
-    accumulate in the folder `out`, and those that it has are not made again.
-    `progress(done, total)` is told of each run. Replays run in `jobs` processes, with None one for
-    each core, or on the workers of a `DaskRunner`.
+    Each of the four is one item, a list, or a dict that names its items. The first arm is the
+    baseline of the significance tests.
 
-    `transfer` lists tables that every run may learn from: names, groups, files or replayed spaces.
-    A run never sees its own workload on its own target, so giving all leaves one device out.
+    Args:
+        workloads: Also a `Problem`, or a space, which all arms then search. A `ReplaySpace`, or its
+            name, is replayed.
+        arms: Lists or names the combinations to run, each as (strategy, model), or a dict of
+            `strategy`, `cost_model`, `space`, `seed_offset` and `transfer`. The other arguments
+            fill in the rest.
+        seeds: A count of at most 10,000, or a list.
+        out: A folder in which runs accumulate. Those that it has are not made again.
+        threshold: Rows tell when a run came within this factor of the best.
+        progress: Called with `(done, total)` after each run.
+        jobs: Processes for replays, or None for one on each core. With a `DaskRunner`, replays
+            run on its workers.
+        transfer: Tables that every run may learn from: names, groups, files or replayed spaces. A
+            run never sees its own workload on its own target, so giving all leaves one device out.
     """
     seeds = checked_seeds(seeds)
     chosen = expand(arms, (strategies, cost_models, spaces), seeds, transfer)

@@ -58,6 +58,7 @@ class Comparison(Rows):
 
     @property
     def threshold(self) -> float:
+        """The factor of the best time at which a run has reached its goal."""
         return self._experiment.threshold
 
     def _for_paper(self) -> tuple[list[str], list[list[str]], int]:

@@ -52,17 +52,20 @@ def score(
 ) -> ScoreRows:
     """Cross-validate cost models, and give a row for each hold-out, model and amount of training.
 
-    `databases` are databases, their paths, log files or records. `cost_models` is one model, a
-    list, or a dict that names them. `hold_out` is "records", "workloads", "families", "targets" or
-    "sizes", or several. `fine_tune` adds rows for a model that has also seen N records of each
-    held-out workload, and `learning_curve` rows for one trained on only N records. `weights`, by
-    workload, enter TenSet's score. The folder `out` gets the splits and the scores. `note` is told
-    what is skipped, and `progress(done, total)` of each fit.
-
-    A `dataset` alone has its own fixed splits. A fold trains on at most `train_limit` records: by
-    default 10,000 there and all elsewhere, and with 0 all. `search` names replayed spaces, or a
-    group of them, on which each trained model drives one fixed search and so gets a `regret`. By
-    default that is `large` for the data set `cpu-search`, and else None.
+    Args:
+        databases: Databases, their paths, log files or records. A `dataset` alone has fixed splits.
+        cost_models: One model, a list, or a dict that names them.
+        hold_out: "records", "workloads", "families", "targets" or "sizes", or several of them.
+        fine_tune: Adds rows for a model that has also seen N records of each held-out workload.
+        learning_curve: Adds rows for a model that was trained on only N records.
+        train_limit: The most records to train on: by default 10,000 of a `dataset`, and else all.
+            0 is all.
+        search: Replayed spaces, or a group of them, on which each trained model drives one fixed
+            search and so gets a `regret`. By default "large" for "cpu-search", and else None.
+        weights: By workload, for TenSet's score.
+        out: A folder for the splits and the scores.
+        note: Is told what is skipped.
+        progress: Called with `(done, total)` after each fit.
     """
     folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
     tunings = sorted({0, *_counts("fine_tune", fine_tune, 0)})

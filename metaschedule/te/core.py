@@ -32,7 +32,9 @@ def var(
 ) -> Expr:
     """A size known only at run time, with the values to tune for. Kernels are right for any.
 
+    ```text
     var("m", 1, 2048)      var("m", sizes=[8, 64], weights=[3, 1])      var("m")  # 1..1024
+    ```
 
     Listed among a workload's inputs, it becomes an integer argument. TVM's `var("m", "int32")`
     is a size too, and with a `dtype` other than int32 or int64 it is a `scalar`.

@@ -58,12 +58,16 @@ class _Budget:
 
 @dataclass(frozen=True)
 class SearchContext:
-    """What a strategy has to work with.
+    """What a strategy has to work with: `workload`, `target`, `space`, `cost_model`, and these.
 
-    `history` holds this compiler's earlier records of this workload and target. `related` holds the
-    best records of another compiler, of the nearest shapes and of the sources: good seeds, whose
-    times do not compare. `transfer` holds the sources whole: other devices' and shapes' tables.
-    `trials` is the most that is left to spend, if known.
+    Attributes:
+        rng: Draw only from this, so that a seed repeats the run.
+        history: This compiler's earlier records of this workload and target, those of a resumed
+            run included. They may come from another space: use `space.adopt`.
+        trials: The most that is left to spend, or None under a time limit alone.
+        related: The best records of another compiler, of the nearest shapes and of other devices.
+            They are seeds, whose times do not compare with yours.
+        transfer: The whole tables of those devices and shapes.
     """
 
     workload: Any
@@ -89,19 +93,27 @@ class SearchStrategy(ABC):
     context: SearchContext
 
     def start(self, context: SearchContext) -> None:
+        """Called once, before the first `ask`. It keeps `self.context`."""
         self.context = context
 
     @abstractmethod
     def ask(self, n: int) -> Sequence[Candidate]:
-        """At most `n` candidates. None at all ends the search."""
+        """At most `n` candidates. None at all ends the search, as do 200 rounds with nothing new."""
 
     def tell(self, records: Sequence[Record]) -> None:  # noqa: B027
-        """Each candidate asked is told once, perhaps late. The cost model has seen it already."""
+        """Each candidate asked is told once, perhaps late. The cost model has seen it already.
+
+        A duplicate is told its earlier record, and costs no trial. When a run is interrupted, those
+        still waiting are not told. The records are copies.
+        """
 
 
 @dataclass(eq=False)
 class Task:
-    """A workload being tuned: how often it occurs, and the records of this run so far."""
+    """A `workload` being tuned for a `target`, with this run's `records` and the earlier `history`.
+
+    `weight` is how often it occurs, and `done` tells that its search has ended.
+    """
 
     workload: Any
     target: Any

@@ -50,13 +50,22 @@ def tune(
 ) -> TuneResult:
     """Search for fast schedules of a workload, a graph or several workloads, or tune a `Problem`.
 
-    Several are a list, or a dict of their weights, and share the budget. `trials` is the run's
-    total, so the same call resumes a run and a larger number extends it. Without `trials` or
-    `time_limit` (seconds), the budget is 256 trials for each workload. Other plug-ins, or other
-    options or code of theirs, make a run of their own.
-
-    `objective` names the metric to minimise, or after a "-" to maximise. A task ends early after
-    `patience` trials in a row that do not improve on its best.
+    Args:
+        workload: Several are a list, or a dict of their weights, and share the budget.
+        trials: The run's total, so the same call resumes a run and a larger number extends it.
+            Without it or `time_limit`, there are 256 for each workload.
+        database: Where the records go. Without one, they stay in memory.
+        strategy: A plug-in, as are the model, space, builder, runner and task scheduler. Other
+            plug-ins, or other options or code of theirs, make a run of their own.
+        task_scheduler: Shares the budget among several workloads.
+        callbacks: `Callback` objects, or functions of `(task, record)`.
+        run: The name to store records under. By default it follows from the plug-ins and the seed.
+        warm_start: Whether to learn from the database's other runs, workloads and devices.
+        time_limit: Seconds for this call, beside `trials` or in its place.
+        batch_size: Trials between two updates of the model.
+        objective: The metric to minimise, or after a "-" to maximise. By default it is the
+            problem's own, or "seconds".
+        patience: A task ends after so many trials in a row that do not improve on its best.
     """
     started = time.perf_counter()
     whole_or_none("trials", trials, 0)

@@ -30,6 +30,7 @@ class ArgInfo(ABC):
 
     @staticmethod
     def from_json(data: Any) -> ArgInfo:
+        """The argument that `as_json` stored."""
         try:
             match data:
                 case ["TENSOR", str(dtype), [*shape]]:

@@ -32,6 +32,9 @@ class Workload(Tunable):
     Two workloads are equal when they compute the same, whatever they and their tensors are called.
     `samples` gives, by name, the inputs to tune with that cannot be random, such as indices: a
     value, or a function that takes the sizes as keywords. They are not stored.
+
+    `key` identifies the computation, its shapes, its ranges and which inputs are constant. A name
+    that is repeated gets a suffix: `compute`, `compute_1`.
     """
 
     features = "plan"
@@ -74,10 +77,12 @@ class Workload(Tunable):
 
     @property
     def size_names(self) -> tuple[str, ...]:
+        """The names of its symbolic sizes."""
         return self._signature.sizes
 
     @property
     def tuning_sizes(self) -> dict[tuple[int, ...], float]:
+        """The combinations of sizes that candidates are timed at, with their weights."""
         return dict(self._program.tuning_sizes)
 
     @functools.cached_property
@@ -146,11 +151,13 @@ class Workload(Tunable):
         return OverflowCheck(self._program)
 
     def as_json(self) -> dict[str, Any]:
+        """The stored form."""
         data = {"name": self.name, "definition": self._definition, "names": self._names}
         return {"version": FORMAT_VERSION, **json.loads(json.dumps(data))}
 
     @staticmethod
     def from_json(data: Any) -> Workload:
+        """The workload that `as_json` stored."""
         match data:
             case {"version": 1, "name": str(name), "definition": definition, "names": names}:
                 workload = Workload.__new__(Workload)

@@ -27,10 +27,12 @@ _NOT_KEYED = {
 
 
 class PlanLoop(NamedTuple):
-    """`kind` is "serial", "parallel", "unrolled", "striped" (over registers) or "vectorized".
-    On a GPU it may be what the loop is bound to, or "dealt": distributed over a block's threads.
+    """The loop `name` of a `block`: its `extent`, and whether it `reduces`.
 
-    `strides` gives, for each buffer that the block touches, the elements that one step moves by.
+    Attributes:
+        kind: "serial", "parallel", "unrolled", "striped" (over registers) or "vectorized". On a GPU
+            it may be what the loop is bound to, or "dealt": distributed over a block's threads.
+        strides: For each buffer that the block touches, the elements that one step moves by.
     """
 
     block: str
@@ -42,9 +44,11 @@ class PlanLoop(NamedTuple):
 
 
 class PlanBuffer(NamedTuple):
-    """`scope` is "argument", "shared", "thread", or "prepared" from constant inputs.
+    """A buffer's `name`, `dtype`, `shape` and `scope`.
 
-    On a GPU, scratch is "global", "shared" is a block's shared memory, and "local" is a thread's.
+    The scope is "argument", "shared" scratch, scratch for each "thread", or "prepared" from
+    constant inputs. On a GPU, scratch is "global", "shared" is a block's shared memory, and "local"
+    is a thread's. A large elementwise block in a loop may overwrite its source, and then has none.
     """
 
     name: str
@@ -80,6 +84,7 @@ class Plan:
         return self
 
     def at(self, **sizes: int) -> Plan:
+        """The same plan, with its numbers at these sizes."""
         if not sizes:
             return self
         if not sizes.keys() <= self.sizes.keys():
@@ -120,6 +125,7 @@ class Plan:
 
     @property
     def buffers(self) -> list[PlanBuffer]:
+        """The arguments, and what is stored between blocks."""
         return [
             PlanBuffer(e.name, e.dtype, tuple(map(self._number, e.shape)), e.scope.label)
             for e in dict.fromkeys(self._storages.values())

@@ -30,11 +30,17 @@ _SPILL_OVER = 48  # bytes that come along with each run: the rest of a line, or 
 
 
 class Access(NamedTuple):
-    """One read or write. `strides` has the elements that a step of each counter moves by.
+    """One read or write of a `buffer` in a `scope`.
 
-    `per_step` counts its instructions in one step of the register tile, and `rivals` those of
-    them that meet in one set of the L1 cache. `lane_stride` is 0 for a broadcast and 1 for a plain
-    vector. `footprints[n]` are the bytes touched inside n loops, and `item` those of an element.
+    Attributes:
+        strides: The elements that a step of each of the profile's counters moves it by, if any.
+        lane_stride: Elements between lanes: 0 for a broadcast, and 1 for a plain vector.
+        step_stride: Bytes between reduction steps.
+        per_step: Its instructions in one step of the register tile.
+        rivals: How many of those meet in one set of the L1 cache.
+        footprints: At index n, the bytes touched inside the n outermost loops.
+        conditional: Whether it happens only under a condition.
+        item: The bytes of an element.
     """
 
     buffer: str
@@ -51,15 +57,43 @@ class Access(NamedTuple):
 
 @dataclass(slots=True)
 class Profile:
-    """One block at given sizes. Counts are averages, so short tiles at the edges lower them.
+    """What one block does at given sizes. Counts are averages, so short edge tiles lower them.
 
-    The micro-kernel is entered `calls` times. Each call takes `steps` reduction steps in
-    `iterations` turns of `loops` loops, and each step updates `points` values of `lanes` lanes,
-    with `operations` instructions each. Its `arithmetic` is less than that, where points share
-    some, as in unpacking a weight. `accesses` ends with the write. `traffic` is the bytes
-    that enter the L1, L2 and L3 caches, and `resident` the footprint that fits in each.
-    All loops around it have `counters` and `trips`: the parallel ones end at `shared`, and the
-    micro-kernel starts at `kernel`. The cycles are the analytic model's.
+    Attributes:
+        block: Its name.
+        prepared: Whether it is computed once, from constants.
+        packed: Whether it is a packed copy.
+        reduces: Whether it is a reduction.
+        elements: Evaluations of its body.
+        counters: A key for each of its loops and those around it, outermost first.
+        trips: The count of each of those loops.
+        shared: The depth at which the parallel loops end.
+        kernel: The depth at which the micro-kernel starts.
+        calls: Entries into the micro-kernel.
+        passes: Those that it takes for one result.
+        steps: Reduction steps in a call.
+        iterations: The turns that take those steps, after unrolling.
+        loops: The loops that a call starts.
+        points: Vectors that a step updates.
+        full_points: The same in a full tile.
+        lanes: The elements of a vector.
+        lane_use: The share of a register that they use.
+        reduces_lanes: Whether the lanes run along the reduction.
+        operations: Instructions for a point in each step.
+        arithmetic: Those for the whole tile, where points may share some, as to unpack a weight.
+        finish_operations: Instructions for a point after the last step.
+        registers: Registers needed.
+        spills: Those beyond the target's.
+        border: The share of calls that must test a padding's conditions.
+        accesses: Each read, and then the write.
+        traffic: The bytes that enter the L1, L2 and L3 caches.
+        resident: The footprint that fits in each of those.
+        threads: Threads used.
+        tasks: Parallel iterations.
+        launches: Starts of the parallel loop.
+        balance: How evenly the threads share the work, where 1 is even.
+        prefetch: The annotation of that name.
+        cycles: The analytic model's time, from its `compute_cycles` and `memory_cycles`.
     """
 
     block: str

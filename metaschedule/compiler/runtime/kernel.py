@@ -150,12 +150,14 @@ class Kernel:
 
     @property
     def llvm(self) -> str:
+        """Its LLVM text."""
         if self._code.text is None:
             raise BuildError("an export holds no LLVM text. Use ms.compile on its database.")
         return self._code.text
 
     @property
     def assembly(self) -> str:
+        """Its machine code as text; on a GPU, its PTX."""
         return assembly(self.llvm, self.target)
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:

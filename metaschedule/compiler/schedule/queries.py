@@ -95,9 +95,11 @@ class Queries(Recorder):
         return self._describe(self._find(handle))
 
     def producers_of(self, block: Block | str) -> list[BlockInfo]:
+        """The blocks that it reads."""
         return [self._describe(each) for each in self._state.producers(self._find(block))]
 
     def consumers_of(self, block: Block | str) -> list[BlockInfo]:
+        """The blocks that read it."""
         return [self._describe(each) for each in self._state.consumers(self._find(block))]
 
     def loops_of(self, block: Block | str) -> list[LoopInfo]:
@@ -148,6 +150,7 @@ class Queries(Recorder):
         return [IntrinsicInfo(each.name, each._steps, each.name in BUILT_IN) for each in fitting]
 
     def region_of(self, block: Block | str) -> RegionInfo:
+        """What a block computes at a time."""
         own, nests = self._find(block), place_blocks(self._state)
         root = next((owner for owner, _ in self._state.enclosing(own)), own)
         levels, sizes = nests[root.name].levels, views.largest_sizes(self._state)

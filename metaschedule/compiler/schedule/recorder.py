@@ -75,10 +75,12 @@ class Recorder:
 
     @property
     def trace(self) -> Trace:
+        """The instructions so far, with their decisions."""
         return Trace(self._instructions)
 
     @property
     def plan(self) -> Plan:
+        """The loops and buffers that they lead to."""
         return self._draft()._checked()
 
     def _draft(self) -> Plan:

@@ -17,9 +17,10 @@ _UNSET: Any = object()
 
 
 class Schedule(TvmSpelling):
-    """A way to run `workload`. A primitive that raises leaves it as it was.
+    """A way to run `workload` on `target`. A primitive that raises leaves it as it was.
 
-    `seed` drives the sampling instructions that are given no decision.
+    `seed` drives the sampling instructions that are given no `decision`. Their `name` is the one
+    that strategies see.
     """
 
     def __getattr__(self, name: str) -> Any:
@@ -56,9 +57,11 @@ class Schedule(TvmSpelling):
         return dict(zip(names, self.get_own_loops(block)))
 
     def get_producers(self, block: Block) -> list[Block]:
+        """The blocks that it reads."""
         return self._do("get_producers", block)
 
     def get_consumers(self, block: Block) -> list[Block]:
+        """The blocks that read it."""
         return self._do("get_consumers", block)
 
     def get_child_blocks(self, block_or_loop: Block | Loop) -> list[Block]:
@@ -74,9 +77,12 @@ class Schedule(TvmSpelling):
     ) -> list[Loop]:
         """Split a loop into nested loops. The factors need not divide its extent; one may be None.
 
+        ```text
         for i in range(100)   ->   for i0 in range(7):
                                        for i1 in range(min(16, 100 - 16 * i0)):
+        ```
 
+        For a symbolic extent, the first factor must be None.
         A fused loop is cut so that no tile straddles two of its rows, which may round a factor up.
         """
         return self._do("split", loop, factors=factors)
@@ -84,8 +90,10 @@ class Schedule(TvmSpelling):
     def fuse(self, *loops: Loop, preserve_unit_iters: bool = True) -> Loop:
         """Make neighbouring loops one, to run them in parallel together.
 
+        ```text
         for i in range(4):   ->   for i_j in range(32):
             for j in range(8):
+        ```
         """
         fused: Loop = self._do("fuse", *loops)[0]
         return fused
@@ -95,7 +103,7 @@ class Schedule(TvmSpelling):
         self._do("reorder", *loops)
 
     def parallel(self, loop: Loop) -> None:
-        """Share a loop among the threads. Inside another parallel loop it runs serially."""
+        """Share a spatial loop among the threads. Inside another parallel one it runs serially."""
         self._do("parallel", loop)
 
     def bind(self, loop: Loop, thread_axis: str) -> None:
@@ -107,11 +115,11 @@ class Schedule(TvmSpelling):
         self._do("bind", loop, thread_axis=thread_axis)
 
     def vectorize(self, loop: Loop) -> None:
-        """Run a loop in vector lanes, innermost. A reduction loop accumulates in each lane."""
+        """Run one loop of a block in vector lanes, innermost. A reduction sums in each lane."""
         self._do("vectorize", loop)
 
     def unroll(self, loop: Loop) -> None:
-        """Unroll a loop fully. Innermost in a reduction, its accumulators stay in registers."""
+        """Unroll a static loop fully. Inside a reduction, its accumulators stay in registers."""
         self._do("unroll", loop)
 
     def cache_read(
@@ -125,8 +133,11 @@ class Schedule(TvmSpelling):
         """Read the block's nth input through a copy, which is the block returned.
 
         With `pack`, the copy has one dimension for each of the block's loops, so it is read in
-        order: w[k, 16 * j0 + j1] becomes w_pack[j0, k, j1]. Only `compute_at` applies to it.
-        With `pack="float32"`, such a copy of halves holds them widened.
+        order: `w[k, 16 * j0 + j1]` becomes `w_pack[j0, k, j1]`. Only `compute_at` applies to it.
+        The block must read the input at one index; inline and `rfactor` first. Steps that read one
+        element, as 32 of `scales[j, k // 32]` do, share it if no split cuts between them. With
+        `pack="float32"`, such a copy of halves holds them widened.
+
         On a GPU, a "shared" copy holds what all threads of a block read, and they fill it together.
         """
         if any(self._resolve(each) != self._resolve(block) for each in consumer_blocks or ()):
@@ -151,32 +162,45 @@ class Schedule(TvmSpelling):
     ) -> None:
         """Compute, at the start of each step of `loop`, just what the consumers inside it read.
 
+        ```text
         b[0:64] = ...           ->   for i0 in range(4):
         for i0 in range(4):              b[16 * i0 : 16 * i0 + 16] = ...
             c[...] = b[...]              c[...] = b[...]
+        ```
 
-        The block keeps its loops, splits included; the outermost of each axis shrinks.
+        The block keeps its loops, splits included; the outermost of each axis shrinks. It may not
+        be an output, and all its consumers must be inside the loop.
         """
         self._move("compute_at", block, loop, preserve_unit_loops)
 
     def reverse_compute_at(
         self, block: Block, loop: Loop, preserve_unit_loops: bool = True, index: int = -1
     ) -> None:
-        """Compute a consumer at the end of each step of `loop`, on the tile that is then done."""
+        """Compute a consumer at the end of each step of `loop`, on the tile that is then done.
+
+        No reduction loop may be around that place, and the consumer must read the tile by its own
+        axes.
+        """
         self._move("reverse_compute_at", block, loop, preserve_unit_loops)
 
     def compute_inline(self, block: Block) -> None:
-        """Put an elementwise block's expression where its consumers read it."""
+        """Put the expression of an elementwise block, which is no output, where it is read."""
         self._do("compute_inline", block)
 
     def reverse_compute_inline(self, block: Block) -> None:
-        """Fold an elementwise block into its producer. After a reduction it works on registers."""
+        """Fold an elementwise block into its producer. After a reduction it works on registers.
+
+        It must be the only consumer of its last producer, and read each element once. A transpose
+        will do.
+        """
         self._do("reverse_compute_inline", block)
 
     def rfactor(self, loop: Loop, factor_axis: int = 0) -> Block:
         """Keep a partial result for each step of a reduction loop, to make them independent.
 
+        ```text
         y = sum(x[k0, k1])   ->   y_rf[k0] = sum(x[k0, k1]);  y = sum(y_rf[k0])
+        ```
 
         The block returned computes the partial results, and takes over the loops.
         """
@@ -189,8 +213,10 @@ class Schedule(TvmSpelling):
     ) -> None:
         """Let one instruction take several steps of a sum's loop. Do it before packing.
 
+        ```text
         for k in range(64):          ->   for k in range(16):
             c += a[i, k] * b[k, j]            c += vnni512(a_words[i, k], b_words[k, j])
+        ```
 
         The packed operands are new blocks, to be placed like any other. The vector loop fills the
         lanes. Given the loop just around the sum's, that one becomes the vector loop.
@@ -202,19 +228,24 @@ class Schedule(TvmSpelling):
         self._do("tensorize", loop, intrinsic=name)
 
     def reorder_storage(self, block: Block, order: Sequence[int]) -> None:
-        """Store an intermediate block's dimensions in another order. Its loops stay as they are.
+        """Store an intermediate, unpacked block's dimensions in another order. Its loops stay.
 
+        ```text
         b[i, j] = ...;  c = f(b[i, j])   ->   b[j, i] = ...;  c = f(b[j, i])
+        ```
         """
         self._do("reorder_storage", block, order=order)
 
     def skip_masked(self, block: Block) -> None:
         """Leave out the steps of a sum or a maximum that a linear mask on its indices makes idle.
 
+        ```text
         y[i] = sum(if_then_else(j <= i, x[i, j], 0) * v[j])   ->   for j in range(i + 1):
+        ```
 
-        The mask may stand in the blocks before it, which then pass over what no one uses.
-        A factor or an addend of a masked term, such as v[j], is taken to be finite.
+        The mask may stand in the blocks before it, which then pass over what no one uses. A call in
+        which v[j] is not finite skips nothing. It takes a reduction over one axis, on a CPU. Apply
+        it before `rfactor` and `reverse_compute_inline`.
         """
         self._do("skip_masked", block)
 
@@ -229,13 +260,13 @@ class Schedule(TvmSpelling):
     ) -> None:
         """Set an option of a block. Keys other than these are only kept, in its plan and key.
 
-        "threads": the most threads for its parallel loop; 0 is all.
-        "unroll": how many of its innermost reduction steps to unroll.
-        "prefetch": how many reduction steps ahead to fetch its vector operands.
-        "shared_pad", on a GPU: how many elements to add to each row of its shared memory.
-        "double_buffer", on a GPU: 1 fetches a shared copy's next tile while this one is in use.
-        "stages", on a GPU: how many tiles of a shared copy take turns, loaded ahead.
-        "resident", on a GPU: how many blocks of its launch the registers of an SM must hold.
+        - "threads": the most threads for its parallel loop, up to 256; 0 is all.
+        - "unroll": how many of its innermost reduction steps to unroll, up to 512.
+        - "prefetch": how many reduction steps ahead to fetch its vector operands, up to 4,096.
+        - "shared_pad", on a GPU: how many elements to add to each row of its shared memory.
+        - "double_buffer", on a GPU: 1 fetches a shared copy's next tile while this one is in use.
+        - "stages", on a GPU: how many tiles of a shared copy take turns, loaded ahead: 2 to 8.
+        - "resident", on a GPU: how many blocks of its launch the registers of an SM must hold.
         """
         if (key is _UNSET) == (ann_key is _UNSET) or (value is _UNSET) == (ann_val is _UNSET):
             raise TypeError("annotate takes one key and one value")

@@ -97,9 +97,10 @@ class Instruction(NamedTuple):
 
 
 class Trace:
-    """Instructions, with the decisions that the sampling ones took. Never changed once made.
+    """A series of `instructions`, with the decisions that the sampling ones took. It never changes.
 
-    `str(trace)` is Python that repeats it on a schedule named `sch`.
+    `str(trace)` is Python that repeats it on a schedule named `sch`. It finds blocks by position,
+    so it fits the same workload under any names.
     """
 
     def __init__(self, instructions: Iterable[Instruction] = ()) -> None:
@@ -133,6 +134,7 @@ class Trace:
         return sch
 
     def as_json(self) -> dict[str, Any]:
+        """The stored form."""
         rows = []
         for kind, inputs, attrs, outputs, decision in self.instructions:
             stored = kind if kind in BUILT_IN else _PLUGIN + kind
@@ -142,6 +144,7 @@ class Trace:
 
     @staticmethod
     def from_json(data: Any) -> Trace:
+        """The trace that `as_json` stored. Reading it runs no code."""
         match data:
             case {"version": 1, "instructions": list(rows)} if len(rows) <= MAX_INSTRUCTIONS:
                 return Trace(map(_instruction, rows))

@@ -17,7 +17,10 @@ from metaschedule.compiler.schedule import loops
 
 
 class AxisInfo(NamedTuple):
-    """`extent` is None if symbolic; `largest` is its value at the top of the sizes' ranges."""
+    """An axis: its `name`, whether it `reduces`, and its `extent`, or None if that is symbolic.
+
+    `largest` is the extent at the top of the sizes' ranges.
+    """
 
     name: str
     extent: int | None
@@ -26,6 +29,8 @@ class AxisInfo(NamedTuple):
 
 
 class LoopInfo(NamedTuple):
+    """A loop: the fields of an `AxisInfo`, its `kind`, its `block`, and its `axes` by name."""
+
     name: str
     extent: int | None
     largest: int
@@ -54,10 +59,25 @@ class AccessInfo(NamedTuple):
 
 
 class BlockInfo(NamedTuple):
-    """See `Schedule.get`. `reads` are those of the main body, without a fused epilogue's.
+    """What `Schedule.get` tells of the block `name`, which writes a `buffer` of a `dtype`.
 
-    `operations` weighs its work: 1 an add, 16 an `exp`. `is_plain` means that no primitive has
-    touched its loops or its place; `is_untiled` allows that they have been reordered.
+    Attributes:
+        axes: The spatial ones, and those that it reduces.
+        reducer: Its name, or None.
+        reads: Those of the main body, without a fused epilogue's.
+        lanes: Elements in a vector.
+        operations: The work for each, where an add is 1 and an `exp` 16.
+        is_output: Whether the workload returns it. `is_constant`, `is_conditional` and `is_packed`
+            tell whether it follows from constants alone, has a condition, or is a packed copy.
+        is_attached: Whether it is computed in another block's loop.
+        is_plain: Whether no primitive has touched its loops or its place.
+        is_untiled: The same, but its loops may have been reordered.
+        is_shared: Whether it is stored in a GPU's shared memory.
+        reorders: Whether its reduction, if any, may take its steps in any order.
+        resumes: Whether its reduction, if any, may go on from a stored partial result.
+        dimensions: The axes that index its buffer.
+        extents: By axis, and as text if symbolic.
+        divisors: By axis, each n of an `axis // n` in its expression.
     """
 
     name: str
@@ -74,13 +94,13 @@ class BlockInfo(NamedTuple):
     is_attached: bool
     is_plain: bool
     is_untiled: bool
-    is_shared: bool  # it is stored in a GPU's shared memory
-    reorders: bool  # its reduction, if any, may take its steps in any order
-    resumes: bool  # its reduction, if any, may go on from a stored partial result
+    is_shared: bool
+    reorders: bool
+    resumes: bool
     buffer: str
-    dimensions: tuple[str, ...]  # the axes that index its buffer
-    extents: dict[str, int | str]  # by axis; a symbolic one as text
-    divisors: dict[str, list[int]]  # by axis: each n of an `axis // n` in its expression
+    dimensions: tuple[str, ...]
+    extents: dict[str, int | str]
+    divisors: dict[str, list[int]]
 
     @property
     def spatial_axes(self) -> list[AxisInfo]:
@@ -94,6 +114,7 @@ class BlockInfo(NamedTuple):
 
     @property
     def shape(self) -> list[int | str]:
+        """The extents of its dimensions."""
         return [self.extents[name] for name in self.dimensions]
 
     def reuse(self, read: AccessInfo) -> int:

@@ -65,6 +65,8 @@ def compile_graph(
 
 
 class OperatorTime(NamedTuple):
+    """The `seconds` of one kernel call, with its `name` and `workload`."""
+
     name: str
     workload: Workload
     seconds: float
