@@ -28,7 +28,7 @@ def tvm_matmul(size):
     return te.create_prim_func([a, b, c])
 
 
-def main(trials=32, seeds=2):
+def compare(trials=16, seeds=2, out=None):
     sizes = dict.fromkeys(["pieces", "rows"], (1, 2, 4, 8, 16, 32, 64, 128))
     problems = {
         "our wide space": ms.ops.matmul(64, 64, 64),
@@ -40,10 +40,10 @@ def main(trials=32, seeds=2):
         "TVM's space": ms.from_tvm(tvm_matmul(64), "llvm"),
     }
     strategies = {"random": "random", "climber": f"{Path(__file__).parent}/climber.py:Climber"}
-    rows = ms.compare(problems, strategies, spaces="wide", seeds=seeds, trials=trials, batch_size=4)
-    for row in rows:
-        print(f"{row['workload']:20} {row['arm']:8} {row['best_seconds'] * 1e6:9.1f} µs")
+    how = {"seeds": seeds, "trials": trials, "batch_size": 4, "out": out}
+    return ms.compare(problems, strategies, spaces="wide", **how)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    for row in compare(*map(int, sys.argv[1:])):
+        print(f"{row['workload']:20} {row['arm']:8} {row['best_seconds'] * 1e6:9.1f} µs")

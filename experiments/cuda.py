@@ -1,7 +1,7 @@
 """The whole run on a GPU in twenty minutes: its tests, compute-sanitizer, tuning, and the rivals.
 
 Each call stops before `--minutes`, and the next goes on from the folder `--out`. The database there
-is a data set. It needs pytest, and PyTorch for CUDA, which brings Triton. `offline.py` runs it
+is a data set. It needs pytest, and PyTorch for CUDA with its Triton. `gpu/offline.py` runs it
 where this package is not installed. To add a section, add an entry to `sections`.
 """
 
@@ -21,18 +21,21 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import DOCS, geomean, publish, state, table
-from harness import gpu_rivals
-from harness.budgeted import REPORT, RESULTS, Progress, Section, Step, Wrong
-from harness.cases import Case, case
-from tvm_rival import TWELVE
+
+# It runs as a file, since a machine with a GPU may have nothing of ours but the checkout.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import metaschedule as ms
+from experiments.gpu import rivals
+from experiments.gpu.budgeted import REPORT, RESULTS, Progress, Section, Step, Wrong
+from experiments.harness.publishing import ROOT, geomean, publish, state, table
+from experiments.kernels.cases import Case, case
+from experiments.kernels.tvm_rival import TWELVE
 from metaschedule import ops
 from metaschedule.compiler.measurement.inputs import make_inputs
 
-TESTS = DOCS.parent / "tests" / "metaschedule" / "compiler" / "gpu" / "test_hardware.py"
-TRITON_EXAMPLE = DOCS.parent / "examples" / "triton_kernel.py"
+TESTS = ROOT / "tests" / "metaschedule" / "compiler" / "gpu" / "test_hardware.py"
+TRITON_EXAMPLE = ROOT / "examples" / "triton_kernel.py"
 SANITIZED = (
     "double_buffers or GMM-static or SFM-symbolic or T2D-static or NRM-static or mma.bf16 "
     "or conv2d-int8"
@@ -161,20 +164,20 @@ def verdicts(results):
 
 def timings(title, results):
     """A row for each workload, and the geometric mean of our lead over each rival."""
-    rivals = [name for name in next(iter(results.values()))["seconds"] if name != "ours"]
+    others = [name for name in next(iter(results.values()))["seconds"] if name != "ours"]
     header = [title, "Trials", "A second", "Failed", "Over untuned", "Ours, µs", "Of bandwidth"]
-    rows, leads = [], {rival: [] for rival in rivals}
+    rows, leads = [], {rival: [] for rival in others}
     for name, each in results.items():
         ours = each["seconds"]["ours"]
         row = [name, each["trials"], f"{each['rate']:.1f}", each["failed"], f"{each['gain']:.2f}×"]
         rows.append([*row, f"{ours * 1e6:,.1f}", f"{each['bandwidth']:.0%}"])
-        for rival in rivals:
+        for rival in others:
             leads[rival].append(each["seconds"][rival] / ours)
             rows[-1] += [f"{each['seconds'][rival] * 1e6:,.1f}", f"{leads[rival][-1]:.2f}×"]
-    if rivals and len(rows) > 1:
-        means = [cell for rival in rivals for cell in ("", f"{geomean(leads[rival]):.2f}×")]
+    if others and len(rows) > 1:
+        means = [cell for rival in others for cell in ("", f"{geomean(leads[rival]):.2f}×")]
         rows.append([f"Mean of these {len(rows)}", *[""] * (len(header) - 1), *means])
-    return table(header + [e for rival in rivals for e in (f"{rival}, µs", "Our lead")], rows)
+    return table(header + [e for rival in others for e in (f"{rival}, µs", "Our lead")], rows)
 
 
 def sections(run):
@@ -184,7 +187,7 @@ def sections(run):
         steps = [Step(tool, 30, functools.partial(run.sanitizer, tool)) for tool in tools]
         return Section(name, steps, verdicts)
 
-    def tuned(name, weight, cases, beside_rivals=gpu_rivals.beside_torch):
+    def tuned(name, weight, cases, beside_rivals=rivals.beside_torch):
         steps = [
             Step(label, weight, functools.partial(run.tune_and_time, each, beside_rivals))
             for label, each in cases.items()
@@ -203,7 +206,7 @@ def sections(run):
         Section("tests", [Step("tests", 60, run.tests, gate=True)], verdicts),
         sanitized("memcheck", "memcheck"),
         tuned("twelve", 36, twelve or {name: case(name) for name in TWELVE}),
-        tuned("tensor-cores", 110, half, gpu_rivals.beside_cublas),
+        tuned("tensor-cores", 110, half, rivals.beside_cublas),
         sanitized("races", "racecheck", "synccheck"),
         tuned("large", 70, large),
         Section("triton", [Step(TRITON_EXAMPLE.name, 40, run.triton_example)], verdicts),
@@ -245,7 +248,7 @@ def main():
             sys.exit(f"{folder} has no full run to publish.")
         target = progress.state["setting"]["target"]
         note = f"On `{target}`, with TF32 off and the L2 cache warm."
-        return publish("cuda.md", "hardware", f"{progress.report()}\n\n{note}")
+        return publish("results/gpu.md", "hardware", f"{progress.report()}\n\n{note}")
     if missing := [e for e in ("xgboost", "pytest", *["torch"] * (not args.quick)) if not has(e)]:
         sys.exit(f"Install {' and '.join(missing)} first.")
     try:

@@ -1,1 +1,1 @@
-"""What the benchmarks against other libraries share. Nothing here is run directly."""
+"""What the experiments share: timing in turns, tuning from nothing, and writing to the manual."""

@@ -1,7 +1,7 @@
 """Our kernels as sides to time. Each function runs in a host of its own."""
 
 import metaschedule as ms
-from harness.turns import Side, arguments, from_python
+from experiments.harness.turns import Side, arguments, from_python
 
 
 def native(kernel, inputs, out):

@@ -8,7 +8,7 @@ import importlib.metadata
 
 import numpy as np
 
-from harness.turns import Side, aligned, arguments, from_python
+from experiments.harness.turns import Side, aligned, arguments, from_python
 
 
 def version(distribution):

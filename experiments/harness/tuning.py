@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from common import state
 
 import metaschedule as ms
+from experiments.harness.publishing import state
 from metaschedule.core.identity import identity
 
 

@@ -1,12 +1,14 @@
 """Time rival functions in turns, so that a machine's drift hits them all alike.
 
 Each library lives in a `Host`, a process of its own that is stopped outside its turns. So no
-thread pool spins while another is timed, and no two copies of LLVM or OpenMP meet.
+thread pool spins while another is timed, and no two copies of LLVM or OpenMP meet. The samples of
+a turn are taken as the tuner takes them, but are longer.
 """
 
 import contextlib
 import importlib
 import itertools
+import math
 import os
 import signal
 import statistics
@@ -21,6 +23,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from metaschedule.measurement import sampling
 
 SAMPLE_SECONDS = 0.005
 SAMPLES_PER_TURN = 3
@@ -57,7 +61,7 @@ def arguments(shapes):
 
 
 class Host:
-    """A process that runs the functions of one module of this package with `threads` threads."""
+    """A process that runs the functions of one module of `experiments` with `threads` threads."""
 
     def __init__(self, module, threads):
         self.module = module
@@ -67,8 +71,8 @@ class Host:
         # PyTorch allocates most outputs in each call. Spare it the page faults of fresh memory.
         settings |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "harness.turns", module, str(theirs.fileno())],
-            cwd=Path(__file__).resolve().parent.parent,
+            [sys.executable, "-m", __name__, module, str(theirs.fileno())],
+            cwd=Path(__file__).resolve().parents[2],
             env=os.environ | settings,
             pass_fds=[theirs.fileno()],
             process_group=0,  # Linux ends a stopped group when its parent dies
@@ -109,6 +113,17 @@ class Entrant(NamedTuple):
 
     def turn(self):
         return self.host._request("turn", self.name, ())
+
+
+class Local:
+    """An entrant in this process. A pause lets the threads of the one before stop spinning."""
+
+    def __init__(self, function):
+        self._side, self._estimates = from_python(function, None), {}
+
+    def turn(self):
+        time.sleep(0.1)
+        return _turn(self._side, self._estimates, None)
 
 
 def check_agreement(entrants, reference):
@@ -168,18 +183,9 @@ def _threads_apart():
 
 def _turn(side, estimates, name):
     """Warm the caches and wake the threads, then take a few samples."""
-    if name not in estimates:
-        calls = 1
-        while (estimate := side.time(calls)) * calls < SAMPLE_SECONDS / 10:
-            calls *= 10
-        estimates[name] = estimate
-    if estimates[name] > 10 * SAMPLE_SECONDS:  # a call this long warms itself
-        estimates[name] = side.time(1)
-        return [estimates[name]]
-    calls = round(SAMPLE_SECONDS / estimates[name]) or 1
-    side.time(calls)
-    count = 1 if estimates[name] > SAMPLE_SECONDS else SAMPLES_PER_TURN
-    samples = [side.time(calls) for _ in range(count)]
+    first = min(side.time(1), estimates.get(name, math.inf))
+    count = SAMPLES_PER_TURN if first < 10 * SAMPLE_SECONDS else 1
+    samples = sampling.fixed(side.time, first, count, SAMPLE_SECONDS)
     estimates[name] = min(samples)
     return samples
 
@@ -193,7 +199,7 @@ def _serve(module, pipe):
                 with _threads_apart():
                     result = _turn(sides[name], estimates, name)
             else:
-                result = getattr(importlib.import_module(f"harness.{module}"), name)(*args)
+                result = getattr(importlib.import_module(f"experiments.{module}"), name)(*args)
             if kind == "load":
                 sides, estimates = result, {}
                 result = {name: side.output for name, side in sides.items()}

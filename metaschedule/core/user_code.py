@@ -81,9 +81,19 @@ def _lines_of(kernel: Any) -> list[str]:
     return linecache.getlines(kernel.fn.__code__.co_filename)
 
 
-def pickled(value: Any, modules: Iterable[ModuleType]) -> bytes:
-    """`value` with the code of these modules inside, for a process that has none of their files."""
+def pickled(value: Any, modules: Iterable[ModuleType] | None = None) -> bytes:
+    """`value` with a user's code inside, for a process that has none of its files.
+
+    That is the code of these `modules`, or by default of all that are not installed.
+    """
     import cloudpickle
+
+    added: list[ModuleType] = []
+
+    def include(name: str | None) -> None:
+        if name in sys.modules and name not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            added.append(sys.modules[name])
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, obj: Any) -> Any:
@@ -92,14 +102,16 @@ def pickled(value: Any, modules: Iterable[ModuleType]) -> bytes:
                 return marshal.loads, (marshal.dumps(obj),)
             if parts := triton_kernel(obj):
                 return _jitted, (*parts, _lines_of(obj))
+            if modules is None and isinstance(obj, (ModuleType, type, FunctionType)):
+                name = obj.__name__ if isinstance(obj, ModuleType) else obj.__module__
+                if not is_installed(name):
+                    include(name)
             return super().reducer_override(obj)
 
     with _pickling, io.BytesIO() as file:
-        listed = cloudpickle.list_registry_pickle_by_value()
-        added = [each for each in modules if each.__name__ in sys.modules.keys() - listed]
-        for module in added:
-            cloudpickle.register_pickle_by_value(module)
         try:
+            for module in modules or ():
+                include(module.__name__)
             Pickler(file).dump(value)
             return file.getvalue()
         except (TypeError, ValueError, RuntimeError, AttributeError) as error:

@@ -19,11 +19,13 @@ def is_settled(first: float, undisturbed: bool, best: float) -> bool:
     return first > _CONTENDER * best + _LONG or (undisturbed and first > _FAR_BEHIND * best + _COLD)
 
 
-def fixed(run: Callable[[int], float], first: float, count: int) -> tuple[float, ...]:
-    """`count` warm samples of a kernel that has taken `first` seconds once."""
-    times = [first if first >= _LONG else _warm(run, run(1))]
+def fixed(
+    run: Callable[[int], float], first: float, count: int, length: float = _SAMPLE
+) -> tuple[float, ...]:
+    """`count` warm samples, of `length` seconds, of a kernel that has taken `first` once."""
+    times = [first if first >= _LONG else _warm(run, run(1), length)]
     while len(times) <= count:
-        times.append(run(math.ceil(_SAMPLE / min(times))))
+        times.append(run(math.ceil(length / min(times))))
     return tuple(times[1:])
 
 
@@ -49,5 +51,5 @@ def raced(
             return tuple(times[1:] if times[0] == max(times) else times)  # it may not be warm
 
 
-def _warm(run: Callable[[int], float], once: float) -> float:
-    return once if once >= _SAMPLE else run(math.ceil(_SAMPLE / once))
+def _warm(run: Callable[[int], float], once: float, length: float = _SAMPLE) -> float:
+    return once if once >= length else run(math.ceil(length / once))

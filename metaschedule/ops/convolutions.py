@@ -144,7 +144,11 @@ def conv2d_transpose(
     padding: Each = 0, dilation: Each = 1, groups: int = 1, dtype: str = "float32",
     constant: bool = False,
 ) -> Workload:  # fmt: skip
-    """Each element of data (n, h, w, ci) adds a kernel (kernel, kernel, ci / groups, co)."""
+    """Each element of data (n, h, w, ci) adds a kernel (kernel, kernel, ci / groups, co).
+
+    It is computed by phases. Outputs at the same position modulo the stride meet the same taps, so
+    the zeros that the textbook form inserts between inputs are never multiplied.
+    """
     extents = {"h": h, "w": w}
     windows = _windows(extents, kernel, stride, padding, dilation, transposed=True)
     data, weight = _operands(n, extents, ci, co, windows, groups, dtype, constant)
@@ -168,7 +172,10 @@ def max_pool2d(
     n: Size, h: Size, w: Size, c: Size, kernel: Each, stride: Each | None = None, padding: Each = 0,
     dtype: str = "float32",
 ) -> Workload:  # fmt: skip
-    """The greatest in each window of data (n, h, w, c). `stride` is `kernel` by default."""
+    """The greatest in each window of data (n, h, w, c). `stride` is `kernel` by default.
+
+    The padding never wins.
+    """
     data, windows = _pooled(n, h, w, c, kernel, stride, padding, dtype)
     return Workload([data], [stages.max_pool(data, windows)], "max_pool2d")
 

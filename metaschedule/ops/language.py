@@ -84,7 +84,10 @@ def quantized_dense(
 
 
 def argmax(m: Size, n: Size, dtype: str = "float32") -> Workload:
-    """Where each row of (m, n) is greatest, in int32. NaN wins, and the first of ties."""
+    """Where each row of (m, n) is greatest, in int32. NaN wins, and the first of ties.
+
+    An empty row gives 2³¹ − 1.
+    """
     check_sizes(m=m, n=n)
     x = te.placeholder((m, n), dtype, "x")
     return Workload([x], [first_greatest(x)], "argmax")

@@ -63,7 +63,10 @@ def dense(
     m: Size, n: Size, k: Size, bias: bool = True, activation: str | None = None,
     dtype: str = "float32", constant: bool = True,
 ) -> Workload:  # fmt: skip
-    """`activation(x @ w + bias)` of x (m, k), w (k, n) and bias (n,)."""
+    """`activation(x @ w + bias)` of x (m, k), w (k, n) and bias (n,).
+
+    The activation is None, "relu", "gelu", "sigmoid", "silu" or "tanh".
+    """
     check_flags(bias=bias)
     name = str(activation).lower()
     if name != "none" and name not in stages.ACTIVATIONS:

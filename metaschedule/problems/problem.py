@@ -133,9 +133,8 @@ class Problem(Tunable):
     def _pickled(self) -> bytes:
         """With the code of the user's modules inside: a worker may have none of their files."""
         state = {name: each for name, each in vars(self).items() if name != "_identity"}
-        modules = self._identity.modules.values() if self._identity else ()
         try:
-            return user_code.pickled((type(self), state), modules)
+            return user_code.pickled((type(self), state))
         except pickle.PicklingError as error:
             raise ArgumentError(
                 f"the problem {self.name!r} cannot be sent to a worker process: {error}. "

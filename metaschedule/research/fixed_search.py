@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from metaschedule.core import host, user_code
-from metaschedule.core.identity import Identity
 from metaschedule.core.processes import in_processes
 from metaschedule.core.record import Record
 from metaschedule.problems.replay import ReplaySpace
@@ -51,7 +50,7 @@ def regrets(models: Sequence[Any], spaces: Sequence[Any]) -> np.ndarray:
     frozen = list(map(Frozen, models))
     if len(spaces) > 1 and all(isinstance(each, str) for each in spaces):
         try:
-            packed = user_code.pickled(frozen, Identity(frozen).modules.values())
+            packed = user_code.pickled(frozen)
         except pickle.PicklingError:
             pass
         else:

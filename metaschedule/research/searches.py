@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, NoReturn
 from metaschedule.core import plugins, user_code
 from metaschedule.core.digest import digest
 from metaschedule.core.errors import ArgumentError, TuningError
-from metaschedule.core.identity import Identity
 from metaschedule.core.processes import in_processes
 from metaschedule.core.record import Record, best_of
 from metaschedule.database import rows
@@ -96,7 +95,7 @@ def replayed(space: ReplaySpace, run: Replay) -> Fields:
 
 def _with_code(value: Any) -> bytes:
     try:
-        return user_code.pickled(value, Identity(value).modules.values())
+        return user_code.pickled(value)
     except pickle.PicklingError as error:
         raise ArgumentError(
             f"a plug-in cannot be sent to another process: {error}. Give its class, or jobs=1."

@@ -51,7 +51,7 @@ def keep(value: Any, folder: Path) -> dict[str, Any]:
     if isinstance(value, str):
         return {"name": plugins.relocated(value, copies.of_named), **code}
     try:
-        data = user_code.pickled(value, identity.modules.values())
+        data = user_code.pickled(value)
     except pickle.PicklingError as error:
         return {"lost": f"{plugins.name_of(value)} cannot be pickled: {error}", **code}
     with replacing(folder / (path := copies.place("object.pickle"))) as file:

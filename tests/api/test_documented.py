@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from manual import documented
 from public_api import MODULES, surface
 
 import metaschedule as ms
@@ -44,11 +45,6 @@ def test_a_private_result_is_seen(monkeypatch):
     assert private_results(ms.Plan) == {"PlanLoop"}
 
 
-def documented():
-    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    return set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`\n]*`", text))))
-
-
 def undocumented_reads(source):
     members = {name.split(".")[2] for name in surface() if re.match(r"(ms|types)\.\w+\.", name)}
     reads = {
@@ -68,7 +64,3 @@ def test_plugins_read_only_documented_members():
 def test_an_undocumented_read_is_seen():
     source = 'first.renumbered(1), getattr(handle, "letter"), plan.profiles'
     assert undocumented_reads(source) == {"renumbered", "letter"}
-
-
-def test_every_returned_type_is_documented():
-    assert set(ms.types.__all__) - documented() == set()

@@ -1,6 +1,6 @@
 """Random programs under random schedules for a GPU compute, in the emulator, what the oracle does.
 
-`experiments/cuda_emulated.py` is a long run of these.
+`experiments/gpu/emulated.py` is a long run of these.
 """
 
 import pytest

@@ -1,4 +1,4 @@
-"""A seeded sample of PyTorch's OpInfo database. `experiments/opinfo.py` runs all of it."""
+"""A seeded sample of PyTorch's OpInfo database. `experiments/correctness` runs all of it."""
 
 import random
 

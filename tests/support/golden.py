@@ -17,7 +17,7 @@ from metaschedule.version import LOWERING
 FOLDER = Path(__file__).resolve().parent.parent / "golden"
 DIGESTS = FOLDER / "digests.txt"
 # For each lowering that was released: how many lines the file had, and their checksum.
-RELEASED = {"lowering 2": (339, "40a968db0588a60e")}
+RELEASED = {"lowering 2": (339, "40a968db0588a60e"), "lowering 3": (339, "22d1221b315d1f7d")}
 
 
 def candidates():

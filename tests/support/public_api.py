@@ -28,11 +28,7 @@ OPERATORS = re.compile(
     "|r?(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift))__"
 )
 # What was broken on purpose since the release. The changelog has each one's upgrade step.
-DELIBERATE = {
-    f"{name}: the default of {option} was {old}, and is 'auto'"
-    for name in ("metaschedule.strategies evolutionary", "search.evolutionary:EvolutionarySearch")
-    for option, old in (("epsilon", 0.05), ("descent", 0.2))
-} | {f"ms.{name}: the default of max_kernels was 4, and is None" for name in ("compile", "export")}
+DELIBERATE = set()
 Parameter = inspect.Parameter
 
 

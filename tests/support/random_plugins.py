@@ -11,7 +11,7 @@ import metaschedule as ms
 from metaschedule import te
 from metaschedule.core import plugins
 
-EXAMPLE = Path(__file__).parents[2] / "experiments" / "extra_primitive.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "extra_primitive.py"
 
 
 def backwards(view, block):

@@ -8,7 +8,7 @@ import metaschedule as ms
 from metaschedule import ops
 from metaschedule.core import plugins
 
-EXAMPLE = Path(__file__).parents[3] / "experiments" / "extra_primitive.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "extra_primitive.py"
 MATMUL = ops.matmul(m=8, n=16, k=8)
 
 

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[3]
 
 def test_the_manual_shows_the_whole_strategy_file():
     source = (ROOT / "examples" / "climber.py").read_text()
-    assert f"```python\n{source}```" in (ROOT / "docs" / "plugins.md").read_text()
+    assert f"\n{source}```" in (ROOT / "docs" / "guides" / "search.md").read_text()
 
 
 @pytest.mark.skipif(

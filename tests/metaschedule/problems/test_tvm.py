@@ -20,7 +20,7 @@ from metaschedule.problems.tvm.link import Tiling
 
 TARGET = {"kind": "llvm", "num-cores": 2}
 STRATEGIES = ["random", "evolutionary", "annealing", "bayesian", "droplet", "mcts", "optuna"]
-DOCS = Path(__file__).parents[3] / "docs" / "tvm.md"
+DOCS = Path(__file__).parents[3] / "docs" / "reference" / "tvm.md"
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_the_key_follows_structure_target_and_inputs_but_no_name(tvm):
 
 
 def test_the_manual_s_example_runs_and_a_new_process_resumes_it(tvm):
-    example = re.search(r"```py\n(.*?)```", DOCS.read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)[1]
     scope = {}
     exec(example, scope)
     a, b = (np.random.default_rng(0).random(shape, "float32") for shape in ((64, 128), (128, 64)))

@@ -102,6 +102,21 @@ def test_other_processes_give_the_rows_of_one(stencil, tmp_path):
         assert [e["decisions"] for e in other.runs()] == [e["decisions"] for e in alone.runs()]
 
 
+def test_a_plugin_in_a_file_reaches_other_processes_with_the_files_beside_it(stencil, tmp_path):
+    (tmp_path / "lab_draws.py").write_text("def draw(space, rng):\n    return space.sample(rng)\n")
+    (tmp_path / "lab.py").write_text(
+        "import lab_draws, metaschedule as ms\n"
+        "class Mine(ms.SearchStrategy):\n"
+        "    def __init__(self, most):\n"
+        "        self.most = most\n"
+        "    def ask(self, n):\n"
+        "        return [lab_draws.draw(self.context.space, self.context.rng)][: self.most]\n"
+    )
+    run = functools.partial(ms.compare, stencil, f"{tmp_path}/lab.py:Mine:most=1", "random")
+    shared, alone = (run(seeds=2, trials=5, jobs=jobs) for jobs in (2, 1))
+    assert without_clocks(shared) == without_clocks(alone)
+
+
 def test_an_error_in_another_process_reaches_the_user(stencil):
     class Broken(ms.SearchStrategy):
         def ask(self, n):

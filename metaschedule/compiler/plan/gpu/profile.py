@@ -53,12 +53,16 @@ class GpuAccess(NamedTuple):
 
 @dataclass(slots=True)
 class LaunchProfile:
-    """One launch, named after its outermost block. `registers` are estimated, for each thread.
+    """One launch of `blocks` of `threads`, named after its outermost `block`.
+
+    It uses `shared_bytes` and `local_bytes`, and for each thread an estimated number of `registers`
+    and `spills`. If it is `prepared`, it follows from constants alone.
 
     An SM holds `resident` blocks at once, so the grid takes `waves`. `occupancy` is the share of an
     SM's threads in use. `traffic` is the bytes from shared memory, L1, L2 and the GPU's memory.
     `limits` has the seconds that each of these alone would take: issuing (or the tensor cores),
     moving data inside an SM, L2, the GPU's memory, and one thread's waits.
+    The analytic `seconds` follow from those.
     """
 
     block: str
@@ -79,13 +83,14 @@ class LaunchProfile:
 
 @dataclass(slots=True)
 class GpuProfile:
-    """One block of a GPU's plan at given sizes. Counts are for one thread, in the whole launch.
+    """One `block` of a GPU's plan, in its `launch`. Counts are for one thread, at given sizes.
 
     `threads` work on it. Each goes through `turns` stretches of straight code, of `unrolled` steps
-    on `points` values, with `operations` instructions each. `accesses` ends with the write.
-    `useful` is the share of that work that lies inside the tensors. `partners` threads share a
-    total, and the block waits at `barriers`. On the tensor cores, a turn has `products` matrix
-    instructions in place of its operations. An asynchronous copy has `stages`.
+    on `points` values, with `operations` instructions each and `finish_operations` in all.
+    `useful` is the share of that work that lies inside the tensors, and `guards` counts its edges.
+    If it `reduces`, `partners` threads share a total. The block waits at `barriers`. `accesses`
+    ends with the write. On the tensor cores, a turn has `products` matrix instructions in place of
+    its operations. A copy may be `doubled`, or be asynchronous and have `stages`.
     """
 
     block: str

@@ -63,7 +63,7 @@ def test_the_experiment_for_hardware_resumes(environment, tmp_path):
 
 
 def test_steps_share_the_budget_and_only_a_gate_or_a_wrong_kernel_stops_them(tmp_path):
-    own = types.SimpleNamespace(**runpy.run_path(EXPERIMENTS / "harness" / "budgeted.py"))
+    own = types.SimpleNamespace(**runpy.run_path(EXPERIMENTS / "gpu" / "budgeted.py"))
 
     def wrong(_):
         raise own.Wrong

@@ -14,7 +14,7 @@ from metaschedule import ops, te, testing
 from metaschedule.core import plugins
 
 ROOT = Path(__file__).parents[4]
-EXAMPLE = ROOT / "experiments" / "extra_primitive.py"
+EXAMPLE = ROOT / "examples" / "extra_primitive.py"
 MATMUL = ops.matmul(m=12, n=32, k=16)
 BLOCK = MATMUL.args_info[-1].name
 
@@ -47,7 +47,7 @@ def test_the_example_is_short_and_is_that_of_the_docs():
     text = EXAMPLE.read_text()
     assert len(text.splitlines()) < 40
     definition = text[text.index("@ms.primitive") : text.index("\n\n\nclass")]
-    assert definition in (ROOT / "docs" / "plugins.md").read_text()
+    assert definition in (ROOT / "docs" / "reference" / "plugins.md").read_text()
 
 
 def test_a_primitive_prints_is_stored_and_replays(example):
@@ -309,7 +309,7 @@ def test_a_dask_worker_needs_none_of_the_files(tmp_path):
     assert (record.status, record.error) == ("ok", None) and "pad_rows" in str(candidate.trace)
 
 
-def test_the_example_takes_part_in_a_comparison(tmp_path):
-    lines = python(tmp_path, ROOT / "experiments" / "padded_rows.py", "--quick").stdout.splitlines()
+def test_the_example_takes_part_in_a_comparison():
+    lines = python(ROOT, "-m", "experiments.spaces.padded_rows", "--quick").stdout.splitlines()
     (row,) = [line.split("|") for line in lines if line.startswith("| pad_rows")]
     assert float(row[2]) > 0

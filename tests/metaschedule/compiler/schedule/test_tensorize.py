@@ -15,7 +15,7 @@ import metaschedule as ms
 from metaschedule import ops, te
 from metaschedule.compiler import host
 
-EXAMPLE = Path(__file__).parents[4] / "experiments" / "extra_intrinsic.py"
+EXAMPLE = Path(__file__).parents[4] / "examples" / "extra_intrinsic.py"
 EMULATE = ms.Runtime(emulate=True)
 ICELAKE = "llvm -mcpu=icelake-server -num-cores=2"
 CASES = int(os.environ.get("METASCHEDULE_CASES", 80))

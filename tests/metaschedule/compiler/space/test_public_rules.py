@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import documented
 
 import metaschedule as ms
 from metaschedule import ops
 from metaschedule.compiler.space import rules
 
 FILES = sorted(Path(rules.__file__).parent.rglob("*.py"))
-DOCS = Path(__file__).parents[4] / "docs"
 TARGET = "llvm -mcpu=haswell -num-cores=2"
 
 
@@ -50,13 +50,11 @@ def test_the_files_hold_every_built_in_rule():
 
 
 def test_what_they_use_is_documented():
-    text = (DOCS / "schedules.md").read_text() + (DOCS / "plugins.md").read_text()
     types = [getattr(ms.types, e) for e in ms.types.__all__ if e.endswith(("Info", "Chain"))]
     names = {name for owner in (ms.Schedule, *types) for name in dir(owner) if name[0] != "_"}
     used = set(re.findall(r"\.(\w+)", "".join(each.read_text() for each in FILES))) & names
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", text))))
     helpers = set(ms.rules.__all__) - set(ms.types.__all__)
-    assert (used - set(dir(tuple)) | helpers) - documented == set()
+    assert (used - set(dir(tuple)) | helpers) - documented() == set()
 
 
 @pytest.mark.parametrize("make", [ms.default_rules, ms.wide_rules])

@@ -1,0 +1,1 @@
+"""The making of the data that ships."""

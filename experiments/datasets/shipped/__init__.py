@@ -1,0 +1,1 @@
+"""The workloads, spaces and timing of the data that ships."""

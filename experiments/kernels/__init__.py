@@ -1,0 +1,1 @@
+"""Our kernels beside those of TVM, PyTorch, NumPy and ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""Searches beside each other and beside other tuners."""

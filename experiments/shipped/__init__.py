@@ -1,1 +1,0 @@
-"""What `experiments/dataset.py` measures for the package."""

@@ -1,0 +1,1 @@
+"""What the design spaces and their rules are worth."""

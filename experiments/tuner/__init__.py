@@ -1,0 +1,1 @@
+"""What tuning itself costs."""
