@@ -4,7 +4,7 @@ It needs the extras optuna and kernel-tuner.
 """
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, publish, save_figure, source, table
+from experiments.harness.publishing import cached, geomean, publish, save_figure, source, table
 from metaschedule.research import calls, figures
 from metaschedule.research.comparison import spanned
 
@@ -43,11 +43,14 @@ def main():
     save_figure(figures.regret(calls.load(out).regret_curves()), "regret")
     summary = rows.summary()
     ratios = [f"{spanned(row, 'ratio')}, p = {row['p_value']:.1g}" for row in summary[1:]]
+    reported = [row for row in rows if row["workload"] in ms.replay_spaces("large-report")]
+    means = [f"{geomean(r['regret'] for r in reported if r['arm'] == e):.2f}" for e in ARMS]
     publish(
         "results/searches.md",
         "large",
         f"{by_space({name: (rows, name) for name in ARMS})}\n"
-        f"| ÷ the default | | {' | '.join(ratios)} |\n\n"
+        f"| ÷ the default | | {' | '.join(ratios)} |\n"
+        f"| `large-report` alone | {' | '.join(means)} |\n\n"
         f"{SEEDS} seeds of {TRIALS} trials. {source()}",
     )
     regrets = [f"{row['regret']:.2f}" for row in summary]

@@ -72,13 +72,12 @@ def tuners(options):
     # Where a budget covers most of a table, random search is at the optimum and has no score.
     spaces = {name: each for name, each in spaces.items() if each.size() > 2 * max(BUDGETS)}
     gc.freeze()
-    rows, own = [], {}
+    rows = []
     for arm, (strategy, share) in ARMS.items():
         if strategy.partition(":")[0] in options.without:
             continue
         seeds, batch_size = max(round(share * options.seeds), 1), 1 if strategy == "optuna" else 16
         found = [scores(spaces, each, seeds, strategy, batch_size=batch_size) for each in BUDGETS]
-        own = own or {f"Default, {n} trials": each for n, each in zip(BUDGETS, found)}
         rows.append([arm, seeds, *map(mean, found), f"{found[-1].mean(axis=1).min():.2f}"])
         print(rows[-1], flush=True)
     header = ["", "Seeds", *(f"At {each} trials" for each in BUDGETS), "Its worst table then"]
@@ -88,7 +87,7 @@ def tuners(options):
     publish(
         "results/searches.md",
         "rivals",
-        f"{table(header, rows)}\n\n{by_table(spaces, own)}\n\n{note}",
+        f"{table(header, rows)}\n\n{note}",
     )
 
 

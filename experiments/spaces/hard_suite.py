@@ -26,8 +26,8 @@ def main():
             lines.append([f"`{name}`", kind, *figures, "yes" if name in chosen else "no"])
     header = ["Workload", "Kind", "Random ÷ evolutionary", "A trial, ms", "In the suite"]
     method = (
-        f"One run of each search in the wide space, of {TRIALS} trials, with a seed that the bench "
-        f"does not use. {source()}"
+        f"One run of each search in the wide space, of {TRIALS} trials, with a seed that no other "
+        f"experiment uses. {source()}"
     )
     publish("results/spaces.md", "hard", f"{table(header, lines)}\n\n{method}")
 

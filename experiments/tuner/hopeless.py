@@ -19,7 +19,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=32)
     parser.add_argument("--positions", type=int, default=384)
-    parser.add_argument("--publish", action="store_true", help="put the table in the docs")
     args = parser.parse_args()
     workload = ops.attention(8, args.positions, 64)
     ms.tune(workload, 2, space="wide")  # or the first arm would pay for starting the workers
@@ -38,9 +37,9 @@ def main():
     header = ["Model", "Wall, s", "Cut short", "Failed", "Longest run, s", "Rank in `compare`"]
     text = (
         f"{table(header, [[*row, f'{rank:g}'] for row, rank in zip(rows, ranks)])}\n\n"
-        f"{args.trials} trials of `attention(8, {args.positions}, 64)`. {source('--publish')}"
+        f"{args.trials} trials of `attention(8, {args.positions}, 64)`. {source()}"
     )
-    publish("results/tuner.md", "hopeless", text) if args.publish else print(text)
+    publish("results/tuner.md", "hopeless", text) if args == parser.parse_args([]) else print(text)
     sys.exit(walls[1] > LIMIT * walls[0] or ranks[1] <= ranks[0])
 
 

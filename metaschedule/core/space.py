@@ -41,7 +41,8 @@ class Space(ABC):
     def sample(self, rng: np.random.Generator, choose: Chooser | None = None) -> Candidate:
         """A legal candidate. `choose(choice)` gives each decision, or None for the default draw.
 
-        With `choose`, a dead end raises `InvalidCandidate`.
+        In a space of schedules, the first choice is the sketch. With `choose`, a dead end raises
+        `InvalidCandidate`.
         """
 
     @abstractmethod

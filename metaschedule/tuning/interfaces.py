@@ -98,7 +98,7 @@ class SearchStrategy(ABC):
 
     @abstractmethod
     def ask(self, n: int) -> Sequence[Candidate]:
-        """At most `n` candidates. None at all ends the search, as do 200 rounds of repeats."""
+        """At most `n` candidates. `[]` ends the search, as do 200 rounds of repeats."""
 
     def tell(self, records: Sequence[Record]) -> None:  # noqa: B027
         """Each candidate asked is told once, perhaps late. The cost model has seen it already.

@@ -88,7 +88,7 @@ class Schedule(TvmSpelling):
         return self._do("split", loop, factors=factors)
 
     def fuse(self, *loops: Loop, preserve_unit_iters: bool = True) -> Loop:
-        """Make neighbouring loops one, to run them in parallel together.
+        """Make neighbouring serial loops of one block into one, to run them in parallel together.
 
         ```text
         for i in range(4):   ->   for i_j in range(32):
@@ -103,7 +103,10 @@ class Schedule(TvmSpelling):
         self._do("reorder", *loops)
 
     def parallel(self, loop: Loop) -> None:
-        """Share a spatial loop among the threads. Inside another parallel one it runs serially."""
+        """Share a spatial loop among the threads. Inside another parallel one it runs serially.
+
+        A reduction loop is refused: use `rfactor` first.
+        """
         self._do("parallel", loop)
 
     def bind(self, loop: Loop, thread_axis: str) -> None:

@@ -95,6 +95,7 @@ class _Layout(NamedTuple):
 class CompiledGraph:
     """Call it with the inputs by name, to get a list of the outputs.
 
+    It has its graph's `name`, `inputs` and `outputs`.
     `untuned` lists the workloads that had no records. Of the graph's own weights it keeps only
     those of convolutions in Winograd's form, for calls whose values are not finite.
     Calls from several threads take turns, since they share the buffers.

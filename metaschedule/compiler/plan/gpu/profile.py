@@ -32,8 +32,9 @@ _UNCOUNTED = kinds.BLOCKS | {kinds.TOGETHER}  # these loops add nothing to what 
 
 
 class GpuAccess(NamedTuple):
-    """One read or write. `strides` has the elements that a step of each counter moves by.
+    """One read or write of a `buffer` in a `scope`.
 
+    `strides` has the elements that a step of each counter moves by.
     A thread makes `requests` in all, each for `width` bytes. A warp's request takes `passes`: one
     for each 32-byte sector of global memory, or for each turn at the banks of shared memory.
     `waste` is how many times the least possible that is: 1 if coalesced, or free of conflicts.
