@@ -25,7 +25,9 @@ def expected(folder, name):
 
 
 def described(records):
-    return list(map(WRITER["described"], records))
+    """The last digit of a spread depends on Python's `sum`, which is more exact from 3.12 on."""
+    found = map(WRITER["described"], records)
+    return [e | {"spread": e["spread"] and pytest.approx(e["spread"], rel=1e-14)} for e in found]
 
 
 def page(source):

@@ -9,7 +9,7 @@ from metaschedule import ops
 
 WITHOUT = """
 import os, signal, sys
-import concurrent.futures.thread, numpy.random, threadpoolctl
+import asyncio, concurrent.futures.thread, numpy.random, threadpoolctl
 optional = ("sched_", "memfd", "O_PATH", "O_TMPFILE", "pidfd", "eventfd", "sysconf")
 for name in dir(os):
     if name.startswith(optional):
