@@ -9,15 +9,16 @@ from metaschedule.research import calls, figures
 from metaschedule.research.comparison import spanned
 
 SEEDS, TRIALS = 10, 100
-# Searches that ask no model get `random`, which costs nothing to update.
+# Under their usual names, arms get their usual colours. Searches that ask no model get `random`,
+# which costs nothing to update.
 ARMS = {
-    "default": ("evolutionary", "xgboost"),
+    "evolutionary": ("evolutionary", "xgboost"),
     "oracle": ("evolutionary", "oracle"),
     "random": ("random", "random"),
     "mcts": ("mcts", "random"),
     "classifier": ("classifier", "random"),
-    "Kernel Tuner's GA": ("kernel-tuner:strategy=genetic_algorithm", "random"),
-    "Optuna's TPE": ("optuna", "random"),
+    "kernel-tuner": ("kernel-tuner:strategy=genetic_algorithm", "random"),
+    "optuna": ("optuna", "random"),
 }
 
 
