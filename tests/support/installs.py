@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import manual
 
@@ -20,7 +21,8 @@ TORCH = "torch==2.13.0"  # that of `make test-torch`
 def installed(way, folder):
     """The Python of a new environment that has the package."""
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    python, url = folder / "venv" / "bin" / "python", f"git+{manual.ROOT.as_uri()}"
+    python = folder / "venv" / "bin" / "python"
+    url = f"git+file://localhost{quote(str(manual.ROOT))}"  # older pips want a host
 
     def pip(*words):
         subprocess.run([python, "-m", "pip", "-qq", *words], cwd=folder, check=True)
