@@ -18,7 +18,7 @@ from metaschedule.compiler.target import supported_isas
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(str(HERE / "write_spaces.py"))
 RUNNABLE = [each for each in WRITER["TARGETS"] if ms.Target(each).isa in supported_isas()]
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture

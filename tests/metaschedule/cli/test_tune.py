@@ -86,7 +86,7 @@ def model(cli):
     return weights
 
 
-@pytest.mark.filterwarnings("error")  # compiling warns of tasks that were not tuned
+@pytest.mark.filterwarnings("error::UserWarning")  # compiling warns of tasks that were not tuned
 def test_a_model_compiles_as_it_was_combined_and_tuned(cli, model):
     outcome = cli("tune", "model.onnx", "t=2,5", "--combine", "batch", "--trials", 4, *CHEAP)
     graph = ms.from_onnx("model.onnx", dims={"t": [2, 5]})

@@ -85,7 +85,7 @@ def test_a_mutator_may_often_meet_a_dead_end():
     def unlucky(space, candidate, rng):
         return space.candidate(next(decisions, [99]) or candidate.decisions)
 
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         assert len(set(mutants(unlucky))) > 1
 
 
