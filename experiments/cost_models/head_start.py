@@ -6,7 +6,14 @@ import functools
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import across_workloads, geomean, machine, publish, state, table
+from experiments.harness.publishing import (
+    across_workloads,
+    geomean,
+    publish,
+    source,
+    state,
+    table,
+)
 from metaschedule.core.identity import identity
 from metaschedule.research.winners import time_winners
 
@@ -47,8 +54,7 @@ def main():
         for model, depth, n in ARMS[1:]
     ]
     text = table(["Workload", *titles], rows)
-    source = f"From `python -m experiments.cost_models.head_start --seeds {seeds}`, on {machine()}."
-    publish("results/cost-models.md", "head-start", f"{text}\n\n{source}")
+    publish("results/cost-models.md", "head-start", f"{text}\n\n{source(f'--seeds {seeds}')}")
 
 
 if __name__ == "__main__":

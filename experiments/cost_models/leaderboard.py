@@ -12,7 +12,7 @@ import tempfile
 import time
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, machine, publish, source, state, table
+from experiments.harness.publishing import cached, publish, source, state, table
 from metaschedule.database.datasets import SEARCHED
 from metaschedule.research import fixed_search, score_table
 
@@ -42,8 +42,7 @@ def publish_time():
         "results/cost-models.md",
         "leaderboard-time",
         f"With its four default models the command takes {first:.0f} s on an empty cache, and "
-        f"{second:.0f} s the next time. From `python -m experiments.cost_models.leaderboard time`, "
-        f"on {machine()}.",
+        f"{second:.0f} s the next time. {source('time')}",
     )
 
 

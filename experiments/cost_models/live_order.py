@@ -7,7 +7,7 @@ from scipy.stats import kendalltau
 
 import metaschedule as ms
 from experiments.cost_models import leaderboard
-from experiments.harness.publishing import publish, table
+from experiments.harness.publishing import publish, source, table
 from experiments.searches.live_order import live
 from metaschedule.database.datasets import SEARCHED, TRAIN
 from metaschedule.research import fixed_search
@@ -46,8 +46,7 @@ def main(seeds):
     publish(
         "results/cost-models.md",
         "live-order",
-        f"{table(['', *COLUMNS], [line])}\n\nThe live regrets are: {each}. From "
-        f"`python -m experiments.cost_models.live_order`. {note}",
+        f"{table(['', *COLUMNS], [line])}\n\nThe live regrets are: {each}. {note} {source()}",
     )
 
 

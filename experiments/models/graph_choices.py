@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import machine, publish, state, table
+from experiments.harness.publishing import publish, source, state, table
 from experiments.models.graphs import tuned
 
 TEXT = {"batch_size": 1, "sequence_length": (8, 128)}
@@ -63,8 +63,7 @@ def main():
     if parser.parse_args().quick:
         with tempfile.TemporaryDirectory() as folder:
             return print(choices(Path(folder).joinpath, 0.03, 1))
-    source = f"`python -m experiments.models.graph_choices` on {machine()}."
-    publish("results/models.md", "choices", f"{choices(state, 1, 7)}\n\n{source}")
+    publish("results/models.md", "choices", f"{choices(state, 1, 7)}\n\n{source()}")
 
 
 if __name__ == "__main__":

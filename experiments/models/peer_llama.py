@@ -14,7 +14,7 @@ from importlib.metadata import version
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, machine, publish, state, table
+from experiments.harness.publishing import cached, publish, source, state, table
 from experiments.models.graphs import tuned
 from experiments.models.pretrained import MODELS, graph_of, inputs_of, module_of
 
@@ -145,10 +145,7 @@ def main(limit):
     leads = times[2:].min(axis=0) / times[0]
     rows.append(["**Our speed over the faster**", *(f"**{each:.2f}×**" for each in leads), ""])
     header = ["", f"A prompt of {PROMPT} tokens, ms", "Each next token, ms", "Divergence"]
-    note = (
-        f"From `python -m experiments.models.peer_llama`, with llama-cpp-python "
-        f"{version('llama-cpp-python')}, on {machine()}."
-    )
+    note = f"With llama-cpp-python {version('llama-cpp-python')}. {source()}"
     publish("results/models.md", "llama", f"{table(header, rows)}\n\n{note}")
 
 

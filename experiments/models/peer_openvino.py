@@ -11,7 +11,7 @@ from importlib.metadata import version
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, geomean, machine, publish, table
+from experiments.harness.publishing import cached, geomean, publish, source, table
 from experiments.models.graphs import alternately, tuned
 from experiments.models.pretrained import MODELS, exported, inputs_of
 
@@ -78,11 +78,11 @@ def main(seconds):
             mean = geomean(geomean(speed for _, speed in own) for own in found)
             rows.append([f"**The three models, {precision}**", "", "", f"**{mean:.2f}×**", ""])
     text = table(["", "Ours, ms", "OpenVINO", "Our speed", "Relative error"], rows)
-    note = f"with {seconds} s of tuning each and OpenVINO {version('openvino')}, on {machine()}."
+    note = f"With {seconds} s of tuning each and OpenVINO {version('openvino')}. {source()}"
     publish(
         "results/models.md",
         "openvino",
-        f"{text}\n\nFrom `python -m experiments.models.peer_openvino`, {note}",
+        f"{text}\n\n{note}",
     )
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import metaschedule as ms
 from experiments.harness.publishing import (
     across_workloads,
-    machine,
     publish,
     save_figure,
+    source,
     state,
     table,
 )
@@ -152,11 +152,10 @@ def main():
         figure.savefig(f"{out}/curves.png")
     if standard:
         save_figure(figure, "bench")
-        method = f"`python -m experiments.searches.bench`, on {machine()}."
         publish(
             "results/searches.md",
             "bench",
-            f"{text}\n\n![Best time so far](../figures/bench.png)\n\n{method}",
+            f"{text}\n\n![Best time so far](../figures/bench.png)\n\n{source()}",
         )
 
 

@@ -5,7 +5,7 @@ import argparse
 from scipy.stats import kendalltau
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, machine, publish, table
+from experiments.harness.publishing import cached, publish, source, table
 from metaschedule.database.datasets import SEARCHED
 from metaschedule.research import fixed_search
 from metaschedule.research.comparison import spanned
@@ -28,7 +28,7 @@ def live(arms, seeds, name):
     how = {"seeds": seeds, "trials": TRIALS, "out": cached(name)}
     rows = ms.compare(held, arms=arms, spaces="wide", **how).summary()
     names = ", ".join(f"`{each.name}`" for each in held)
-    return rows, f"Live is {seeds} seeds of {TRIALS} trials on {names}, on {machine()}."
+    return rows, f"Live is {seeds} seeds of {TRIALS} trials on {names}."
 
 
 def main(seeds):
@@ -46,8 +46,8 @@ def main(seeds):
     publish(
         "results/searches.md",
         "live-order",
-        f"{text}\n\nKendall's τ is {tau.statistic:.2f} (p = {tau.pvalue:.1g}). From "
-        f"`python -m experiments.searches.live_order`. Replays have {how['seeds']} seeds. {note}",
+        f"{text}\n\nKendall's τ is {tau.statistic:.2f} (p = {tau.pvalue:.1g}). "
+        f"Replays have {how['seeds']} seeds. {note} {source()}",
     )
 
 

@@ -20,7 +20,14 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import across_workloads, geomean, machine, publish, state, table
+from experiments.harness.publishing import (
+    across_workloads,
+    geomean,
+    publish,
+    source,
+    state,
+    table,
+)
 from experiments.harness.turns import arguments
 from metaschedule.core.identity import identity
 from metaschedule.problems.tvm.link import worker_module
@@ -152,10 +159,7 @@ def report():
         *(f"{n} trials of {e}" for e, n in zip(("TVM", "ours"), TRIALS.values())),
     ]
     theirs, ours = lengths.mean(axis=(0, 2))
-    note = (
-        f"A search took {theirs:.0f} s with TVM and {ours:.0f} s with ours. "
-        f"From `python -m experiments.searches.tvm_space`, on {machine()}."
-    )
+    note = f"A search took {theirs:.0f} s with TVM and {ours:.0f} s with ours. {source()}"
     publish("results/searches.md", "tvm-space", f"{table([*header, 'TVM ÷ ours'], rows)}\n\n{note}")
 
 

@@ -7,7 +7,7 @@ import tempfile
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import ROOT, machine, publish, state, table
+from experiments.harness.publishing import ROOT, publish, source, state, table
 from metaschedule import ops, te
 
 
@@ -64,8 +64,8 @@ def main():
     if args.quick:
         print(text)
         return
-    command = f"python -m experiments.spaces.rule_ablation --seeds {seeds} --trials {trials}"
-    publish("results/spaces.md", "rules", f"{text}\n\n`{command}`, on {machine()}.")
+    note = source(f"--seeds {seeds} --trials {trials}")
+    publish("results/spaces.md", "rules", f"{text}\n\n{note}")
 
 
 def samples(spec, workload):

@@ -6,7 +6,7 @@ It measures, so run nothing else. It resumes.
 import argparse
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, machine, microseconds, publish, table
+from experiments.harness.publishing import cached, microseconds, publish, source, table
 from metaschedule import ops
 from metaschedule.research.comparison import spanned
 
@@ -36,8 +36,8 @@ def main(seeds):
     ]
     lines.append(["**All**", "", "", spanned(rows.summary()[1], "ratio")])
     text = table(["Layer", "Default, µs", "Wide, µs", "Wide ÷ default"], lines)
-    note = f"{seeds} seeds of {TRIALS} trials, from `python -m experiments.spaces.wide_gap`"
-    publish("results/spaces.md", "wide-gap", f"{text}\n\n{note}, on {machine()}.")
+    note = f"{seeds} seeds of {TRIALS} trials. {source()}"
+    publish("results/spaces.md", "wide-gap", f"{text}\n\n{note}")
 
 
 if __name__ == "__main__":

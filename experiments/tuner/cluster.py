@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import cached, machine, publish, source, table
+from experiments.harness.publishing import cached, publish, source, table
 from metaschedule import ops
 
 SIZE, BATCH, WORKERS = 256, 16, 8
@@ -127,9 +127,7 @@ def throughput(quick):
     return (
         f"{table(['Set-up', 'Records a second', 'Each seed', 'Of local'], rows)}\n\n"
         f"Matmul {SIZE}³ for one thread, the default search, {trials} trials a run, without the "
-        f"first batch. Each worker is pinned to a core. From `python -m experiments.tuner.cluster "
-        "--real` on "
-        f"{machine()}."
+        f"first batch. Each worker is pinned to a core. {source('--real')}"
     )
 
 

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import machine, publish, state, table
+from experiments.harness.publishing import publish, state, table
 from metaschedule import ops
 from metaschedule.compiler import host
 
@@ -134,8 +134,7 @@ def main():
     text = (
         f"{table([f'With {COUNT:,} records', 'Time', 'Peak memory'], rows)}\n\n"
         f"The database takes {sizes[0]}, and its JSON Lines {sizes[1]}, or {sizes[2]} gzipped. "
-        "The two commands ran side by side. Measured with "
-        f"`python -m experiments.tuner.million` on {machine()}, just after the files were written."
+        f"The two commands ran side by side, just after the files were written. {source()}"
     )
     print(text) if QUICK else publish("results/tuner.md", "million", text)
     shutil.rmtree(FOLDER)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import metaschedule as ms
-from experiments.harness.publishing import machine, publish
+from experiments.harness.publishing import publish, source
 
 TRIALS, WINDOW = 10_000, 1000
 
@@ -23,8 +23,7 @@ def main():
         "overhead",
         f"A trial of a function that returns at once takes {each.mean():.1f} ms with the strategy "
         f"`random`, the database included: {each[0]:.1f} ms in the first {WINDOW:,} of "
-        f"{TRIALS:,} trials, and {each[-1]:.1f} ms in the last. From "
-        f"`python -m experiments.tuner.overhead`, on {machine()}.",
+        f"{TRIALS:,} trials, and {each[-1]:.1f} ms in the last. {source()}",
     )
 
 
